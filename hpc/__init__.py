@@ -1,0 +1,1 @@
+"""Getting machines: pilots and the schedulers that run them."""

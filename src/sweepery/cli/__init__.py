@@ -1,0 +1,1 @@
+"""The `sweepery` and `hpc-spawn` commands."""

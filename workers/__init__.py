@@ -1,0 +1,1 @@
+"""Doing the work: the worker, its leases, runners and resources."""
