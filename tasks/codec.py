@@ -1,0 +1,235 @@
+"""Values as bytes: typed wherever possible, so that tables, `status` and the monitor never unpickle.
+
+A value is MessagePack. What that cannot hold exactly is an extension:
+
+| Code | Holds | Content |
+|---|---|---|
+| 1 | tuple | the items |
+| 2 | integer beyond 64 bits | hexadecimal text |
+| 3 | NumPy scalar | dtype, Python value |
+| 4 | NumPy array | dtype, shape, C-ordered bytes or a blob's digest |
+| 5 | any other object | preview, stand-in, pickle or a blob's digest, sizes of the out-of-band buffers in that blob |
+| 6 | a value too large to keep inline | digest of its packed form, preview |
+| 7 | marked input file | path |
+| 8 | complex number | real and imaginary parts |
+"""
+
+import mmap
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import msgpack
+
+from sweepery.tasks.blobs import BlobSink, BlobSource
+from sweepery.tasks.units import format_bytes
+
+INLINE_BYTES = 64 * 1024
+PREVIEW_CHARACTERS = 200
+
+_TUPLE, _INTEGER, _SCALAR, _ARRAY, _PICKLE, _SPILLED, _FILE, _COMPLEX = range(1, 9)
+_ALIGNMENT = 64
+_Ext = msgpack.ExtType
+
+
+class File(str):
+    """The path of a marked input file. To the user's function it is text."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Stands for an object that was not loaded."""
+
+    preview: str
+
+    def __str__(self) -> str:
+        return self.preview
+
+
+def preview(value: object) -> str:
+    """Short text for any object, even one whose `repr` fails."""
+    try:
+        if callable(value) and hasattr(value, "__qualname__"):
+            text = str(value.__qualname__)
+        elif type(value).__module__.partition(".")[0] in ("pathlib", "datetime", "decimal", "fractions", "uuid"):
+            text = str(value)
+        else:
+            text = repr(value)
+    except Exception:
+        text = f"<{type(value).__name__}>"
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 3] + "..."
+
+
+def stand_in(value: object) -> Any:
+    """The plain value that an object shows in a table: a dict, a list of dicts or a scalar. None if it has none."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
+        frame = value.reset_index() if any(value.index.names) and not {*value.index.names} & {*value.columns} else value
+        return frame.to_dict("records")
+    if isinstance(value, tuple | list):
+        return tuple(value) if isinstance(value, tuple) else list(value)
+    if isinstance(value, str):
+        return str.encode(value, errors="backslashreplace").decode()
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    return None
+
+
+class Encoder:
+    """Packs values, moving what is large into `blobs`. Raises whatever pickling raises."""
+
+    def __init__(self, blobs: BlobSink, dumps: Callable[..., bytes] | None = None) -> None:
+        self._blobs = blobs
+        self._dumps = dumps
+        self._pack = msgpack.Packer(strict_types=True, default=self._extend).pack
+
+    def pack(self, value: Any) -> bytes:
+        try:
+            data: bytes = self._pack(value)
+        except (ValueError, RecursionError):  # a cycle, or text that is not Unicode
+            return self._nested(self._pickled(value, None))
+        return data if len(data) <= INLINE_BYTES else self._spill(value, data)
+
+    def _spill(self, value: Any, data: bytes) -> bytes:
+        if type(value) is dict and len(value) <= 1000:  # keeps the small columns beside a large one inline
+            items = b"".join(self._nested(key) + self.pack(item) for key, item in value.items())
+            if len(items) <= 4 * INLINE_BYTES:
+                return bytes(msgpack.Packer().pack_map_header(len(value))) + items
+        text = f"<{type(value).__name__} of {format_bytes(len(data))}>"
+        return self._nested(_Ext(_SPILLED, self._nested([self._blobs.put([data]), text])))
+
+    def _nested(self, value: Any) -> bytes:
+        data: bytes = msgpack.Packer(strict_types=True, default=self._extend, buf_size=256).pack(value)
+        return data
+
+    def _extend(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is tuple:
+            return _Ext(_TUPLE, self._nested(list(value)))
+        if kind is int:
+            return _Ext(_INTEGER, hex(value).encode())
+        if kind is File:
+            return _Ext(_FILE, value.encode(errors="surrogateescape"))
+        if kind is complex:
+            return _Ext(_COMPLEX, self._nested([value.real, value.imag]))
+        if numpy := sys.modules.get("numpy"):
+            if isinstance(value, numpy.generic):
+                if value.dtype.kind == "U" or (value.dtype.kind in "biufc" and value.dtype.char not in "gG"):
+                    return _Ext(_SCALAR, self._nested([value.dtype.str, value.item()]))
+            elif kind is numpy.ndarray and value.dtype.kind in "biufcSUmM":
+                flat = numpy.ascontiguousarray(value).reshape(-1).view("u1").data
+                content = bytes(flat) if value.nbytes <= INLINE_BYTES // 2 else self._blobs.put([flat])
+                return _Ext(_ARRAY, self._nested([value.dtype.str, list(value.shape), content]))
+        return self._pickled(value, stand_in(value))
+
+    def _pickled(self, value: Any, plain: Any) -> Any:
+        if self._dumps is None:
+            import cloudpickle
+
+            self._dumps = cloudpickle.dumps
+        buffers: list[memoryview] = []
+
+        def inline(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes <= INLINE_BYTES:
+                return True
+            buffers.append(buffer.raw())
+            return False
+
+        data = self._dumps(value, protocol=5, buffer_callback=inline)
+        content: bytes | str = data
+        parts = [*buffers, memoryview(data)]
+        if buffers or len(data) > INLINE_BYTES // 2:
+            content = self._blobs.put(_padded(parts))
+        shown = None if plain is None else self.pack(plain)
+        return _Ext(_PICKLE, self._nested([preview(value), shown, content, [part.nbytes for part in buffers]]))
+
+
+def _padded(parts: list[memoryview]) -> Iterator[bytes | memoryview]:
+    for part in parts:
+        yield part
+        yield bytes(-part.nbytes % _ALIGNMENT)
+
+
+def decode(data: bytes, blobs: BlobSource) -> Any:
+    """The value itself, as a fresh object that may be changed freely. This may unpickle."""
+    return _Decoder(blobs, trusting=True).unpack(data)
+
+
+def decode_safely(data: bytes, blobs: BlobSource | None = None) -> Any:
+    """The value without unpickling: an object becomes its stand-in or an `Opaque`, a NumPy scalar a Python one.
+
+    Without `blobs`, large values become `Opaque` too.
+    """
+    return _Decoder(blobs, trusting=False).unpack(data)
+
+
+class _Decoder:
+    def __init__(self, blobs: BlobSource | None, *, trusting: bool) -> None:
+        self._blobs = blobs
+        self._trusting = trusting
+
+    def unpack(self, data: bytes | memoryview) -> Any:
+        return msgpack.unpackb(data, ext_hook=self._extension, strict_map_key=False)
+
+    def _map(self, digest: str) -> memoryview:
+        """Copy-on-write, so that a large array costs nothing until it is read and no reader can change the blob."""
+        assert self._blobs is not None
+        with self._blobs.path(digest).open("rb") as file:
+            size = file.seek(0, 2)
+            if size < 32 * 2**20:  # a mapping holds a file descriptor, which thousands of results would run out of
+                content = bytearray(size)
+                file.seek(0)
+                file.readinto(content)
+                return memoryview(content)
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+
+    def _extension(self, code: int, data: bytes) -> Any:
+        if code == _INTEGER:
+            return int(data, 16)
+        if code == _FILE:
+            return File(data.decode(errors="surrogateescape"))
+        content = self.unpack(data)
+        if code == _TUPLE:
+            return tuple(content)
+        if code == _COMPLEX:
+            return complex(*content)
+        if code == _SCALAR:
+            if not self._trusting:
+                return content[1]
+            import numpy
+
+            return numpy.dtype(content[0]).type(content[1])
+        if code == _ARRAY:
+            return self._array(*content)
+        if code == _SPILLED:
+            return self.unpack(self._map(content[0])) if self._blobs else Opaque(content[1])
+        if code == _PICKLE:
+            return self._object(*content)
+        raise ValueError(f"unknown value code {code}")
+
+    def _array(self, dtype: str, shape: list[int], content: bytes | str) -> Any:
+        import numpy
+
+        if isinstance(content, str) and not self._blobs:
+            return Opaque(f"<array {'x'.join(map(str, shape))} {numpy.dtype(dtype)}>")
+        buffer = self._map(content) if isinstance(content, str) else memoryview(bytearray(content))
+        return numpy.frombuffer(buffer, dtype).reshape(shape)
+
+    def _object(self, text: str, shown: bytes | None, content: bytes | str, sizes: list[int]) -> Any:
+        if not self._trusting:
+            return Opaque(text) if shown is None else self.unpack(shown)
+        if isinstance(content, bytes):
+            return pickle.loads(content)
+        rest, buffers = self._map(content), []
+        for size in sizes:
+            buffers.append(rest[:size])
+            rest = rest[size + -size % _ALIGNMENT :]
+        return pickle.loads(rest, buffers=buffers)
