@@ -148,7 +148,7 @@ class Encoder:
         parts = [*buffers, memoryview(data)]
         if buffers or len(data) > INLINE_BYTES // 2:
             content = self._blobs.put(_padded(parts))
-        shown = None if plain is None else self.pack(plain)
+        shown = None if plain is None else Encoder(self._blobs, self._dumps).pack(plain)  # our packer is in use
         return _Ext(_PICKLE, self._nested([preview(value), shown, content, [part.nbytes for part in buffers]]))
 
 
