@@ -1,0 +1,1 @@
+"""Running any executable as a task: one process for each point."""

@@ -1,0 +1,9 @@
+"""How a program's point fails. The runner imports this, so it imports nothing."""
+
+
+class ProgramError(Exception):
+    """A program could not start, failed, or left no usable result. `signal` is the signal that ended it, if any."""
+
+    def __init__(self, message: str, signal: int | None = None) -> None:
+        super().__init__(message)
+        self.signal = signal

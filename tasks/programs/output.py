@@ -1,0 +1,85 @@
+"""A program's output: passed on as it comes, with only its end kept, and read as the point's result."""
+
+import json
+from collections import deque
+from typing import Any
+
+from sweepery.tasks.programs.errors import ProgramError
+from sweepery.tasks.units import format_bytes
+
+RESULT_BYTES = 16 * 2**20
+EXCERPT_BYTES = 64 * 2**10
+
+
+class Tail:
+    """The last `limit` bytes of a stream."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.total = 0
+        self._pieces: deque[bytearray] = deque()
+        self._held = 0
+        self.long_line_start = b""  # how the latest line that outgrew the limit began
+
+    def add(self, data: bytes) -> None:
+        if self._pieces and len(self._pieces[-1]) < 4096:
+            self._pieces[-1] += data
+        else:
+            self._pieces.append(bytearray(data))
+        self.total += len(data)
+        self._held += len(data)
+        while self._held - len(self._pieces[0]) > self.limit:
+            dropped = self._pieces.popleft()
+            self._held -= len(dropped)
+            start = max(dropped.rfind(b"\n"), dropped.rfind(b"\r")) + 1
+            if start or not self.long_line_start:
+                self.long_line_start = bytes(dropped[start:].lstrip()[:1])
+
+    def content(self) -> bytes:
+        return b"".join(self._pieces)
+
+    def last_lines(self, count: int) -> str:
+        lines = self.content()[-4096:].decode(errors="backslashreplace").strip().splitlines()
+        return "\n".join(lines[-count:])
+
+
+def result_of(stdout: Tail, program: str) -> dict[str, Any]:
+    """The JSON object on the last line that is not blank, or else all the output as the column `stdout`."""
+    content = stdout.content()
+    body = content.rstrip()
+    start = max(body.rfind(b"\n"), body.rfind(b"\r")) + 1
+    line = body[start:].removeprefix(b"\xef\xbb\xbf").lstrip()
+    if start == 0 and len(content) < stdout.total:
+        if (stdout.long_line_start or line).startswith(b"{"):
+            raise ProgramError(
+                f"The last line that {program} printed is JSON of more than {format_bytes(stdout.limit)}. "
+                "Write large results to a file, and declare it as an output."
+            )
+    elif line.startswith(b"{"):
+        return _parse(line, program)
+    if stdout.total > stdout.limit:
+        note = f"[the last {format_bytes(EXCERPT_BYTES)} of {format_bytes(stdout.total)} of output]\n"
+        content = note.encode() + content[-EXCERPT_BYTES:]
+    text = content.decode(errors="backslashreplace")
+    return {"stdout": text[:-2] if text.endswith("\r\n") else text.removesuffix("\n")}
+
+
+def _parse(line: bytes, program: str) -> dict[str, Any]:
+    try:
+        result: dict[str, Any] = json.loads(line.decode(), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise ProgramError(
+            f"The last line that {program} printed starts as JSON but is not: {error}.\n"
+            f"{line[:300].decode(errors='backslashreplace')}\n"
+            'Print one object on one line, like {"loss": 0.5}.'
+        ) from None
+    return result
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f"the key {key!r} appears twice")
+        result[key] = value
+    return result

@@ -1,0 +1,187 @@
+"""A command as a worker runs it, one point at a time."""
+
+import contextlib
+import errno
+import os
+import shutil
+import signal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.codec import File
+from sweepery.tasks.programs.code import Code, Locator
+from sweepery.tasks.programs.errors import ProgramError
+from sweepery.tasks.programs.folder import Contents
+from sweepery.tasks.programs.output import result_of
+from sweepery.tasks.programs.placeholders import Text, as_text
+from sweepery.tasks.programs.process import Process
+from sweepery.tasks.programs.shell import Script
+
+_MAX_VARIABLE_BYTES = 32 * 1024
+
+
+class Context(Protocol):
+    """What the runner knows about the attempt."""
+
+    @property
+    def dir(self) -> Path: ...
+    @property
+    def checkpoint_path(self) -> Path: ...
+    @property
+    def seed(self) -> int | None: ...
+    @property
+    def attempt(self) -> int: ...
+    @property
+    def index(self) -> int: ...
+    @property
+    def deadline(self) -> float | None: ...
+    @property
+    def blobs(self) -> BlobSource: ...
+    @property
+    def stopping(self) -> bool: ...
+    def on_stop(self, callback: Callable[[], None] | None, /) -> None: ...
+    def note_memory(self, size: int, /) -> None: ...
+
+
+@dataclass
+class Staged:
+    name: str
+    folder: str  # the submitter's
+    argv: tuple[Text, ...]
+    script: Script | None
+    code: Code
+    contents: Contents
+    checkpoints: bool  # whether anything mentions the checkpoint folder; if not, it is made only on a stop
+    signals_children: bool
+    _locator: Locator | None = field(default=None, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_locator": None}
+
+    def run(self, params: dict[str, Any], context: Context) -> dict[str, Any]:
+        """Run one point and return its result columns. Raises ProgramError."""
+        if self._locator is None:
+            self._locator = Locator(self.code, context.blobs, shell=self.script is not None)
+        locator = self._locator
+        folder = os.path.abspath(context.dir)
+        params = {name: self._absolute(value) for name, value in params.items()}
+        values = params | locator.locate()
+        values.update(_seed=context.seed, _index=context.index, _attempt=context.attempt, _dir=folder)
+        values["_checkpoint"] = os.path.abspath(context.checkpoint_path)
+        if self.checkpoints:
+            os.makedirs(values["_checkpoint"], exist_ok=True)
+        argv = self.script.argv if self.script else [word.fill(values) for word in self.argv]
+        failed = True
+        try:
+            self.contents.place(folder, values, context.blobs)
+            process = self._start(argv, folder, self._environment(params, values, context))
+            self._attend(process, context, values["_checkpoint"])
+            locator.rescue(folder)
+            if process.status or process.stopped:
+                raise self._failure(process, argv, params, folder)
+            locator.confirm(argv[0])
+            result = result_of(process.stdout, self.name)
+            failed = False
+        finally:
+            self.contents.clear(folder, values, failed=failed)
+        self.contents.require_outputs(folder, values, self.name)
+        return result
+
+    def _absolute(self, value: Any) -> Any:
+        if isinstance(value, File):
+            return os.path.join(self.folder, value)
+        if type(value) in (list, tuple):
+            return [self._absolute(item) for item in value]
+        if type(value) is dict:
+            return {key: self._absolute(item) for key, item in value.items()}
+        return value
+
+    def _environment(self, params: dict[str, Any], values: dict[str, Any], context: Context) -> dict[bytes, bytes]:
+        added = {
+            "PWD": values["_dir"],
+            "SWEEPERY_DIR": values["_dir"],
+            "SWEEPERY_CHECKPOINT": values["_checkpoint"],
+            "SWEEPERY_SEED": as_text(context.seed),
+            "SWEEPERY_INDEX": str(context.index),
+            "SWEEPERY_ATTEMPT": str(context.attempt),
+            "SWEEPERY_DEADLINE": "" if context.deadline is None else str(int(context.deadline)),
+        }
+        for name, value in params.items():
+            with contextlib.suppress(TypeError, ValueError):  # only a placeholder insists on a form as text
+                text = as_text(value)
+                if len(os.fsencode(text)) <= _MAX_VARIABLE_BYTES and "\0" not in text + name and "=" not in name:
+                    added[f"SWEEPERY_PARAM_{name}"] = text
+        if root := self.code.module_root:
+            added["PYTHONPATH"] = os.pathsep.join(filter(None, [values[root], os.environ.get("PYTHONPATH")]))
+        if self.script:
+            added |= self.script.environment(values)
+        return {**os.environb, **{os.fsencode(name): os.fsencode(text) for name, text in added.items()}}
+
+    def _start(self, argv: list[str], folder: str, environment: Mapping[bytes, bytes]) -> Process:
+        executable = argv[0]
+        if not executable.startswith("/"):
+            if "/" not in executable:
+                executable = shutil.which(executable) or shutil.which(executable, path=os.defpath) or executable
+            elif not os.path.exists(os.path.join(folder, executable)):
+                executable = os.path.join(self.folder, executable)
+        try:
+            return Process(argv, executable, folder, environment)
+        except ValueError:
+            raise ProgramError("A value holds a NUL character, which no program can receive as an argument.") from None
+        except OSError as error:
+            advice = ""
+            if error.errno == errno.E2BIG:
+                advice = " Pass long values through a template."
+            elif error.errno == errno.ENOENT and os.path.exists(executable):
+                advice = " The interpreter that its #! line names, or its loader, is not on this machine."
+            elif error.errno == errno.EACCES and "sweepery-code-" in executable:
+                advice = " Set TMPDIR to a folder from which programs may run."
+            raise ProgramError(f"{argv[0]} could not start: {error.strerror}.{advice}") from None
+
+    def _attend(self, process: Process, context: Context, checkpoint: str) -> None:
+        def stop() -> None:
+            with contextlib.suppress(OSError):
+                os.makedirs(checkpoint, exist_ok=True)
+            process.stop(children=self.signals_children)
+
+        context.on_stop(stop)
+        try:
+            if context.stopping:
+                stop()
+            process.wait()
+        finally:
+            context.on_stop(None)
+        context.note_memory(process.peak_bytes)
+
+    def _failure(self, process: Process, argv: list[str], params: dict[str, Any], folder: str) -> ProgramError:
+        status = process.status or 0
+        number = None
+        if process.stopped:  # even with status 0: a program that saves and exits has not finished
+            number, message = int(signal.SIGTERM), f"{self.name} was stopped because its worker is ending."
+        elif status < 0:
+            number, message = -status, f"{self.name} was killed by {_describe(-status)}."
+        elif self.script and status - 128 in signal.valid_signals() and status < 160:
+            number, message = status - 128, f"{self.name} exited with status {status}: {_describe(status - 128)}."
+        else:
+            message = f"{self.name} exited with status {status}."
+        evidence = process.stderr.last_lines(10) or process.stdout.last_lines(3)
+        lines = [message, evidence]
+        words = [word.rpartition("=")[2] for word in argv[1:]] + [v for v in params.values() if isinstance(v, str)]
+        for word in [*words, *(word.strip("'\"‘’`:,") for word in evidence.split())]:  # noqa: RUF001
+            placed = word in self.contents.named or word in self.contents.inputs
+            here, there = os.path.join(self.folder, word), os.path.join(folder, word)
+            if not placed and os.path.isfile(here) and not os.path.exists(there):
+                lines.append(
+                    f"Each point runs in a folder of its own, which lacks {word}. If the program reads it, "
+                    f"add --input {word}, or give the value as file({word})."
+                )
+                break
+        return ProgramError("\n".join(filter(None, lines)), number)
+
+
+def _describe(number: int) -> str:
+    name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+    return f"{name} ({signal.strsignal(number)})"
