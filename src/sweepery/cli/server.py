@@ -1,0 +1,151 @@
+"""`sweepery server`: the home's own Redis."""
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sweepery.tasks.errors import InputError, ServerError
+
+if TYPE_CHECKING:
+    from sweepery.tasks.server.endpoint import Endpoint
+
+
+@click.group()
+def server() -> None:
+    """Start, stop or look at the Redis that holds this project's batches.
+
+    Any command starts it when needed, so these are seldom called for.
+
+    \b
+    Examples:
+      sweepery server status --json
+      sweepery server stop
+      sweepery server start --foreground
+    """
+
+
+@server.command()
+@click.option("--foreground", is_flag=True, help="Stay attached until stopped, for systemd and other supervisors.")
+@click.option("--network", is_flag=True, help="Listen on the network with TLS from now on (see SWEEPERY_BIND).")
+def start(foreground: bool, network: bool) -> None:
+    """Start the server, unless it is running."""
+    endpoint = _own_endpoint("start")
+    if foreground:
+        _serve(endpoint, network)
+        return
+    endpoint.ensure()
+    if network:
+        endpoint.expose()
+    _say(_summary(_facts(endpoint)))
+
+
+@server.command()
+def stop() -> None:
+    """Stop the server, on whichever host it runs. Batches are kept."""
+    from sweepery.tasks.server import control
+
+    home = _own_endpoint("stop").home
+    stopped = control.stop(home)
+    _say(f"Stopped the server of {home.path}." if stopped else f"The server of {home.path} is not running.")
+
+
+@server.command()
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def status(as_json: bool) -> None:
+    """Say whether and where the server runs. This never starts it."""
+    from sweepery.tasks.server.endpoint import Endpoint
+
+    facts = _facts(Endpoint(may_start=False))
+    click.echo(json.dumps(facts) if as_json else _summary(facts))
+
+
+@server.command()
+def url() -> None:
+    """Print the server's URL, with its password, starting the server if need be.
+
+    Whoever has this URL can run code as you. Keep it off command lines, where other users can read it.
+    """
+    from sweepery.tasks.server import control, route
+    from sweepery.tasks.server.files import server_path
+
+    if given := os.environ.get("SWEEPERY_URL"):
+        click.echo(given)
+        return
+    endpoint = _own_endpoint("give the URL of")
+    endpoint.ensure()
+    click.echo(route.to_url(control.start(endpoint.home), server_path(endpoint.home, "certificate.pem")))
+
+
+def _say(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def _own_endpoint(verb: str) -> "Endpoint":
+    from sweepery.tasks.server.endpoint import Endpoint
+
+    endpoint = Endpoint(may_start=True)
+    if not endpoint.embedded:
+        raise InputError(
+            f"Sweepery does not run {endpoint.describe()}, so it cannot {verb} it. "
+            "Unset SWEEPERY_URL to use the home's own server."
+        )
+    return endpoint
+
+
+def _serve(endpoint: "Endpoint", on_network: bool) -> None:
+    from sweepery.tasks.server import control, keeper, network
+    from sweepery.tasks.server.program import find_program
+
+    home = endpoint.home
+    home.ensure()
+    if control.status(home).state in ("stopped", "silent"):
+        if on_network:
+            network.plan(network.wanted_bind() or [])
+            control.wish_for_network(home, network.wanted_bind())
+        if keeper.serve(home, find_program(), tell=_say, ready=lambda: _say(_summary(_facts(endpoint)))):
+            return
+    raise ServerError(f"The server of {home.path} is already running. Run `sweepery server stop` first.")
+
+
+def _facts(endpoint: "Endpoint") -> dict[str, Any]:
+    from sweepery.tasks.server import control
+    from sweepery.tasks.server.files import server_path
+
+    facts: dict[str, Any] = dict.fromkeys(("pid", "host", "version", "program", "socket", "port", "max_clients", "log"))
+    facts |= {"addresses": [], "embedded": endpoint.embedded, "home": str(endpoint.home.path)}
+    if endpoint.embedded:
+        now = control.status(endpoint.home)
+        state: str = now.state
+        facts["log"] = str(server_path(endpoint.home, "server.log"))
+        if now.holder and state != "stopped":
+            facts["host"] = now.holder.host
+        if now.record and state == "running":
+            shown = ("pid", "version", "program", "socket", "port", "addresses", "max_clients")
+            facts |= {name: getattr(now.record, name) for name in shown}
+    else:
+        endpoint.ensure()
+        state, info = "running", endpoint.client().info()
+        facts |= {"version": str(info["redis_version"]), "max_clients": info.get("maxclients")}
+    return {"server": endpoint.describe(), "state": state, "running": state == "running", **facts}
+
+
+def _summary(facts: dict[str, Any]) -> str:
+    name = facts["server"][0].upper() + facts["server"][1:]
+    if facts["state"] == "stopped":
+        return f"{name} is not running. Any command that needs it starts it."
+    if facts["state"] == "silent":
+        return f"{name} ran on {facts['host']}, which has fallen silent. The next command takes it over."
+    if facts["state"] == "starting":
+        return f"{name} is starting on {facts['host']}."
+    if not facts["embedded"]:
+        return f"{name} is running, version {facts['version']}."
+    network = f"TLS on port {facts['port']} of {', '.join(facts['addresses'])}" if facts["port"] else "not listening"
+    return (
+        f"{name} is running on {facts['host']}, pid {facts['pid']}.\n"
+        f"  program      {facts['program']} {facts['version']}\n"
+        f"  network      {network}\n"
+        f"  connections  up to {facts['max_clients']:,}\n"
+        f"  log          {facts['log']}"
+    )

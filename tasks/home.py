@@ -1,0 +1,140 @@
+"""The home: the owner-only folder that holds a project's server data, credentials, logs and files."""
+
+import errno
+import json
+import os
+import shlex
+import stat
+from pathlib import Path
+
+from sweepery.tasks.errors import InputError, SweeperyError
+
+FORMAT = 1
+NAME = ".sweepery"
+_ELSEWHERE = "set SWEEPERY_HOME to a folder of your own"
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __repr__(self) -> str:
+        return f"Home({str(self.path)!r})"
+
+    @classmethod
+    def find(cls, explicit: str | os.PathLike[str] | None = None) -> "Home":
+        """`explicit`, else SWEEPERY_HOME, else the nearest home upward, else one here. Nothing is made."""
+        try:
+            if given := explicit or os.environ.get("SWEEPERY_HOME"):
+                return cls(Path(os.path.abspath(os.path.expanduser(given))))
+            here = Path.cwd()
+        except FileNotFoundError:
+            raise InputError("The current folder has been deleted. Change to one that exists.") from None
+        candidates = (folder / NAME for folder in (here, *here.parents))
+        return cls(next(filter(os.path.isdir, candidates), here / NAME))
+
+    @property
+    def exists(self) -> bool:
+        return os.path.isdir(self.path)
+
+    @property
+    def id(self) -> str:
+        """Random, and fixed for the home's life."""
+        self.ensure()
+        return self._stored_id() or self.id
+
+    def check(self) -> None:
+        """Refuse a home that cannot be trusted or understood. One that does not exist passes, and is not made."""
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise self._unusable(error) from None
+        if not stat.S_ISDIR(status.st_mode):
+            raise InputError(f"The home {self.path} is not a folder. Move it away, or {_ELSEWHERE}.")
+        if status.st_uid != os.geteuid():
+            raise InputError(
+                f"The home {self.path} belongs to another user (uid {status.st_uid}), who could run code as you "
+                f"through it. Make a {NAME} folder here with `mkdir -m 700 {NAME}`, or {_ELSEWHERE}."
+            )
+        if status.st_mode & 0o022:
+            raise InputError(
+                f"Other users can write to the home {self.path} (mode {stat.S_IMODE(status.st_mode):o}), and so could "
+                f"run code as you. If you trust what is in it, run `chmod 700 {shlex.quote(str(self.path))}`; "
+                f"otherwise {_ELSEWHERE}."
+            )
+        self._stored_id()
+
+    def ensure(self) -> None:
+        """Make the home if need be, and leave it readable by its owner alone."""
+        self.check()
+        try:
+            if not self.exists:
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.check()
+            if (mode := self.path.stat().st_mode) & 0o077:
+                self.path.chmod(stat.S_IMODE(mode) & ~0o077)
+            if self._stored_id() is None:
+                write_private(self.path / ".gitignore", b"*\n", replace=False)
+                facts = {"format": FORMAT, "id": os.urandom(8).hex()}
+                write_private(self.path / "home.json", json.dumps(facts).encode(), replace=False)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def folder(self, *parts: str) -> Path:
+        """A folder inside the home, made if need be."""
+        self.ensure()
+        path = self.path.joinpath(*parts)
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._unusable(error) from None
+        return path
+
+    def _stored_id(self) -> str | None:
+        path = self.path / "home.json"
+        try:
+            facts = json.loads(path.read_bytes())
+            if facts["format"] > FORMAT:
+                raise InputError(
+                    f"The home {self.path} has format {facts['format']}, from a newer Sweepery; this one reads up to "
+                    f"format {FORMAT}. Upgrade Sweepery, or set SWEEPERY_HOME to another folder."
+                )
+            return str(facts["id"])
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self._unusable(error) from None
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged. Delete that one file: it is made again, and batches stay.") from None
+
+    def _unusable(self, error: OSError) -> SweeperyError:
+        remedy = "Free some space" if is_full(error) else "Work in a folder that you can write to"
+        return SweeperyError(f"Cannot use the home {self.path}: {error.strerror}. {remedy}, or {_ELSEWHERE}.")
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
+    """Write an owner-only file that readers see whole or not at all. Without `replace`, the first writer wins."""
+    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if not replace:
+            try:
+                os.link(draft, path)
+                return
+            except OSError:  # Either it exists, or this file system has no hard links.
+                if path.exists():
+                    return
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,256 @@
+"""The endpoint: which Redis a process uses, and how it gets there. Importing this does not import redis."""
+
+import hashlib
+import logging
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from sweepery.tasks.errors import InputError, ServerError
+from sweepery.tasks.home import Home, write_private
+from sweepery.tasks.server import control, route
+from sweepery.tasks.server.files import Record, server_path
+
+if TYPE_CHECKING:
+    import redis
+
+SECRET_VARIABLES = ("SWEEPERY_URL",)
+REPLY_SECONDS = 20.0
+
+# Set for children and pilots: _OWN_SERVER, or the name of a file in the home that holds the user's URL.
+_HAND_OFF = "SWEEPERY_HAND_OFF"
+_OWN_SERVER = "embedded"
+
+log = logging.getLogger("sweepery.server")
+_warned: set[str] = set()
+
+
+class Endpoint:
+    """Making one touches nothing. It is safe to share between threads, and to use after a fork."""
+
+    def __init__(
+        self, url: str | None = None, home: str | os.PathLike[str] | None = None, *, may_start: bool | None = None
+    ) -> None:
+        self.home = Home.find(home)
+        url = url or os.environ.get("SWEEPERY_URL")
+        self._given = route.from_url(url) if url else None
+        # What a parent handed down is about the parent's home. A point may well open another.
+        inherits = not url and (home is None or self.home.path == Home.find().path)
+        ticket = os.environ.get("SWEEPERY_TICKET") if inherits else None
+        hand_off = os.environ.get(_HAND_OFF) if inherits else None
+        self._ticket = Path(ticket).expanduser().absolute() if ticket else None
+        self._file = self._ticket
+        if hand_off and hand_off != _OWN_SERVER and not ticket:
+            self._file = server_path(self.home, "urls", hand_off)
+        self._child = bool(ticket or hand_off)
+        self.embedded = not (self._given or self._file)
+        self.shares_home = self.embedded
+        self.may_start = not self._child if may_start is None else may_start
+        self._namespace = os.environ.get("SWEEPERY_NAMESPACE") or None
+        if self._namespace and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", self._namespace):
+            raise InputError(
+                f"SWEEPERY_NAMESPACE is {self._namespace!r}. Use up to 64 letters, digits, - and _, "
+                "starting with a letter or digit."
+            )
+        self._made: dict[str, Any] = {}  # Filled by setdefault, not under a lock that a fork could copy while held.
+
+    def __repr__(self) -> str:
+        return f"<Endpoint: {self.describe()}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Endpoint cannot be pickled, because it may hold a password")
+
+    @property
+    def namespace(self) -> str:
+        if self._namespace is None:
+            self._namespace = route.read_ticket(self._file)[1] if self._file else "default"
+        return self._namespace
+
+    def describe(self) -> str:
+        """For messages. It never has the password."""
+        if self.embedded:
+            return f"the server of {self.home.path}"
+        try:
+            return f"Redis at {self._route()}"
+        except (ServerError, InputError):
+            return f"the Redis named in {self._file}"
+
+    def connection_class(self) -> "type[redis.Connection]":
+        """For kombu and Celery's backend. It ignores the address and the credentials that they pass."""
+        if "class" not in self._made:
+            from sweepery.tasks.server.connection import following
+
+            self._made.setdefault("class", following(self._route))
+        made: type[redis.Connection] = self._made["class"]
+        return made
+
+    def client(self) -> "redis.Redis":
+        """Replies are bytes. No command is sent twice, and a blocking one may wait as long as it likes."""
+        if "client" not in self._made:
+            from sweepery.tasks.server.connection import new_client
+
+            self._made.setdefault("client", new_client(self.connection_class()))
+        made: redis.Redis = self._made["client"]
+        return made
+
+    def ensure(self) -> None:
+        """Start the home's server if need be and if allowed, then check that the server is fit for use."""
+        import redis
+
+        failures = 0
+        for _ in control.polls(control.START_SECONDS):
+            before = control.status(self.home) if self.embedded else None
+            if before and before.state in ("stopped", "starting"):
+                if self.may_start:
+                    control.start(self.home)
+                elif before.state == "stopped":
+                    raise self._not_running()
+                continue
+            try:
+                self._check()
+                return
+            except redis.BusyLoadingError:
+                continue
+            except redis.RedisError as error:
+                failures += 1
+                if not (before and failures <= 5 and self._recover(before, error)):
+                    raise self._unreachable(error) from None
+        raise ServerError(f"{_sentence(self.describe())} is still loading its data. Try again later.")
+
+    def sync(self) -> None:
+        """Return once all that this process has written is on the server's disk."""
+        import redis
+
+        from sweepery.tasks.server import durability
+
+        try:
+            if self.embedded or self._route().managed:
+                try:
+                    durability.force(self.client())
+                    return
+                except redis.OutOfMemoryError:  # Deleting a batch is how to get out of that, and must still work.
+                    pass
+            durability.await_sync(self.client(), self.namespace)
+        except redis.ResponseError as error:
+            raise ServerError(
+                f"{_sentence(self.describe())} could not put the last change on disk: {str(error).rstrip('.')}. "
+                "If the disk is full, free some space; the server then carries on by itself."
+            ) from None
+
+    def environment(self) -> dict[str, str]:
+        """Variables, none secret, that lead a child or a pilot here. Remove SECRET_VARIABLES from what it inherits."""
+        variables = {"SWEEPERY_HOME": str(self.home.path), "SWEEPERY_NAMESPACE": self.namespace}
+        if self._ticket:
+            return variables | {"SWEEPERY_TICKET": str(self._ticket)}
+        if os.environ.get("SWEEPERY_TICKET"):
+            variables["SWEEPERY_TICKET"] = ""
+        if self._given:
+            return variables | {_HAND_OFF: self._hand_off(self._given)}
+        return variables | {_HAND_OFF: self._file.name if self._file else _OWN_SERVER}
+
+    def ticket(self) -> bytes:
+        """A secret: all that a machine without the home needs. It opens the home's server to the network."""
+        self.expose()
+        return route.to_ticket(route.for_other_hosts(self._route()), self.namespace)
+
+    def expose(self) -> None:
+        """Have the home's server listen on the network, with TLS, from now on. Any other server is left as it is."""
+        if self.embedded:
+            self.ensure()
+            control.expose(self.home)
+
+    def _route(self) -> route.Route:
+        if self._given:
+            return self._given
+        if not self._ticket:
+            self.home.check()
+        if self._file:
+            return route.read_ticket(self._file)[0]
+        if record := Record.read(self.home):
+            return route.from_record(record)
+        raise self._not_running()
+
+    def _hand_off(self, given: route.Route) -> str:
+        # Named without the password, so that the name gives nothing away and a new password reaches queued pilots.
+        name = hashlib.sha256(os.fsencode(f"{given} {given.db} {given.username}")).hexdigest()[:16]
+        path, content = self.home.folder("server", "urls") / name, route.to_ticket(given, self.namespace)
+        try:
+            if not (path.exists() and path.read_bytes() == content):
+                write_private(path, content)
+        except OSError as error:
+            raise ServerError(f"Cannot write {path}, from which workers learn the URL: {error.strerror}.") from None
+        return name
+
+    def _check(self) -> None:
+        import redis
+
+        from sweepery.tasks.server import connection, fitness
+
+        # A connection of its own, because this one must not wait for ever.
+        probe = connection.new_client(self.connection_class(), reply_seconds=REPLY_SECONDS)
+        try:
+            info = probe.info()
+            if info.get("loading"):
+                raise redis.BusyLoadingError
+            fitness.refuse_unfit(info, _sentence(self.describe()))
+            caveat = fitness.caveat(probe, info, self._route(), self.describe())
+        finally:
+            probe.connection_pool.disconnect()
+        if caveat and not self._child and caveat not in _warned:
+            _warned.add(caveat)
+            log.warning("%s", caveat)
+
+    def _recover(self, before: control.Status, error: Exception) -> bool:
+        """Do what can be done about a server that should be there and does not answer. True if worth another try."""
+        if before.state == "silent":
+            if self.may_start:
+                control.start(self.home)
+            return self.may_start
+        assert before.holder and before.record
+        if "max number of clients" in str(error):
+            return False
+        if not before.record.port and not (before.holder.keeper and route.is_here(before.record)):
+            try:
+                control.expose(self.home, rebind=False)  # We are on another host, and it has only its Unix socket.
+                return True
+            except ServerError:
+                if control.status(self.home).state == "running":
+                    raise
+        # It may have died or be stopping, unnoticed so far. On another host, only its heartbeat's end will tell.
+        for waited in control.polls(control.ANSWER_SECONDS):
+            now = control.status(self.home)
+            if now.state != "running" or now.record != before.record:
+                return True
+            assert now.holder
+            if waited > 2 and (now.holder.keeper or not self.may_start or now.holder.silent_seconds < waited - 1):
+                break
+        return False
+
+    def _not_running(self) -> ServerError:
+        return ServerError(f"The server of {self.home.path} is not running. Start it with `sweepery server start`.")
+
+    def _unreachable(self, error: Exception) -> ServerError:
+        import redis
+
+        cause = str(error).rstrip(".")
+        if "max number of clients" in cause:
+            remedy = "Use fewer and wider pilots, or restart it under a higher `ulimit -n` and `maxclients`."
+        elif self.embedded:
+            record = Record.read(self.home)
+            cause += f". It was started on {record.host}" if record else ""
+            remedy = (
+                "Run this command on that host, or run `sweepery server stop` and try again, which starts it here. "
+                f"Its log is {server_path(self.home, 'server.log')}."
+            )
+        elif self._ticket:
+            remedy = "Check that it is running, and that no firewall is in between. If it has moved, submit again."
+        elif isinstance(error, redis.AuthenticationError | redis.ResponseError):
+            remedy = "Check the user, the password and the database number in SWEEPERY_URL."
+        else:
+            remedy = "Check that it is running and that SWEEPERY_URL is right, or unset it to use the built-in server."
+        return ServerError(f"Cannot reach {self.describe()}: {cause}. {remedy}")
+
+
+def _sentence(words: str) -> str:
+    return words[0].upper() + words[1:]
