@@ -1,0 +1,133 @@
+"""Single cells: their plain form, their identity and order, and their text."""
+
+import json
+import math
+from collections.abc import Hashable, Mapping
+from decimal import Decimal
+from json.encoder import encode_basestring_ascii
+from typing import Any
+
+import numpy as np
+
+from sweepery.tasks.codec import Opaque, preview, stand_in
+
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+SEQUENCES = (list, tuple, np.ndarray)
+_DEEPEST = 32
+
+
+def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
+    """The value in SCALARS, lists, tuples, dicts with text keys and real arrays. Anything else becomes its text."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if kind is Opaque:
+        return value.preview
+    if id(value) in _within or len(_within) > _DEEPEST:
+        return preview(value)
+    within = (*_within, id(value))
+    if kind is list or kind is tuple:
+        return value if SCALARS.issuperset(map(type, value)) else kind(plain(item, within) for item in value)
+    if kind is dict:
+        return {key: plain(item, within) for key, item in with_text_keys(value).items()}
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind in "mM" or value.dtype.char in "gG":
+            return value.astype(str).tolist()
+        if kind is np.ndarray and value.ndim and value.dtype.kind in "biuf":
+            return value
+        return plain(value.tolist(), within)
+    if isinstance(value, str):
+        return str.__str__(value)
+    shown = stand_in(value)
+    return preview(value) if shown is None else plain(shown, within)
+
+
+def with_text_keys(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """The record with each key as text. Beside `"1"`, the key `1` becomes `"1 (int)"`."""
+    named = {}
+    for key, value in record.items():
+        name = key
+        if type(key) is not str:
+            name = text(plain(key)) if key is not None else "None"
+            while name in named or (name in record and not isinstance(key, str)):
+                name += f" ({type(key).__name__})"
+        named[name] = value
+    return named
+
+
+def identity(value: Any, *, typed: bool = False) -> Hashable:
+    """A key that equal plain values share, and that sorts numbers, booleans, text, the rest, NaN, None.
+
+    NaN equals itself. With `typed`, 1 and 1.0 differ, as they do among parameters.
+    """
+    kind = type(value)
+    if kind is float or kind is int:
+        return (0, value, typed and kind is float) if value == value else (7,)
+    if kind is bool:
+        return (1, value)
+    if kind is str:
+        return (2, value)
+    if value is None:
+        return (8,)
+    if kind is bytes:
+        return (3, value)
+    if kind is dict:
+        return (5, tuple((key, identity(value[key], typed=typed)) for key in sorted(value)))
+    return (4, tuple(identity(item, typed=typed) for item in (value.tolist() if kind is np.ndarray else value)))
+
+
+def text(value: Any) -> str:
+    """A plain value in full, as it stands in a CSV cell."""
+    kind = type(value)
+    if kind is str:
+        return str(value)
+    if kind is float or kind is bytes:
+        return repr(value)
+    return "" if value is None else to_json(value, strict=False)
+
+
+def to_json(value: Any, *, strict: bool = True) -> str:
+    """A plain value as JSON. Strict JSON has no NaN or Infinity, so there they are text; it is also all ASCII."""
+    kind = type(value)
+    if kind is float:
+        if math.isfinite(value):
+            return repr(value)
+        word = json.dumps(value)
+        return f'"{word}"' if strict else word
+    if kind is int:
+        return repr(value) if value.bit_length() < 2000 else str(Decimal(value))  # repr refuses very long integers
+    if kind is str:
+        return encode_basestring_ascii(value) if strict else json.dumps(value, ensure_ascii=False)
+    if kind is bool:
+        return "true" if value else "false"
+    if value is None:
+        return "null"
+    if kind is bytes:
+        return encode_basestring_ascii(repr(value))
+    if kind is dict:
+        pairs = (f"{to_json(key, strict=strict)}: {to_json(item, strict=strict)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    items = value.tolist() if kind is np.ndarray else value
+    return "[" + ", ".join([to_json(item, strict=strict) for item in items]) + "]"
+
+
+from_json = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits))).decode
+
+
+def printable(string: str) -> str:
+    """Text with each control or invisible character spelt out, so that it cannot drive a terminal."""
+    if string.isprintable():
+        return string
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in string)
+
+
+def brief(value: Any, width: int = 60) -> str:
+    """Printable text for a reader, cut to `width` with an ellipsis. A number is never cut."""
+    if isinstance(value, np.ndarray) and value.size > 8:
+        return f"<array {'x'.join(map(str, value.shape))} {value.dtype}>"
+    if type(value) in (int, float):
+        return text(value)
+    whole = printable(text(value[: width + 1] if isinstance(value, list | tuple | str | bytes) else value))
+    if len(whole) <= width:
+        return whole
+    return whole[: width - 3] + "..."

@@ -1,0 +1,146 @@
+"""`--group`: the count, mean and standard error of each group, gathered chunk by chunk."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sweepery.tasks.tables import cells
+from sweepery.tasks.tables.columns import Array, Column, column_of, combine, dense
+from sweepery.tasks.tables.operations import floats
+from sweepery.tasks.tables.rows import Role, Rows
+
+
+class _Moments:
+    """Counts, means and summed squared deviations by group, merged so that a large mean costs no precision."""
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        self.count = np.zeros(0, np.int64)
+        self.mean = np.zeros((0, *shape))
+        self.squares = np.zeros((0, *shape))
+
+    def grow(self, size: int) -> None:
+        if size > len(self.count):
+            more = max(size - len(self.count), len(self.count))
+            self.count, self.mean, self.squares = (
+                np.concatenate([array, np.zeros((more, *array.shape[1:]), array.dtype)])
+                for array in (self.count, self.mean, self.squares)
+            )
+
+    def add(self, groups: Array, values: Array) -> None:
+        ids, first, local, count = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+        self.grow(int(ids[-1]) + 1)
+        new, old = (each.reshape(-1, *[1] * (values.ndim - 1)) for each in (count, self.count[ids]))
+
+        def sums(terms: Array) -> Array:
+            totals = np.zeros((len(ids), *terms.shape[1:]))
+            np.add.at(totals, local, terms)
+            return totals
+
+        with np.errstate(all="ignore"):
+            origin = np.where(np.isfinite(values[first]), values[first], 0)  # equal values then give exactly their mean
+            mean = origin + sums(values - origin[local]) / new
+            step, share = mean - self.mean[ids], new / (old + new)
+            self.squares[ids] += sums((values - mean[local]) ** 2) + np.where(old > 0, step**2 * old * share, 0)
+            self.mean[ids] = np.where(np.isfinite(step), self.mean[ids] + step * share, self.mean[ids] + mean)
+        self.count[ids] += count
+
+    def error(self, size: int) -> Array:
+        count = self.count[:size].reshape(-1, *[1] * (self.mean.ndim - 1))
+        with np.errstate(all="ignore"):
+            return np.sqrt(self.squares[:size] / (count - 1) / count)
+
+
+class Groups:
+    """Summarises the results of done rows, or the named `measures`. Arrays of one shape are averaged by element."""
+
+    def __init__(self, keys: Sequence[str], measures: Sequence[str] = ()) -> None:
+        self.keys = keys
+        self.measures = measures
+        self.outputs: dict[str, list[str]] = {}  # by measure: the names of its mean, its error and perhaps its count
+        self.count_name = "n"
+        self._places: dict[Hashable, int] = {}
+        self._labels: list[tuple[Any, ...]] = []
+        self._rows = _Moments()
+        self._moments: dict[str, dict[tuple[int, ...], _Moments]] = {}  # by measure and shape
+
+    def add(self, rows: Rows) -> None:
+        groups, done = self._groups_of(rows), rows.done()
+        if not done.any():
+            return
+        self._rows.add(groups[done], np.zeros(int(done.sum())))
+        for name, column in rows.columns.items():
+            if name in self.measures or (rows.roles[name] is Role.RESULT and name not in self.keys):
+                self._measure(name, column.take(done), groups[done])
+
+    def _groups_of(self, rows: Rows) -> Array:
+        typed = [rows.roles.get(key) is Role.PARAMETER for key in self.keys]
+        ranked = [rows[key].ranks(typed=flag) for key, flag in zip(self.keys, typed, strict=True)]
+        first, local = combine([ranks for ranks, _ in ranked], rows.length)
+        labels = [[distinct[rank] for rank in ranks[first].tolist()] for ranks, distinct in ranked]
+        keys = [[cells.identity(cell, typed=flag) for cell in each] for each, flag in zip(labels, typed, strict=True)]
+        places = []
+        for key, label in zip(zip(*keys, strict=True), zip(*labels, strict=True), strict=True):
+            places.append(self._places.setdefault(key, len(self._places)))
+            if len(self._places) > len(self._labels):
+                self._labels.append(label)
+        return np.array(places, np.int64)[local]
+
+    def _measure(self, name: str, column: Column, groups: Array) -> None:
+        numbers = floats(column)
+        if not numbers.missing.all():
+            self._of(name, ()).add(groups[~numbers.missing], numbers.data[~numbers.missing])
+        elif column.kind.depth and column.kind.base in ("int", "float", "bool"):
+            by_shape: dict[tuple[int, ...], list[tuple[int, Array]]] = {}
+            for group, cell in zip(groups.tolist(), column.tolist(), strict=True):
+                try:
+                    array = np.asarray(cell, float)
+                except (ValueError, TypeError):  # ragged
+                    continue
+                if array.ndim:
+                    by_shape.setdefault(array.shape, []).append((group, array))
+            for shape, pairs in by_shape.items():
+                self._of(name, shape).add(np.array([group for group, _ in pairs]), np.stack([a for _, a in pairs]))
+
+    def _of(self, name: str, shape: tuple[int, ...]) -> _Moments:
+        return self._moments.setdefault(name, {}).setdefault(shape, _Moments(shape))
+
+    def summary(self) -> Rows:
+        """One row a group, in the order first seen."""
+        size = len(self._labels)
+        columns = {key: column_of([label[place] for label in self._labels]) for place, key in enumerate(self.keys)}
+
+        def put(name: str, column: Column) -> str:
+            while name in columns:
+                name = f"_{name}"
+            columns[name] = column
+            return name
+
+        self._rows.grow(size)
+        total = self._rows.count[:size]
+        self.count_name = put("n", dense(total))
+        for name, by_shape in self._moments.items():
+            count, mean, error = _statistics(by_shape, size)
+            self.outputs[name] = [put(f"{name}_mean", mean), put(f"{name}_sem", error)]
+            if (count != total).any():
+                self.outputs[name].append(put(f"{name}_n", dense(count)))
+        return Rows(size, columns, {name: Role.PARAMETER if name in self.keys else Role.RESULT for name in columns})
+
+
+def _statistics(by_shape: dict[tuple[int, ...], _Moments], size: int) -> tuple[Array, Column, Column]:
+    for moments in by_shape.values():
+        moments.grow(size)
+    if () in by_shape:
+        scalars = by_shape[()]
+        count = scalars.count[:size]
+        return count, dense(scalars.mean[:size], count < 1), dense(scalars.error(size), count < 2)
+    count = np.zeros(size, np.int64)
+    means: list[Any] = [None] * size
+    errors: list[Any] = [None] * size
+    shapes = np.sum([moments.count[:size] > 0 for moments in by_shape.values()], axis=0)
+    for moments in by_shape.values():
+        error = moments.error(size)
+        for group in np.flatnonzero((moments.count[:size] > 0) & (shapes == 1)).tolist():
+            count[group], means[group] = moments.count[group], moments.mean[group]
+            errors[group] = error[group] if count[group] > 1 else None
+    return count, column_of(means), column_of(errors)

@@ -1,0 +1,252 @@
+"""Choosing, grouping and ordering rows: where, then group, sort, offset and limit, and columns."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.tables import cells
+from sweepery.tasks.tables.columns import Array, Column
+from sweepery.tasks.tables.groups import Groups
+from sweepery.tasks.tables.rows import Role, Rows, Source, in_order, join_rows, merge_roles, rows_of
+from sweepery.tasks.tables.selection import HELD_ROWS, Selection
+from sweepery.tasks.tables.where import Where
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+__all__ = ["Query", "Selection", "Source", "json_rows", "matching", "page", "select"]
+
+Order = list[tuple[str, bool]]  # names, and whether each descends
+
+
+@dataclass(frozen=True)
+class Query:
+    """The options of `sweepery results`, as they were typed. Making one checks their syntax."""
+
+    where: str | None = None
+    sort: str | None = None
+    columns: str | None = None
+    group: str | None = None
+    limit: int | None = None
+    offset: int = 0
+
+    def __post_init__(self) -> None:
+        for option, number in (("--limit", self.limit), ("--offset", self.offset)):
+            if number is not None and number < 0:
+                raise InputError(f"{option} must be zero or more, not {number}.")
+        if self.where:
+            Where(self.where)
+        _order(self.sort)
+        names_in(self.columns, "--columns")
+        names_in(self.group, "--group")
+
+
+def _items(text: str | None, option: str) -> list[str]:
+    if not text:
+        return []
+    items = [item.strip() for item in re.findall(r"(?:`[^`]*`|[^,])+", text) if item.strip()]
+    if not items:
+        raise InputError(f"{option} {text!r} names no column. Write names with commas between, such as lr,loss.")
+    return items
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace("``", "`") if len(name) > 1 and name[0] == name[-1] == "`" else name
+
+
+def names_in(text: str | None, option: str) -> list[str]:
+    return list(dict.fromkeys(map(_unquoted, _items(text, option))))
+
+
+def _order(text: str | None) -> Order:
+    order = []
+    for item in _items(text, "--sort"):
+        name, direction = item, "desc" if item[0] == "-" else "asc"
+        if suffix := re.search(r"[:\s](asc|desc)$", item, re.IGNORECASE):
+            name, direction = item[: suffix.start()], suffix[1].lower()
+        elif item[0] in "+-":
+            name = item[1:]
+        order.append((_unquoted(name.strip()), direction == "desc"))
+    return order
+
+
+class _Reading:
+    """One pass over a table: yields the rows that match, and learns which columns exist."""
+
+    def __init__(self, source: "Source | pa.Table", where: str | None) -> None:
+        self.where = Where(where) if where else None
+        self.roles: dict[str, Role] = {}
+        self.any_done = False
+        self._source = source
+
+    def __iter__(self) -> Iterator[Rows]:
+        if callable(self._source):
+            parts: Iterable[Rows] = (rows_of(chunk).plain() for chunk in self._source())
+        else:
+            from sweepery.tasks.tables.arrow import rows_from
+
+            parts = rows_from(self._source)
+        for rows in parts:
+            merge_roles(self.roles, rows.roles)
+            self.any_done = self.any_done or bool(rows.done().any())
+            yield rows.take(np.flatnonzero(self.where(rows))) if self.where else rows
+
+    def check(self, option: str, names: Iterable[str], *, strict: bool = False) -> None:
+        """While nothing is done, a name may be a result to come, unless it is nearly a parameter's."""
+        parameters = [name for name, role in self.roles.items() if role is Role.PARAMETER]
+        for name in names:
+            if name not in self.roles and (
+                strict or self.any_done or name[:1] == "_" or difflib.get_close_matches(name, parameters, cutoff=0.8)
+            ):
+                raise unknown_column(option, name, in_order(self.roles))
+
+    def check_where(self, *, strict: bool = False) -> None:
+        if self.where:
+            self.check("--where", self.where.names, strict=strict)
+            self.where.finish()
+
+
+def unknown_column(option: str, name: str, known: Collection[str]) -> InputError:
+    listed = ", ".join(cells.brief(each) for each in list(known)[:40]) + (", ..." if len(known) > 40 else "")
+    advice = suggest(name, known)
+    if option == "--where":
+        advice += f" To mean text, write it in quotes: {name!r}."
+    return InputError(f"{option} names {name!r}, which is not a column.{advice} The columns are {listed}.")
+
+
+def _sort_key(column: Column, descending: bool) -> list[Array]:
+    """Most significant first. NaN and then missing cells come last in either direction."""
+    if not column.boxed:
+        flat = column.flat()
+        nan = flat.data != flat.data
+        data = np.where(nan, flat.data.dtype.type(0), flat.data)
+        return [
+            nan + 2 * flat.missing.astype(np.uint8),
+            (-data if data.dtype == float else ~data) if descending else data,
+        ]
+    ranks, distinct = column.ranks()
+    ordinary = sum(cell is not None and not (type(cell) is float and cell != cell) for cell in distinct)
+    return [np.where(ranks < ordinary, -ranks, ranks + 1) if descending else ranks]
+
+
+def sort_rows(rows: Rows, order: Order, most: int | None = None) -> Rows:
+    keys = [key for name, descending in order for key in _sort_key(rows[name], descending)]
+    return rows.take(np.lexsort(keys[::-1])[:most])
+
+
+def _sorted(parts: Iterable[Rows], order: Order, most: int | None, selection: Selection) -> Rows:
+    held: list[Rows] = []
+    for rows in parts:
+        selection.matched += rows.length
+        held.append(rows)
+        if most is not None and sum(part.length for part in held) > 2 * most:
+            held = [sort_rows(join_rows(held), order, most)]
+    return sort_rows(join_rows(held), order, most)
+
+
+def _add_in_pieces(selection: Selection, rows: Rows) -> None:
+    for start in range(0, max(rows.length, 1), HELD_ROWS):
+        selection.add(rows.take(slice(start, start + HELD_ROWS)))
+
+
+def select(
+    source: "Source | pa.Table", query: Query | None = None, *, count: bool = False, scratch: Path | None = None
+) -> Selection:
+    """Reads the source once. Memory stays bounded, except for groups and for sorting without a limit.
+
+    With a limit alone, reading stops once there are enough rows, unless `count` asks for the number that match.
+    """
+    query = query or Query()
+    reading, selection = _Reading(source, query.where), Selection(scratch)
+    order, columns = _order(query.sort), names_in(query.columns, "--columns")
+    end = None if query.limit is None else query.offset + query.limit
+    selection.named = {*columns, *(name for name, _ in order), *(reading.where.names if reading.where else ())}
+    selection.limited = end is not None
+    if query.group:
+        rows, columns = _grouped(reading, names_in(query.group, "--group"), order, columns)
+        selection.matched = rows.length
+        selection.named.update(rows.columns)
+        _add_in_pieces(selection, rows.take(slice(query.offset, end)))
+        selection.fields = selection.layout.fields(columns)
+        return selection
+    parts = (rows.only(selection.named) if columns else rows for rows in reading)
+    if order:
+        _add_in_pieces(selection, _sorted(parts, order, end, selection).take(slice(query.offset, None)))
+    else:
+        for rows in parts:
+            seen = selection.matched
+            selection.matched += rows.length
+            window = slice(max(query.offset - seen, 0), None if end is None else max(end - seen, 0))
+            selection.add(rows.take(window))
+            enough = end is not None and selection.matched >= end and not count
+            if enough and reading.any_done and selection.named <= reading.roles.keys():
+                break
+    reading.check_where()
+    reading.check("--sort", (name for name, _ in order))
+    reading.check("--columns", columns)
+    selection.fields = selection.layout.fields(columns or in_order(reading.roles))
+    return selection
+
+
+def _grouped(reading: _Reading, keys: list[str], order: Order, columns: list[str]) -> tuple[Rows, list[str]]:
+    """`loss` stands for `loss_mean` in an order, and for all its statistics among the columns."""
+    asked = [*columns, *(name for name, _ in order)]
+    stems = [re.sub(r"_(mean|sem|n)$", "", name) for name in asked]
+    groups = Groups(keys, [name for name in (*asked, *stems) if name not in (*keys, "n")])
+    for rows in reading:
+        groups.add(rows)
+    reading.check_where()
+    reading.check("--group", keys)
+    summary = groups.summary()
+
+    def resolve(option: str, name: str) -> list[str]:
+        if name in summary.columns or name in groups.outputs:
+            return [name] if name in summary.columns else groups.outputs[name]
+        if not reading.any_done or (name in reading.roles and not summary[groups.count_name].data.any()):
+            return [name]
+        raise unknown_column(option, name, summary.columns)
+
+    chosen = [each for name in columns for each in resolve("--columns", name)]
+    if not chosen:
+        chosen = list(summary.columns)
+    elif any(name in groups.outputs for name in columns):
+        chosen = list(dict.fromkeys([*keys, groups.count_name, *chosen]))
+    order = [(resolve("--sort", name)[0], descending) for name, descending in order]
+    return sort_rows(summary, [*order, *((key, False) for key in keys)]), chosen
+
+
+def matching(source: Source, where: str) -> Iterator[NDArray[np.int64]]:
+    """The `_index` of each point with a row that matches, once.
+
+    Everything is read and checked before this returns, since the caller changes those points.
+    """
+    if not where.strip():
+        raise InputError("--where is empty. Give a condition, or leave the option out.")
+    reading = _Reading(source, where)
+    found = [np.unique(rows["_index"].data) for rows in reading if rows.length]
+    reading.check_where(strict=bool(found))  # a misspelt `x is None` must not pick every point
+    return iter(found)
+
+
+def page(source: "Source | pa.Table", query: Query) -> "tuple[pa.Table, int]":
+    """The rows within the query's offset and limit, and how many there are without those."""
+    selection = select(source, query, count=True)
+    return selection.to_arrow(), selection.matched
+
+
+def json_rows(table: "pa.Table") -> list[dict[str, Any]]:
+    """The rows as `--format json` gives them: mixed columns decoded, and nothing that strict JSON lacks."""
+    from sweepery.tasks.tables.arrow import rows_from
+
+    records = []
+    for rows in rows_from(table):
+        lists = [column.each(lambda cell: cells.from_json(cells.to_json(cell))) for column in rows.columns.values()]
+        records += [dict(zip(rows.columns, row, strict=True)) for row in zip(*lists, strict=True)]
+    return records

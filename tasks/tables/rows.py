@@ -1,0 +1,197 @@
+"""From chunks of points to rows of the table."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
+from enum import IntEnum
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from sweepery.tasks.codec import stand_in
+from sweepery.tasks.outcomes import DONE, STATES, Chunk, Labels
+from sweepery.tasks.tables import cells
+from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
+
+Source = Callable[[], Iterable[Chunk]]
+
+META = ("_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed")
+_NEVER_RECORDS = cells.SCALARS | {tuple, np.ndarray, np.float64, np.float32, np.int64}
+
+
+class Role(IntEnum):
+    """What a column is for, in the order of the table."""
+
+    PARAMETER = 0
+    RESULT = 1
+    FILLER = 2  # `result`, while it holds only None and []; it is left out if the other points give columns
+    META = 3
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive rows. A column that they lack is missing in all of them."""
+
+    length: int
+    columns: dict[str, Column]
+    roles: dict[str, Role]
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name] if name in self.columns else nothing(self.length)
+
+    def take(self, rows: Array | slice) -> "Rows":
+        length = len(range(self.length)[rows] if isinstance(rows, slice) else rows)
+        return Rows(length, {name: column.take(rows) for name, column in self.columns.items()}, self.roles)
+
+    def only(self, names: Collection[str]) -> "Rows":
+        return Rows(self.length, {name: self.columns[name] for name in names if name in self.columns}, self.roles)
+
+    def plain(self) -> "Rows":
+        return Rows(self.length, {name: column.plain() for name, column in self.columns.items()}, self.roles)
+
+    def done(self) -> Array:
+        if "_state" not in self.columns:
+            return np.ones(self.length, bool)
+        state = self.columns["_state"]
+        return state.spread(state.data == "done")
+
+
+def merge_roles(roles: dict[str, Role], more: Mapping[str, Role]) -> None:
+    for name, role in more.items():
+        roles[name] = min(role, roles.get(name, role))
+
+
+def in_order(roles: Mapping[str, Role]) -> list[str]:
+    """The names of the table's columns: by role, then as first seen."""
+    keyed = Role.RESULT in roles.values()
+    return sorted((name for name in roles if not (keyed and roles[name] is Role.FILLER)), key=roles.__getitem__)
+
+
+def join_rows(parts: Sequence[Rows]) -> Rows:
+    roles: dict[str, Role] = {}
+    for part in parts:
+        merge_roles(roles, part.roles)
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    columns = {name: concatenate([part[name] for part in parts]) for name in names}
+    return Rows(sum(part.length for part in parts), columns, roles)
+
+
+def parameters_of(chunk: Chunk) -> dict[str, Column]:
+    return {f"param.{name}" if name in META else name: column_of_labels(each) for name, each in chunk.params.items()}
+
+
+def rows_of(chunk: Chunk) -> Rows:
+    """The cells are the chunk's own objects."""
+    parameters, meta = parameters_of(chunk), _meta_of(chunk)
+    results, filler, counts = _results_of(chunk)
+    length = len(chunk.index)
+    if counts is not None:
+        points = np.repeat(np.arange(length), counts)
+        length = len(points)
+        parameters = {name: column.take(points) for name, column in parameters.items()}
+        meta = {name: column.take(points) for name, column in meta.items()}
+    taken = {*parameters, *META}
+    results = {_result_name(key, taken): column for key, column in results.items()}
+    roles = dict.fromkeys(parameters, Role.PARAMETER) | dict.fromkeys(results, Role.RESULT)
+    if filler:
+        roles[_result_name("result", taken)] = Role.FILLER
+    return Rows(length, parameters | results | meta, roles | dict.fromkeys(meta, Role.META))
+
+
+def _result_name(key: str, taken: Collection[str]) -> str:
+    """Depends on no other key, so that all chunks agree; if `x` moves to `result.x`, a key `result.x` moves too."""
+    stem = key
+    while stem not in taken and stem.startswith("result."):
+        stem = stem.removeprefix("result.")
+    if stem not in taken:
+        return key
+    name = f"result.{key}"
+    while name in taken:
+        name = f"result.{name}"
+    return name
+
+
+def _meta_of(chunk: Chunk) -> dict[str, Column]:
+    errors = np.zeros(len(chunk.index), np.int32)
+    places: dict[str | None, int] = {None: 0}
+    errors[list(chunk.errors)] = [places.setdefault(error, len(places)) for error in chunk.errors.values()]
+    return {
+        "_index": dense(np.asarray(chunk.index, np.int64)),
+        "_state": column_of_labels(Labels(list(STATES), chunk.state)),
+        "_error": column_of_labels(Labels(list(places), errors)),
+        "_attempts": dense(np.asarray(chunk.attempts, np.int64)),
+        "_seconds": dense(np.asarray(chunk.seconds, np.float64), np.isnan(chunk.seconds)),
+        "_memory": dense(np.asarray(chunk.memory, np.int64), chunk.memory < 0),
+        "_host": column_of_labels(chunk.host),
+        "_code": column_of_labels(chunk.code),
+        "_seed": dense(np.asarray(chunk.seed, np.int64)),
+    }
+
+
+def _results_of(chunk: Chunk) -> tuple[dict[str, Column], bool, Array | None]:
+    """The result columns by key, whether `result` is a filler, and each point's number of rows unless all have one."""
+    is_done = chunk.state == DONE
+    done = np.flatnonzero(is_done)
+    if not len(done):
+        return {}, False, None
+    values = chunk.values if len(done) == len(is_done) else [chunk.values[row] for row in done.tolist()]
+    types = set(map(type, values))
+    counts = None
+    if types <= _NEVER_RECORDS:
+        columns, filler = {"result": column_of(values, types)}, types == {type(None)}
+    elif types == {dict}:
+        columns, filler = _columns_of_records(values), False
+    else:
+        records, sizes, filler = _records_of(values)
+        columns = _columns_of_records(records)
+        if len(records) > len(values):
+            counts = np.ones(len(is_done), np.int64)
+            counts[done] = sizes
+            is_done = np.repeat(is_done, counts)
+            done = np.flatnonzero(is_done)
+    if len(done) < len(is_done):
+        columns = {key: column.scatter(done, len(is_done)) for key, column in columns.items()}
+    return columns, filler, counts
+
+
+def _record(value: Any) -> Any:
+    """The dict that a value stands for, or None."""
+    if type(value) is dict:
+        return value
+    if type(value) in _NEVER_RECORDS or not (isinstance(value, Mapping) or is_dataclass(value)):
+        return None
+    return stand_in(value)
+
+
+def _several(value: Any) -> list[Any] | None:
+    """The records of a result that gives rows, or None if it is a single cell."""
+    if (record := _record(value)) is not None:
+        return [record]
+    items = value if type(value) is list or type(value) in _NEVER_RECORDS else stand_in(value)
+    if type(items) is not list or (items and _record(items[0]) is None):
+        return None
+    records = [_record(item) for item in items]
+    return None if any(record is None for record in records) else records
+
+
+def _records_of(values: list[Any]) -> tuple[list[dict[Any, Any]], list[int], bool]:
+    several = [_several(value) for value in values]
+    bare = any(records is None and value is not None for records, value in zip(several, values, strict=True))
+    keyed = any(several) and not bare
+    groups = [records or [{} if keyed else {"result": value}] for records, value in zip(several, values, strict=True)]
+    return list(chain.from_iterable(groups)), list(map(len, groups)), not bare and not keyed
+
+
+def _columns_of_records(records: list[dict[Any, Any]]) -> dict[str, Column]:
+    first = records[0]
+    if all(type(key) is str for key in first) and sum(map(len, records)) == len(first) * len(records):
+        try:
+            return {key: column_of(list(map(itemgetter(key), records))) for key in first}
+        except KeyError:
+            pass
+    keys = dict.fromkeys(chain.from_iterable(records))
+    if any(type(key) is not str for key in keys):
+        records = [cells.with_text_keys(record) for record in records]
+        keys = dict.fromkeys(chain.from_iterable(records))
+    return {key: column_of([record.get(key) for record in records]) for key in keys}

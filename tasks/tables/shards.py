@@ -1,0 +1,89 @@
+"""Parquet: the shards of a collation, and their merger."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.tables.arrow import BATCH_ROWS, array_of, column_from, field_of, schema_of
+from sweepery.tasks.tables.kinds import MIXED
+from sweepery.tasks.tables.layout import Field, Layout
+from sweepery.tasks.tables.query import select
+from sweepery.tasks.tables.rows import Role, Source
+from sweepery.tasks.tables.targets import whole_file
+
+_GROUP_BYTES = 32 * 2**20
+
+
+def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: BinaryIO) -> None:
+    # Results and seeds seldom repeat, and trying a dictionary on them doubles the time.
+    repeating = [
+        field.name
+        for field in schema
+        if field.type == pa.string() or ((own := field_of(field)) and own.role is Role.PARAMETER)
+    ]
+    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=repeating) as writer:
+        held: list[pa.RecordBatch] = []
+        rows = size = 0
+        for batch in batches:  # gathered, since small row groups make a file large and slow to open
+            held.append(batch)
+            rows, size = rows + batch.num_rows, size + batch.get_total_buffer_size()
+            if rows >= BATCH_ROWS or size >= _GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(held, schema))
+                held, rows, size = [], 0, 0
+        if held:
+            writer.write_table(pa.Table.from_batches(held, schema))
+
+
+def write_shard(source: Source, path: Path) -> None:
+    """The table of `source` as Parquet. The only shard of a batch is its table, and needs no merging."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    selection = select(source, scratch=path.parent)
+    with whole_file(path) as file:
+        write_parquet(selection.schema, selection, file)
+
+
+def merge_shards(paths: Sequence[Path], target: Path) -> None:
+    """The shards' rows in order, with every column in a type that holds all its cells."""
+    layout = Layout()
+    for path in paths:
+        with _open(path) as shard:
+            layout.add_fields(_fields_of(shard, path).values(), shard.metadata.num_rows)
+    fields = layout.fields()
+    schema = schema_of(fields)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(target) as file:
+        write_parquet(schema, (batch for path in paths for batch in _conformed(path, fields, schema)), file)
+
+
+def _open(path: Path) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(path, pre_buffer=False)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise SweeperyError(f"Cannot read the shard {path}: {error}. Collate the batch again.") from error
+
+
+def _fields_of(shard: pq.ParquetFile, path: Path) -> dict[str, Field]:
+    fields = {field.name: own for field in shard.schema_arrow if (own := field_of(field))}
+    if len(fields) != len(shard.schema_arrow):
+        raise SweeperyError(f"{path} is not a shard of a table. Collate the batch again.")
+    return fields
+
+
+def _conformed(path: Path, fields: list[Field], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    with _open(path) as shard:
+        own = _fields_of(shard, path)
+        for group in range(shard.num_row_groups):  # one at a time, which bounds what the reader holds
+            for batch in shard.iter_batches(BATCH_ROWS, row_groups=[group], use_threads=False):
+                arrays = []
+                for field, type_ in zip(fields, schema.types, strict=True):
+                    if field.name not in own:
+                        arrays.append(pa.nulls(batch.num_rows, type_))
+                        continue
+                    array, was = batch.column(field.name), own[field.name]
+                    same = array.type == type_ and (was.kind == MIXED) == (field.kind == MIXED)
+                    arrays.append(array if same else array_of(column_from(array, was), field.kind))
+                yield pa.RecordBatch.from_arrays(arrays, schema=schema)

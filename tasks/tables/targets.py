@@ -1,0 +1,53 @@
+"""Files that appear whole or not at all."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from sweepery.tasks.errors import InputError, SweeperyError
+
+
+def is_device(path: Path) -> bool:
+    """Whether the path is a pipe, /dev/stdout or the like, which must be written to and not replaced."""
+    return path.is_fifo() or path.is_char_device() or str(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/"))
+
+
+def check_place(path: Path) -> None:
+    try:
+        if is_device(path):
+            return
+        folder = Path(os.path.realpath(path)).parent
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+        if not folder.is_dir():
+            raise InputError(f"Cannot write {path}: the folder {folder} does not exist. Make it, or choose another.")
+        if not os.access(folder, os.W_OK | os.X_OK) or (path.exists() and not os.access(path, os.W_OK)):
+            raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends well. A link is followed, and permissions are kept."""
+    if is_device(path):
+        with path.open("ab") as device:
+            yield device
+        return
+    real = Path(os.path.realpath(path))
+    draft = real.with_name(f".draft-{os.urandom(8).hex()}")
+    try:
+        with draft.open("xb") as file:
+            if real.exists():
+                draft.chmod(stat.S_IMODE(real.stat().st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(real)
+    except OSError as error:
+        raise SweeperyError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
+    finally:
+        draft.unlink(missing_ok=True)
