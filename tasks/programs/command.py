@@ -112,9 +112,8 @@ class Command:
                 raise InputError(f"{source.path} has changed since the command was defined. Define it again.")
         templates = {name: template.stored(sink) for name, template in self._templates.items()}
         fields = [*self._fields, *(field for template in self._templates.values() for field in template.text.fields)]
-        programs = [self.name.encode(errors="replace")]
-        programs += [source.head for source in needs.code.values() if source.head.startswith(b"#!")]
-        is_shell = any(SHELL.fullmatch(word) for line in programs for word in re.findall(r"\w+", repr(line)))
+        heads = [os.fsdecode(source.head) for source in needs.code.values() if source.head.startswith(b"#!")]
+        is_shell = any(map(SHELL.fullmatch, [self.name, *re.findall(r"\w+", " ".join(heads))]))
         return Staged(
             name=self.name,
             folder=self.folder,
@@ -160,10 +159,11 @@ def _read(command: str | Sequence[PathText | int | float], shell: bool) -> tuple
     found = scan(sources[0]) if is_line else Scan([Word(source) for source in sources])
     if not found.words or not (shell or found.words[0].text):
         raise InputError("The command is empty. Name a program, as in 'sim --alpha {alpha}'.")
-    for word in found.words:
-        if unclosed := re.fullmatch(r"(?:[-\w]+=)?(\{[^\W\d]\w*(:[^\s}]*)?)", word.text):
-            if "{" + unclosed[1] not in " ".join(items) and " ".join(items).count("{") > " ".join(items).count("}"):
-                raise InputError(f"The placeholder {unclosed[1]} in the command is not closed. Write {unclosed[1]}}}.")
+    whole = " ".join(items)
+    for word in found.words if whole.count("{") > whole.count("}") else ():
+        unclosed = re.fullmatch(r"(?:[-\w]+=)?(\{[^\W\d]\w*(:[^\s}]*)?)", word.text)
+        if unclosed and "{" + unclosed[1] not in whole:
+            raise InputError(f"The placeholder {unclosed[1]} in the command is not closed. Write {unclosed[1]}}}.")
     if not shell:
         if operator := next((operator for operator in found.operators if operator != "\n"), None):
             raise InputError(

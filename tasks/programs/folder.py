@@ -1,6 +1,7 @@
 """What is put into a point's folder before its program runs, and what must be there afterwards."""
 
 import contextlib
+import fcntl
 import glob
 import hashlib
 import os
@@ -39,8 +40,6 @@ class Template:
 
 def copy(source: Source, target: str, blobs: BlobSource) -> None:
     """A private copy. A link would let one point, or root, change the stored file for all."""
-    import fcntl
-
     stored = blobs.path(source.digest)
     with open(stored, "rb") as original, open(target, "wb") as file:
         try:
