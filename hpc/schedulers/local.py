@@ -1,0 +1,171 @@
+"""Detached processes on this machine. An id is `PID.START`: the start time keeps a recycled pid from matching."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from sweepery.hpc.schedulers.base import Scheduler, job_name, job_of
+from sweepery.hpc.schedulers.jobs import Job, JobState, JobStatus, Request, Submission, SubmitError, SubmitLimitError
+from sweepery.hpc.schedulers.scripts import TEMPLATES, fill
+from sweepery.hpc.schedulers.shell import Reply, Shell, quote
+from sweepery.tasks.errors import InputError, SchedulerError
+from sweepery.tasks.units import plural
+
+
+@dataclass
+class _Host:
+    """A machine, less what this project's running jobs have taken."""
+
+    name: str
+    cores: int | None
+    devices: list[str]
+    used_cores: int = 0
+    jobs: int = 0
+
+    def has_room(self, request: Request) -> bool:
+        cores_fit = self.cores is None or self.used_cores + (request.cores or self.cores) <= self.cores
+        return cores_fit and len(self.devices) >= request.gpus
+
+
+class Local(Scheduler):
+    name = "local"
+    id_form = r"[1-9]\d*\.\w+"
+    own_id = "$SWEEPERY_JOB_ID"
+    own_index = "1"
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "queue": "it has no queues",
+        "account": "it has no accounts",
+        "options": "it has no submit command to give them to",
+    }
+
+    def _places(self) -> Mapping[str, int | None]:
+        """Each host with its cores, if they are limited. The one host of this back end has no name."""
+        return {"": None}
+
+    def _shell(self, host: str) -> Shell:
+        return self.shell.to(host) if host else self.shell
+
+    def _call(self, host: str, lines: str, unset: Sequence[str] = ()) -> Reply:
+        functions = fill(TEMPLATES / "processes.j2", {"grace_seconds": round(self.profile.grace_seconds)})
+        return self._shell(host).script(functions + lines, unset)
+
+    def _candidates(self, request: Request) -> dict[str, int | None]:
+        self._refuse_unsupported(request)
+        places = dict(self._places())
+        if request.after_job:
+            # A process can be watched only from its own host.
+            host = self._checked([request.after_job])[0].rpartition(":")[0]
+            places = {host: places.get(host)}
+        fitting = {host: cores for host, cores in places.items() if cores is None or cores >= (request.cores or 1)}
+        if not fitting:
+            raise InputError(f"No host has {request.cores} cores. Ask for fewer, or correct the hosts file.")
+        return fitting
+
+    def render(self, request: Request) -> list[Submission]:
+        hosts = list(self._candidates(request).items())
+        submissions = []
+        for part in range(request.count):
+            host, cores = hosts[part % len(hosts)]
+            name = job_name(request, part + 1)
+            script = self._script(replace(request, cores=request.cores or cores), name, 1)
+            submissions.append(Submission(name, 1, ["ssh", host, "bash"] if host else ["bash"], script))
+        return submissions
+
+    def submit(self, request: Request) -> list[Job]:
+        self.render(replace(request, count=1))
+        jobs: list[Job] = []
+        try:
+            hosts, failures = self._survey(request)
+            while len(jobs) < request.count:
+                free = [host for host in hosts if host.has_room(request)]
+                if not free or sum(host.jobs for host in hosts) >= (self.profile.max_queued or math.inf):
+                    kind = SubmitError if failures else SubmitLimitError
+                    full = [f"There is no room for {plural(request.count - len(jobs), 'more pilot')}."] if hosts else []
+                    raise kind("\n".join([*full, *failures]))
+                host = min(free, key=lambda host: host.used_cores / (host.cores or 1))
+                jobs.append(self._start(request, job_name(request, len(jobs) + 1), host))
+        except SchedulerError as error:
+            failure = error if isinstance(error, SubmitError) else SubmitError(str(error))
+            failure.jobs = jobs
+            raise failure from None
+        return jobs
+
+    def _survey(self, request: Request) -> tuple[list[_Host], list[str]]:
+        """The hosts that answer, and what went wrong with the others."""
+        hosts, failures = [], []
+        for name, cores in self._candidates(request).items():
+            try:
+                self._prepare(self._shell(name), request)
+                lines = f"{'devices' if request.gpus else 'echo'}\ntaken {quote(request.logs)}"
+                devices, *taken = self._call(name, lines).checked().out.splitlines()
+            except SchedulerError as error:
+                failures.append(str(error))
+                continue
+            host = _Host(name, cores, [device for device in devices.split(",") if device])
+            if len(host.devices) < request.gpus:
+                failures.append(
+                    f"{name or 'This machine'} has {plural(len(host.devices), 'GPU')}, going by CUDA_VISIBLE_DEVICES "
+                    f"or nvidia-smi, and a pilot asks for {request.gpus}."
+                )
+                continue
+            # Jobs that wait for another take over its place.
+            for id, used_cores, used_devices in (line.split(" ") for line in taken):
+                if id != (request.after_job or "").rpartition(":")[2]:
+                    host.jobs += 1
+                    host.used_cores += int(used_cores)
+                    host.devices = [device for device in host.devices if device not in used_devices.split(",")]
+            hosts.append(host)
+        return hosts, failures
+
+    def _start(self, request: Request, name: str, host: _Host) -> Job:
+        cores = request.cores or host.cores
+        devices, host.devices = ",".join(host.devices[: request.gpus]), host.devices[request.gpus :]
+        host.jobs += 1
+        host.used_cores += cores or 1
+        prefix = f"{host.name}:" if host.name else ""
+        arguments = [
+            f"{request.logs}/{name}.pid",
+            prefix,
+            cores or 1,
+            devices,
+            request.seconds or "",
+            (request.after_job or "").rpartition(":")[2],
+            self._script(replace(request, cores=cores), name, 1),
+        ]
+        # Starting is idempotent, so a call that was cut off is simply repeated.
+        for _ in range(2):
+            reply = self._call(host.name, f"start {' '.join(map(quote, arguments))}", request.scrub)
+            if reply.status is not None:
+                break
+        if reply.status != 0 or not reply.out.strip():
+            raise SubmitError(f"Cannot start {name} on {host.name or 'this machine'}: {reply.words or 'no answer'}")
+        return job_of(request, name, 1, prefix + reply.out.split()[0])
+
+    def _query(self, ids: Sequence[str]) -> dict[str, JobStatus]:
+        statuses = {}
+        for host, processes in _by_host(ids).items():
+            try:
+                states = self._call(host, "\n".join(f"state {id}" for id in processes.values())).checked().out.split()
+                statuses |= {id: JobStatus(JobState(state)) for id, state in zip(processes, states, strict=True)}
+            except (SchedulerError, ValueError) as error:
+                statuses |= dict.fromkeys(processes, JobStatus(JobState.UNKNOWN, str(error)))
+        return statuses
+
+    def _cancel(self, ids: Sequence[str]) -> None:
+        failures = []
+        for host, processes in _by_host(ids).items():
+            try:
+                self._call(host, f"cancel {' '.join(processes.values())}").checked()
+            except SchedulerError as error:
+                failures.append(f"{', '.join(processes)} may still be running: {error}")
+        if failures:
+            raise SchedulerError("\n".join(failures))
+
+
+def _by_host(ids: Sequence[str]) -> dict[str, dict[str, str]]:
+    hosts: dict[str, dict[str, str]] = {}
+    for id in ids:
+        host, _, process = id.rpartition(":")
+        hosts.setdefault(host, {})[id] = process
+    return hosts
