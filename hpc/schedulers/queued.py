@@ -5,6 +5,7 @@ import shlex
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from sweepery.hpc.schedulers.base import Scheduler, job_name, job_of
@@ -15,6 +16,7 @@ from sweepery.tasks.units import plural
 
 _CUT_OFF = r"timed? ?out|connection reset|end of file|failed receiving|zero bytes were|failed in an LSF library call"
 _LOOKS = 3
+_DETAIL_SECONDS = 300
 
 
 class Listed(NamedTuple):
@@ -207,6 +209,18 @@ class QueuedScheduler(Scheduler):
         except SchedulerError:
             # The caller must still learn the id of the job that is known to exist.
             return
+
+    def _detail(self, command: tuple[str, ...], state: str) -> str:
+        """The answer to a costly question about jobs, asked again only when their state changes or it has aged."""
+        now = time.monotonic()
+        self._details = {key: kept for key, kept in self._details.items() if now - kept[0] < _DETAIL_SECONDS}
+        if (command, state) not in self._details:
+            self._details[command, state] = now, self.shell.run(command).out
+        return self._details[command, state][1]
+
+    @cached_property
+    def _details(self) -> dict[tuple[tuple[str, ...], str], tuple[float, str]]:
+        return {}
 
     def _delete(self, command: Sequence[str], harmless: str, ids: Sequence[str]) -> None:
         """Run a cancel command, whose status is an error even for a job that merely ended first."""

@@ -112,7 +112,7 @@ class Shell:
         if reply.status is not None and mark not in reply.out and not re.search(r"closed by|pipe|reset", reply.err):
             raise SchedulerError(
                 f"Cannot run commands on {self.host}: {reply.words or f'ssh exited with status {reply.status}'}\n"
-                f"`ssh {self.host} true` must work without a prompt: use a key, or keep a ControlMaster connection open."
+                f"`ssh {self.host} true` must work without a prompt: use a key, or an open ControlMaster connection."
             )
         return Reply(command, None, err=reply.err.replace(f"{mark}\n", ""))
 

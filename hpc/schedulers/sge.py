@@ -1,0 +1,110 @@
+"""Grid Engine. An id is `54`, or `54.3` in an array."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from xml.etree import ElementTree
+
+from sweepery.hpc.schedulers.jobs import JobState, JobStatus, Request
+from sweepery.hpc.schedulers.queued import Listed, QueuedScheduler, is_plain
+from sweepery.tasks.errors import InputError, SchedulerError
+
+# The first match wins: a state such as `dr` or `hqw` is several letters at once.
+_STATES = {
+    "d": JobState.ENDING,
+    "E": JobState.HELD,
+    "[sSTN]": JobState.SUSPENDED,
+    "[rt]": JobState.RUNNING,
+    "h": JobState.HELD,
+    "q": JobState.PENDING,
+}
+
+
+class Sge(QueuedScheduler):
+    name = "sge"
+    id_form = r"[1-9]\d*(\.\d+)?"
+    own_id = "$JOB_ID.$SGE_TASK_ID"
+    own_index = "$SGE_TASK_ID"
+    inherits_environment = False
+    array_limit = 75_000
+    accepted = r"(?:Your job(?:-array)? )?(\d+)(?:\.\d+-\d+:\d+)?(?: \(.*\) has been submitted)?"
+    full = r"jobs are allowed per (user|cluster)"
+    too_large = r"more than \d+ tasks"
+    reserved = ("-N", "-t", "-sync", "-b", "-verify")
+
+    def _command(self, request: Request, name: str, count: int) -> list[str]:
+        log = f"{request.logs}/{name}.{'$TASK_ID' if count > 1 else 1}.log" if is_plain(request.logs) else "/dev/null"
+        return ["qsub", "-terse", "-N", name, *(["-t", f"1-{count}"] if count > 1 else []), "-j", "y", "-o", log]
+
+    def _own_id(self, request: Request, count: int) -> str:
+        return self.own_id if count > 1 else "$JOB_ID"
+
+    def _values(self, request: Request, name: str, count: int) -> dict[str, object]:
+        cores = request.cores or 1
+        slots = 1 if self.profile.memory_per_core is False else cores
+        return super()._values(request, name, count) | {
+            "pe": self._parallel_environment if cores > 1 and "-pe" not in self._flags(request.options) else None,
+            "memory_resource": self.profile.sge_memory,
+            "slot_memory_mb": request.memory_bytes and math.ceil(request.memory_bytes / slots / 2**20),
+            "gpu_resource": self.profile.gpu_resource or "gpu",
+        }
+
+    @cached_property
+    def _parallel_environment(self) -> str:
+        """The profile's, or the site's only one that keeps all slots on one host."""
+        if self.profile.sge_pe:
+            return self.profile.sge_pe
+        lines = "for pe in $(qconf -spl); do qconf -sp $pe | grep -q 'allocation_rule.*pe_slots' && echo $pe; done"
+        names = self.shell.script(lines).out.split()
+        if len(names) == 1 or "smp" in names:
+            return names[0] if len(names) == 1 else "smp"
+        choice = f"This site has {', '.join(names)}" if names else "`qconf -spl` shows none for a single host"
+        raise InputError(f"More than one core needs a parallel environment. {choice}. Set sge_pe in a profile.")
+
+    def _ids(self, array: str, count: int) -> list[str]:
+        return [f"{array}.{index}" for index in range(1, count + 1)] if count > 1 else [array]
+
+    def _qstat(self) -> Iterator[tuple[str, str, str]]:
+        """Id, name and state letters. The options override a site's sge_qstat file, which may hide jobs."""
+        reply = self.shell.run(["sh", "-c", 'exec qstat -xml -g d -s prs -u "$(id -un)"']).checked()
+        try:
+            root = ElementTree.fromstring(reply.out[max(reply.out.find("<?xml"), 0) :])
+        except ElementTree.ParseError:
+            root = None
+        if root is None or root.tag != "job_info":
+            raise SchedulerError(f"qstat did not give a list of jobs: {reply.words[:500] or 'it said nothing'}")
+        for job in root.iter("job_list"):
+            id = ".".join(filter(None, (job.findtext("JB_job_number"), job.findtext("tasks"))))
+            yield id, job.findtext("JB_name", ""), job.findtext("state", "")
+
+    def _mine(self, request: Request) -> list[Listed]:
+        return [Listed(id.partition(".")[0], name, _state(letters)) for id, name, letters in self._qstat()]
+
+    def _query(self, ids: Sequence[str]) -> dict[str, JobStatus]:
+        listed = {id: letters for id, _, letters in self._qstat()}
+        return {id: self._status(id, listed[id]) if id in listed else JobStatus(JobState.ENDED) for id in ids}
+
+    def _status(self, id: str, letters: str) -> JobStatus:
+        state, number = _state(letters), id.partition(".")[0]
+        if state is JobState.UNKNOWN:
+            return JobStatus(state, letters)
+        if state is JobState.PENDING:
+            verdict = self._detail(("qalter", "-w", "v", number), letters)
+            return JobStatus(state, "no queue can run it as requested" if "no suitable queues" in verdict else "")
+        if state is not JobState.HELD:
+            return JobStatus(state)
+        detail = self._detail(("qstat", "-j", number), letters)
+        if "E" in letters:
+            error = re.search(r"^error reason.*?:\s+(?:.*?\]: )?(.*)", detail, re.MULTILINE)
+            return JobStatus(state, f"{letters}: {error[1] if error else f'see `qstat -j {number}`'}")
+        if awaited := re.search(r"^jid_predecessor_list:\s+(.*)", detail, re.MULTILINE):
+            return JobStatus(JobState.PENDING, f"waiting for job {awaited[1]}")
+        return JobStatus(state, f"{letters}: release it with `qrls {number}`")
+
+    def _cancel(self, ids: Sequence[str]) -> None:
+        self._delete(["qdel", *ids], r"does not exist|has deleted|for deletion|already in deletion", ids)
+
+
+def _state(letters: str) -> JobState:
+    return next((state for pattern, state in _STATES.items() if re.search(pattern, letters)), JobState.UNKNOWN)
