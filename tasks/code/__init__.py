@@ -1,0 +1,1 @@
+"""How the user's code travels to a runner, and how a change in it is noticed."""

@@ -1,0 +1,48 @@
+"""The stored form of a snapshot.
+
+The manifest is a MessagePack map: `format`, and the digests of the blobs `sources`, `pickle`, `buffers` (the pickle's
+large arrays) and `constants` (its other large values, each a pickle). The blob `sources` is a map too:
+
+| Key | Content |
+|---|---|
+| `files` | text, by path |
+| `lines` | text for tracebacks, by the file name in the code, where `files` does not give it |
+| `modules` | by name: `file`, a package's `folders`, whether it starts `empty`, whether it is the `main` script |
+| `imports` | the modules to import before the pickle is loaded |
+| `path` | the user's folders on `sys.path` |
+| `package` | the main script's `__package__` |
+"""
+
+from typing import Any
+
+import msgpack
+
+from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.errors import SweeperyError
+
+FORMAT = 1
+
+
+def encode(content: dict[str, Any]) -> bytes:
+    return bytes(msgpack.packb(content, unicode_errors="surrogatepass"))
+
+
+def _decode(data: bytes) -> dict[str, Any]:
+    return dict(msgpack.unpackb(data, unicode_errors="surrogatepass"))
+
+
+def read(manifest: bytes) -> dict[str, Any]:
+    content = _decode(manifest)
+    if content["format"] > FORMAT:
+        raise SweeperyError("This batch's code was stored by a newer version of Sweepery. Upgrade Sweepery here.")
+    return content
+
+
+def digests(manifest: bytes) -> list[str]:
+    """Every blob that a snapshot needs."""
+    content = read(manifest)
+    return [content["sources"], content["pickle"], *content["buffers"], *content["constants"]]
+
+
+def sources(manifest: bytes, source: BlobSource) -> dict[str, Any]:
+    return _decode(source.path(read(manifest)["sources"]).read_bytes())

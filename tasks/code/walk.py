@@ -1,0 +1,309 @@
+"""The walk over everything of the user's that some objects reach, which gives each part a name and a hash."""
+
+import argparse
+import ast
+import collections
+import copyreg
+import functools
+import hashlib
+import logging
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
+from typing import Any
+
+from sweepery.tasks import identity
+from sweepery.tasks.code import bytecode, classes, ownership, sources
+from sweepery.tasks.code.bytecode import checksum
+from sweepery.tasks.code.ownership import Namespace, is_module, is_own, label, namespace_of
+from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, own_spec, reach
+from sweepery.tasks.code.rebuild import LRU_CACHE, SCALARS, is_dispatcher
+from sweepery.tasks.code.snapshot import imported_by
+from sweepery.tasks.errors import InputError
+
+_WITHOUT_EFFECT = (
+    *(logging.Logger, logging.LoggerAdapter, logging.Handler),
+    *(type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.local),
+)
+_SAYS_WHERE_IT_RUNS = frozenset({"__name__", "__file__", "__package__", "__spec__", "__loader__", "__builtins__"})
+_CACHE_NAME = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
+
+
+class Walk:
+    """Functions, classes and globals are parts. A reference to one is hashed as its name, which also ends cycles."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, str] = {}
+        self.found: list[Any] = []  # the user's functions and classes
+        self._names: dict[object, str] = {}
+        self._taken: collections.Counter[str] = collections.Counter()
+        self._code: collections.deque[tuple[str, Callable[[], str]]] = collections.deque()
+        self._data: collections.deque[tuple[str, Callable[[], str]]] = collections.deque()
+        self._known: dict[int, tuple[str, Any]] = {}  # holds each object, so that its id is not used again
+        self._open: dict[int, int] = {}
+        self._opaque = 0
+        self._singletons = ownership.Singletons()
+
+    def finish(self) -> dict[str, str]:
+        while queue := self._code or self._data:  # code first: it tells which of the data are caches
+            name, compute = queue.popleft()
+            try:
+                self.parts[name] = compute()
+            except RecursionError:
+                raise InputError(f"The {name} is nested too deeply to be sent. Build it in the function.") from None
+        return self.parts
+
+    def _part(self, key: object, name: str, compute: Callable[[], str]) -> str:
+        if key not in self._names:
+            self._taken[name] += 1
+            self._names[key] = name if self._taken[name] == 1 else f"{name} ({self._taken[name]})"
+            (self._data if name.startswith("global") else self._code).append((self._names[key], compute))
+        return self._names[key]
+
+    def value(self, value: Any) -> str:
+        kind = type(value)
+        if kind in SCALARS:
+            return ascii(value) if kind in (bool, float, type(None)) else identity.digest(value).hex()
+        if id(value) in self._known:
+            return self._known[id(value)][0]
+        if id(value) in self._open:
+            return f"cycle {len(self._open) - self._open[id(value)]}"
+        self._open[id(value)] = len(self._open)
+        opaque = self._opaque
+        try:
+            text = self._value(value)
+        finally:
+            del self._open[id(value)]
+        if opaque == self._opaque:
+            self._known[id(value)] = text, value
+        return text
+
+    def _each(self, values: Iterable[Any]) -> str:
+        items = list(values)
+        if len(items) > 16 and SCALARS.issuperset(map(type, items)):
+            return identity.digest(items).hex()
+        return checksum([self.value(item) for item in items])
+
+    def _value(self, value: Any) -> str:
+        kind = type(value)
+        if kind in (list, tuple):
+            return checksum(kind.__name__, self._each(value))
+        if kind in (dict, MappingProxyType):
+            return checksum("dict", self._each(value), self._each(value.values()))
+        if kind in (set, frozenset):
+            return checksum("set", sorted(self.value(item) for item in sorted(value, key=_place)))
+        if hasattr(kind, "_sweepery_parts"):
+            return self.value(dict(sorted(value._sweepery_parts().items())))
+        if is_module(value):
+            return self._module(namespace_of(value))
+        if issubclass(kind, type):
+            if not ownership.is_own_class(value):
+                return self._library(ownership.home_of(value), value.__qualname__)
+            self.found.append(value)
+            name = f"class {label(ownership.home_of(value))}{value.__qualname__}"
+            return self._part(id(value), name, lambda: self._class(value))
+        if kind is FunctionType:
+            if not is_own(value.__globals__):
+                return self._library_function(value)
+            self.found.append(value)
+            name = f"function {label(value.__globals__)}{value.__code__.co_qualname}"
+            return self._part(id(value), name, lambda: self._function(value))
+        return self._object(value)
+
+    def _library(self, home: Namespace, name: str) -> str:
+        if is_own(home) and ownership.is_compiled(home):
+            return checksum(self._module(home), name)
+        package, *rest = str(home.get("__name__")).split(".")  # private modules move between releases
+        return ".".join([package, *(word for word in rest if not word.startswith("_")), name])
+
+    def _library_function(self, function: FunctionType) -> str:
+        if is_dispatcher(function):
+            return self.value(vars(function)["registry"])
+        inner = classes.wrapped(function)
+        if ownership.is_named(function) and not is_own(ownership.home_of(function)):
+            return self._library(ownership.home_of(function), function.__qualname__)
+        name = self._library(function.__globals__, function.__code__.co_qualname)
+        return checksum(name, self._each([inner, cells(function), function.__defaults__, function.__kwdefaults__]))
+
+    def _module(self, namespace: Namespace) -> str:
+        if not is_own(namespace):
+            return f"module {namespace.get('__name__')}"
+        if ownership.is_compiled(namespace):
+            return self._part(id(namespace), f"extension {namespace['__name__']}", lambda: _file(namespace["__file__"]))
+        name = f"module {label(namespace)[:-1] or namespace.get('__name__')}"
+        return self._part(
+            id(namespace), name, lambda: checksum([(each.name, self._variable(each)) for each in everything(namespace)])
+        )
+
+    def _unopened(self, module: str) -> str:
+        def compute() -> str:
+            spec = own_spec(module)
+            if not (spec and spec.origin):
+                return checksum()
+            if not (spec.origin.endswith(".py") and (source := sources.on_disk(spec.origin))):
+                return _file(spec.origin)
+            return checksum(source.meaning, [self._unopened(name) for name in imported_by(spec, source)])
+
+        return self._part(module, f"module {module}", compute)
+
+    def _variable(self, variable: Variable) -> str:
+        namespace, name, value = variable
+        if name in _SAYS_WHERE_IT_RUNS:
+            return name
+        if not namespace or is_module(value) or type(value) is FunctionType or issubclass(type(value), type):
+            return self.value(value)
+        if hasattr(type(value), "_sweepery_parts") or type(value) is LRU_CACHE:
+            return self.value(value)
+
+        def compute() -> str:
+            opaque, text = self._opaque, self.value(value)
+            if opaque != self._opaque and (source := sources.on_disk(ownership.file_of(namespace) or "")):
+                return checksum(text, sources.outline(source.setting(name)))  # what will make it again in a runner
+            return checksum(text)
+
+        return self._part((id(namespace), name), f"global {label(namespace)}{name}", compute)
+
+    def _function(self, function: FunctionType) -> str:
+        code, reached = function.__code__, reach(function)
+        closure = {name: value for name, value in cells(function).items() if not is_module(value)}
+        last_first = reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ())
+        defaults = dict(zip(*last_first, strict=False)) | (function.__kwdefaults__ or {})
+        variables = reached.possible | reached.variables
+        if located := sources.locate(code):
+            source, node = located
+            # Decorators count by what they made of the function: `@app.task(cores=4)` is not code.
+            body = {name: value for name, value in sources.outline(node)[1].items() if name != "decorator_list"}
+            text = checksum(type(node).__name__, body)
+            self._note_caches(source, node, {name: each.value for name, each in variables.items()} | closure, defaults)
+        else:
+            text = bytecode.behaviour(code)
+        chains = bytecode.uses(code).globals
+        read = [
+            (expression, self._variable(each))
+            for expression, variable in sorted(variables.items())
+            for each in _narrowed(variable, set() if reached.possible else chains.get(expression, set()))
+        ]
+        state = {name: value for name, value in vars(function).items() if not is_dunder(name)}
+        unopened = [self._unopened(name) for name in sorted(reached.unopened)]
+        return checksum(text, read, unopened, self._each([closure, defaults, state]))
+
+    def _note_caches(self, source: sources.Source, node: ast.AST, outer: Namespace, defaults: Namespace) -> None:
+        """A dict that is called a cache, and that the function fills, counts by the statement that made it."""
+        for name, value in (outer | defaults).items():
+            if not (issubclass(type(value), dict) and _CACHE_NAME.search(name) and _fills(node, name)):
+                continue
+            if (made := source.assignments(name)) or name in defaults:
+                self._known[id(value)] = checksum("cache", sources.outline(made)), value
+
+    def _class(self, cls: type) -> str:
+        return self._each([type(cls), cls.__bases__, classes.attributes(cls), classes.declarations(cls)])
+
+    def _object(self, value: Any) -> str:
+        kind = type(value)
+        if issubclass(kind, _WITHOUT_EFFECT):
+            return "without effect"
+        if place := self._singletons.find(value):
+            return self._library({"__name__": place[0]}, place[1])
+        if kind is CodeType:
+            return bytecode.behaviour(value)
+        if kind is LRU_CACHE:
+            return self.value(value.__wrapped__)
+        if kind is BuiltinFunctionType and (value.__self__ is None or is_module(value.__self__)):
+            return self._library(ownership.home_of(value), value.__qualname__)
+        if (content := _content(value)) is not None:
+            return checksum(self.value(kind), self._each(content))
+        try:
+            if type(value).__module__.partition(".")[0] == "pandas" or _is_plain_array(value):
+                return identity.digest(value).hex()
+            reducer = copyreg.dispatch_table.get(kind)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        except RecursionError:
+            raise
+        except Exception:
+            self._opaque += 1
+            state = getattr(value, "__dict__", None) if ownership.is_own_class(kind) else None
+            return checksum("opaque", self._each([kind, state]))
+        if isinstance(reduced, str):
+            return self._library(ownership.home_of(value) or ownership.home_of(kind), reduced)
+        maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+        if type(state) is dict and all(type(name) is str for name in state):
+            cached = functools.cached_property
+            state = {key: state[key] for key in sorted(state) if type(getattr(kind, key, None)) is not cached}
+        if issubclass(kind, set | frozenset):
+            arguments = (frozenset(value),)
+        return self._each([kind, maker, arguments, state, list(items or ()), list(pairs or ())])
+
+
+def _content(value: Any) -> list[Any] | None:
+    """What counts of an object that cannot be pickled, or whose pickle differs from one process to the next."""
+    kind = type(value)
+    library = str(kind.__module__).partition(".")[0]
+    if kind is MethodType:
+        return [value.__func__, value.__self__]
+    if kind in (property, functools.cached_property, staticmethod, classmethod):
+        if kind is property:
+            return [value.fget, value.fset, value.fdel]
+        return [value.func if kind is functools.cached_property else value.__func__]
+    if issubclass(kind, functools.partial):
+        return [value.func, value.args, dict(sorted(value.keywords.items()))]
+    if kind is weakref.ref:
+        return [value()]
+    if kind is memoryview:
+        return [value.format, value.shape, value.tobytes()]
+    if library == "pathlib":
+        return [str(value)]
+    if library == "ctypes" and "_handle" in getattr(value, "__dict__", ()):
+        return [value._name, _file(value._name or "")]
+    if (numpy := sys.modules.get("numpy")) and kind is numpy.ndarray and value.dtype.hasobject:
+        return [value.shape, value.tolist()]
+    if (inner := classes.wrapped(value)) is not None and not ownership.is_own_class(kind):  # numba.njit and the like
+        state = getattr(value, "__dict__", {})
+        options = {key: state[key] for key in sorted(state) if key[0] != "_" and type(state[key]) in (str, int, bool)}
+        return [inner, options, _decorators(inner)]
+    return None
+
+
+def _decorators(function: Any) -> str:
+    located = sources.locate(function.__code__) if type(function) is FunctionType else None
+    nodes = getattr(located[1], "decorator_list", []) if located else []
+    return checksum([sources.outline(node) for node in nodes if not re.match(r"[\w.]*task\b", ast.unparse(node))])
+
+
+def _is_plain_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and (type(value) in (numpy.ndarray, numpy.memmap) or isinstance(value, numpy.generic))
+
+
+def _narrowed(variable: Variable, chains: set[bytecode.Chain]) -> list[Variable]:
+    """Of a script's parsed arguments, only those that are read: the others may be axes, or a number of workers."""
+    namespace, name, value = variable
+    if type(value) in (argparse.Namespace, SimpleNamespace) and chains:
+        keys = {chain[0] if chain else "" for chain in chains}
+        if keys <= vars(value).keys():
+            return [Variable(namespace, f"{name}.{key}", vars(value)[key]) for key in sorted(keys)]
+    return [variable]
+
+
+def _fills(function: ast.AST, name: str) -> bool:
+    return any(
+        ast.unparse(node.value) == name
+        for node in ast.walk(function)
+        if (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
+        or (isinstance(node, ast.Attribute) and node.attr == "setdefault")
+    )
+
+
+def _place(item: object) -> tuple[str, int]:
+    """Orders a set's functions, so that those of one name are numbered alike in every process."""
+    return (item.__qualname__, item.__code__.co_firstlineno) if type(item) is FunctionType else ("", 0)
+
+
+def _file(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except OSError:
+        return checksum()
