@@ -1,0 +1,231 @@
+"""A batch's layout: its segments in order, which give every point an index that never moves."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from sweepery.tasks import codec
+from sweepery.tasks.blobs import BlobSink, BlobSource
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.layout import seeds
+from sweepery.tasks.layout.backfill import read_backfill
+from sweepery.tasks.layout.difference import Region, gathered, remainder
+from sweepery.tasks.layout.pages import Packed, Paged, Writer, cell_key, from_cell
+from sweepery.tasks.layout.segments import Segment
+from sweepery.tasks.layout.views import Part, View
+from sweepery.tasks.outcomes import Labels
+from sweepery.tasks.spaces.boxes import Box, Factor, merged
+from sweepery.tasks.spaces.columns import ABSENT, STEP, Column, Given, Steps
+from sweepery.tasks.spaces.indexes import Ints
+from sweepery.tasks.spaces.limits import check_points
+from sweepery.tasks.spaces.overlap import Link, Overlap, overlap
+from sweepery.tasks.spaces.space import REPEAT, Space
+
+
+class Layout:
+    """Segments, each with the index of its first point.
+
+    `extend` and `files` need them all. The other methods need only those that hold the indices asked for; `names` then
+    gives the batch's parameters, so that every part of a table has the same columns.
+    """
+
+    def __init__(
+        self,
+        segments: Sequence[tuple[int, Segment]],
+        backfill: bytes | None,
+        blobs: BlobSource,
+        names: Sequence[str] = (),
+    ) -> None:
+        ordered = sorted(segments, key=lambda pair: pair[0])
+        self._starts = [start for start, _ in ordered]
+        self._segments = [segment for _, segment in ordered]
+        self._backfill = read_backfill(backfill)
+        self._blobs = blobs
+        self._boxes: dict[int, Box[Column]] = {}
+        self.total = self._starts[-1] + self._segments[-1].size if ordered else 0
+        used = [*names, *(name for segment in self._segments for name in segment.names), *self._backfill]
+        self.names = tuple(sorted(dict.fromkeys(used), key=REPEAT.__eq__))
+
+    def _box(self, at: int) -> Box[Column]:
+        if at not in self._boxes:
+            self._boxes[at] = self._segments[at].box(self._blobs, {**self._backfill, REPEAT: 0})
+        return self._boxes[at]
+
+    def extend(self, space: Space, encoder: codec.Encoder, sink: BlobSink) -> tuple[list[Segment], View]:
+        """The segments to append, in order, for the points that the batch lacks; and all the space's points."""
+        self._check_parameters(space)
+        added: list[Box[Given]] = []
+        parts, total = [], self.total
+        for box in space.boxes:
+            if overlaps := self._overlaps(box):
+                for region in remainder(box, overlaps):
+                    added.append(_cut(box, region))
+                    overlaps.append(_placed(region, total))
+                    total += added[-1].size
+                parts.append(Part(box.sizes, overlaps))
+            else:
+                added.append(box)
+                parts.append(Part.consecutive(total, box.size))
+                total += box.size
+        check_points(total, f"The batch has {self.total:,} points, and with this sweep it")
+        names = [name for name in dict.fromkeys([*self.names, *space.names]) if name in space.names]
+        writer, neutral = Writer(encoder, sink), self._neutral()
+        return [Segment.write(box, names if self._segments else space.names, neutral, writer) for box in added], View(
+            parts
+        )
+
+    def _overlaps(self, box: Box[Column]) -> list[Overlap]:
+        if REPEAT not in box.factor_of:
+            box = Box([*box.factors, Factor({REPEAT: Steps(range(1))})])
+        found = []
+        for at, start in enumerate(self._starts):
+            stored = self._box(at)
+            if stored.factor_of.keys() == box.factor_of.keys() and (shared := overlap(box, stored)):
+                found.append(Overlap(start + shared.start, shared.links))
+        return gathered(box, found)
+
+    def _check_parameters(self, space: Space) -> None:
+        for name in self._backfill:
+            if name not in space.names and not any(name in segment.names for segment in self._segments):
+                raise InputError(f"backfill names {name!r}, which is not a parameter.{suggest(name, space.names)}")
+        if not self._segments:
+            return
+        if gone := [name for name in self.names if name not in space.names and name != REPEAT]:
+            raise InputError(
+                f"The batch's points have {_parameters(gone)}, which this sweep lacks, so they cannot share a table. "
+                "Give this sweep another name, or delete the batch."
+            )
+        if new := [name for name in space.names if name not in self.names and name != REPEAT]:
+            example = ", ".join(f'"{name}": ...' for name in new)
+            raise InputError(
+                f"This sweep has {_parameters(new)}, which the batch's {self.total:,} points lack. To keep their "
+                f"results, say what they had with backfill={{{example}}}. Otherwise give this sweep another name."
+            )
+
+    def _neutral(self) -> dict[str, int]:
+        """A backfilled value adds nothing to seeds, unless the batch's first points already counted it."""
+        first = self._segments[0] if self._segments else None
+        return {
+            name: seeds.word(cell_key(from_cell(cell)))
+            for name, cell in self._backfill.items()
+            if first is None or name not in first.names or name in first.neutral
+        }
+
+    def _by_segment(self, indices: Ints) -> Iterator[tuple[int, "Ints | slice", Ints]]:
+        """For each segment that holds some of the indices: its number, their rows, and their offsets in it."""
+        import numpy as np
+
+        if not len(indices):
+            return
+        indices = np.asarray(indices, np.int64)
+        first, last = self._holding(int(indices.min())), self._holding(int(indices.max()))
+        if first == last:
+            yield first, slice(None), indices - self._starts[first]
+            return
+        owners = np.searchsorted(self._starts, indices, "right") - 1
+        order = np.argsort(owners, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            own = indices[rows]
+            at = self._holding(int(own.max()))
+            yield at, rows, own - self._starts[at]
+
+    def _holding(self, index: int) -> int:
+        at = bisect_right(self._starts, index) - 1
+        if at < 0 or index >= self._starts[at] + self._segments[at].size:
+            raise IndexError(f"no segment holds index {index}")
+        return at
+
+    def _value(self, cell: Any, safe: bool) -> Any:
+        if type(cell) is not Packed:
+            return None if cell is ABSENT else cell
+        return (codec.decode_safely if safe else codec.decode)(cell.data, self._blobs)
+
+    def columns(self, indices: Ints, *, safe: bool) -> dict[str, Labels]:
+        """Each parameter at these indices, None where a point lacks it. If `safe`, nothing is unpickled."""
+        import numpy as np
+
+        from sweepery.tasks.layout import labels
+
+        parts: dict[str, list[tuple[Ints | slice, labels.Picked]]] = {name: [] for name in self.names}
+        for at, rows, offsets in self._by_segment(indices):
+            box = self._box(at)
+            picked = labels.pick(box, [name for name in self.names if name in box.factor_of], offsets)
+            for name, own in parts.items():
+                own.append((rows, picked.get(name) or labels.Picked([ABSENT], np.zeros(len(offsets), np.int64))))
+        return {
+            name: labels.labels(own, len(indices), lambda cell: self._value(cell, safe)) for name, own in parts.items()
+        }
+
+    def seeds(self, indices: Ints, seed: int, seed_by: Sequence[str] | None) -> Ints:
+        import numpy as np
+
+        from sweepery.tasks.layout import labels
+
+        totals = np.zeros(len(indices), np.uint64)
+        for at, rows, offsets in self._by_segment(indices):
+            segment = self._segments[at]
+            for name, picked in labels.pick(self._box(at), seeds.counted(segment.names, seed_by), offsets).items():
+                totals[rows] += labels.seed_terms(name, picked, segment.neutral.get(name))
+        return np.asarray(seeds.finish(totals, seed), np.int64)
+
+    def params(self, index: int, *, safe: bool) -> dict[str, Any]:
+        """A point's keyword arguments, so without `_repeat`. If `safe`, nothing is unpickled."""
+        at = self._holding(index)
+        box, offset = self._box(at), index - self._starts[at]
+        names = [name for name in self.names if name in box.factor_of and name != REPEAT]
+        (point,) = next(box.blocks(names, offset, offset + 1))
+        return {name: self._value(cell, safe) for name, cell in point.items() if cell is not ABSENT}
+
+    def _file_cells(self, at: int) -> Iterator[tuple[int, int, list[str]]]:
+        """The factor, row and paths of each value in a segment that mentions marked files."""
+        for number, factor in enumerate(self._box(at).factors):
+            for column in factor.columns.values():
+                if isinstance(column, Paged) and column.has_files:
+                    for row, cell in enumerate(column.values(0, column.size)):
+                        if type(cell) is Packed and cell.files:
+                            yield number, row, cell.paths()
+
+    def files(self) -> set[str]:
+        """The marked input files of every point, however deep inside a value."""
+        return {path for at in range(len(self._segments)) for _, _, paths in self._file_cells(at) for path in paths}
+
+    def using(self, paths: Iterable[str]) -> Iterator[Ints]:
+        """The indices of the points that mention one of these files, ascending, in arrays of bounded length."""
+        wanted = set(paths)
+        for at, start in enumerate(self._starts):
+            hits: dict[int, list[int]] = {}
+            for number, row, own in self._file_cells(at):
+                if not wanted.isdisjoint(own):
+                    hits.setdefault(number, []).append(row)
+            if hits:
+                yield from (offsets + start for offsets in _with_rows(self._box(at), hits))
+
+
+def _with_rows(box: Box[Column], rows: dict[int, list[int]]) -> Iterator[Ints]:
+    """The positions at which any of these factors is at one of its given rows."""
+    import numpy as np
+
+    masks = {at: np.bincount(own, minlength=box.sizes[at]) > 0 for at, own in rows.items()}
+    for low in range(0, box.size, STEP):
+        offsets = np.arange(low, min(low + STEP, box.size), dtype=np.int64)
+        found = np.any([mask[offsets // box.strides[at] % box.sizes[at]] for at, mask in masks.items()], axis=0)
+        if found.any():
+            yield offsets[found]
+
+
+def _cut(box: Box[Given], region: Region) -> Box[Given]:
+    constants = [factor for factor in box.factors if factor.size == 1]
+    return Box([*(merged(box, side.factors, side.positions) for side in region), *constants])
+
+
+def _placed(region: Region, start: int) -> Overlap:
+    """Where the points of a region are, once it is a segment that begins at `start`."""
+    links, stride = [], 1
+    for side in reversed(region):
+        links.append(Link(side.factors, side.positions, range(0, len(side.positions) * stride, stride)))
+        stride *= len(side.positions)
+    return Overlap(start, links[::-1])
+
+
+def _parameters(names: Sequence[str]) -> str:
+    return f"the parameter{'s' if len(names) > 1 else ''} {', '.join(map(repr, names))}"

@@ -1,0 +1,226 @@
+"""Spaces from axes and from rows, and what the arguments of a sweep mean."""
+
+import array
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from sweepery.tasks.codec import preview
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.spaces.boxes import Box, Factor
+from sweepery.tasks.spaces.columns import ABSENT, Given, Listed, Numbers, Steps, from_array, from_range, listed
+from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed, check_points
+from sweepery.tasks.spaces.markers import whole
+from sweepery.tasks.spaces.space import REPEAT, Space, has_gaps, without
+
+_RESERVED = {REPEAT, "_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed"}
+_IMMUTABLE = {int, float, str, bool, bytes, complex, type(None), type(ABSENT)}
+
+
+def grid(**axes: Any) -> Space:
+    """Every combination of the axes, the last varying fastest.
+
+    A list, range or one-dimensional array is an axis. Anything else is one value, which every point gets.
+    """
+    factors = [Factor({name: _axis(name, value) or listed(name, [value])}) for name, value in axes.items()]
+    space = Space(axes, [Box(factors)])
+    for factor in factors:
+        _refuse_repeated_value(factor)
+    return space
+
+
+def zipped(**axes: Any) -> Space:
+    """Axes of one length that vary together: the first values make a point, then the second, and so on."""
+    columns = {name: column for name, value in axes.items() if (column := _axis(name, value))}
+    if len({column.size for column in columns.values()}) > 1:
+        lengths = ", ".join(f"{name} has {column.size}" for name, column in columns.items())
+        raise InputError(f"zipped() needs axes of one length, but {lengths}. For every combination, use grid().")
+    constants = [Factor({name: listed(name, [value])}) for name, value in axes.items() if name not in columns]
+    return Space(axes, [Box([*([table(columns, "zipped()")] if columns else []), *constants])])
+
+
+def points(source: Any) -> Space:
+    """One point for each row of `source`: dicts, a DataFrame, or the path of a table such as a CSV file."""
+    if isinstance(source, Space):
+        return source
+    what = "points()"
+    if isinstance(source, str | os.PathLike):
+        from sweepery.tasks.inputs.point_files import read_points
+
+        what, source = os.fspath(source), read_points(Path(source))
+    pandas = sys.modules.get("pandas")
+    columns = _frame_columns(source) if pandas and isinstance(source, pandas.DataFrame) else _row_columns(source, what)
+    return Space(columns, [Box([table(columns, what)] if columns else [])])
+
+
+def combine(spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
+    """What `task.sweep(*spaces, **axes)` means: the product of the spaces, then of the axes."""
+    product = grid()
+    for space in spaces:
+        product *= _as_it_is_now(space) if isinstance(space, Space) else points(space)
+    product *= grid(**axes)
+    if not product.size:
+        raise InputError("The space has no points: where() kept none. Check its condition.")
+    return product
+
+
+def complete(space: Space, defaults: Mapping[str, Any], repeat: int | None) -> Space:
+    """The space with the function's defaults filled in, and with the axis `_repeat` if `repeat` is given."""
+    # A bare object() is a sentinel: a copy would not be recognised, so the function is left to supply it.
+    usable = {name: value for name, value in defaults.items() if type(value) is not object}
+    gaps = [name for name in space.names if any(has_gaps(box.column(name)[0]) for box in space.boxes)]
+    if lacking := [name for name in gaps if name not in defaults]:
+        raise InputError(
+            f"Some points give no value for {lacking[0]!r}, and it has no default. "
+            "Give every point a value, or give the function a default."
+        )
+    if gaps and usable:
+        space = _rebuilt(space, "the space, with the defaults filled in,", usable)
+    names = [check_name(name) for name in usable if name not in space.names]
+    space *= Space(names, [Box(Factor({name: listed(name, [usable[name]])}) for name in names)])
+    if repeat is None:
+        return space
+    if (count := whole(repeat, "repeat")) < 1:
+        raise InputError(f"repeat must be at least 1, not {count}.")
+    check_points(space.size * count, f"With repeat={count}, the sweep")
+    return space * Space([REPEAT], [Box([Factor({REPEAT: Steps(range(count))})])])
+
+
+def check_name(name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise InputError(f"A parameter's name must be text, and {name!r} is given as one. Name every column or key.")
+    if name in _RESERVED:
+        raise InputError(f"{name!r} is a column of every result table, and cannot be a parameter. Rename or drop it.")
+    return str(name)
+
+
+def table(columns: Mapping[str, Given], what: str) -> Factor[Given]:
+    """A factor of rows, none of which may appear twice."""
+    factor = Factor(columns)
+    if len(columns) > 1:
+        check_listed(factor.size, what)
+    if rows := _first_repeat(factor):
+        point = {name: column.values(rows[0], rows[0] + 1)[0] for name, column in columns.items()}
+        shown = preview({name: value for name, value in point.items() if value is not ABSENT})
+        raise InputError(
+            f"Points {rows[0] + 1} and {rows[1] + 1} of {what} are the same: {shown}. A point is identified by its "
+            "values, so drop one, tell them apart with another parameter, or use repeat= to run points again."
+        )
+    return factor
+
+
+def _axis(name: str, value: Any) -> Given | None:
+    """The column of an axis, or None for what is one value."""
+    check_name(name)
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if isinstance(value, Set | Iterator | MappingView) or (pandas and isinstance(value, pandas.Series)):
+        raise InputError(
+            f"The parameter {name!r} is a {type(value).__name__}, which could be an axis or one value. "
+            f"Write {name}=list(...) to sweep over its items, or {name}=sweepery.fixed(...) to pass it whole."
+        )
+    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        value = value.tolist()
+    is_array = numpy and isinstance(value, numpy.ndarray) and value.ndim == 1
+    if not is_array and not isinstance(value, list | range | array.array):
+        return None
+    # len() fails on a range beyond 64 bits.
+    size = max(0, -((value.start - value.stop) // value.step)) if isinstance(value, range) else len(value)
+    if not size:
+        raise InputError(
+            f"The axis {name!r} has no values, so there would be no points. "
+            f"To pass an empty {type(value).__name__}, write {name}=sweepery.fixed(...)."
+        )
+    check_points(size, f"The axis {name!r} alone")
+    if isinstance(value, range):
+        return from_range(name, value)
+    return from_array(name, value) if is_array else listed(name, value)
+
+
+def _refuse_repeated_value(factor: Factor[Given]) -> None:
+    if rows := _first_repeat(factor):
+        ((name, column),) = factor.columns.items()
+        raise InputError(
+            f"The axis {name!r} has the value {preview(column.values(rows[0], rows[0] + 1)[0])} more than once "
+            f"(items {rows[0] + 1} and {rows[1] + 1}). To pass the whole list to every point, write "
+            f"{name}=sweepery.fixed(...). To run points several times, use repeat=."
+        )
+
+
+def _first_repeat(factor: Factor[Given]) -> tuple[int, int] | None:
+    if factor.size == 1 or any(isinstance(column, Steps) for column in factor.columns.values()):
+        return None
+    for column in factor.columns.values():
+        if isinstance(column, Numbers):
+            from sweepery.tasks.spaces.numbers import first_repeat
+
+            if (rows := first_repeat(column.array)) is None or len(factor.columns) == 1:
+                return rows
+    if len(factor.row_of) == factor.size:
+        return None
+    keys = factor.row_keys({name: column.keys for name, column in factor.columns.items()})
+    return next((factor.row_of[key], row) for row, key in enumerate(keys) if factor.row_of[key] != row)
+
+
+def _row_columns(source: Any, what: str) -> dict[str, Given]:
+    if isinstance(source, Mapping):
+        raise InputError("A dict could be one point or a grid. Write points([the_dict]) or grid(**the_dict).")
+    rows = list(islice(source, MAX_LISTED + 1)) if isinstance(source, Iterable) else [source]
+    if strays := [row for row in rows if type(row) is not dict and not isinstance(row, Mapping)]:
+        raise InputError(
+            f"Points are given as a space, dicts, a DataFrame or a file, and {preview(strays[0])} is none of them. "
+            "To sweep over values, name their parameter: sweep(x=[1, 2, 3])."
+        )
+    if len(rows) > MAX_LISTED:
+        raise InputError(f"{what} has more than {MAX_LISTED:,} rows, which is the limit. Split them between batches.")
+    names = [check_name(name) for name in {name: None for row in rows for name in row}]
+    if not rows or (not names and len(rows) > 1):
+        raise InputError(f"{what} has no {'parameters' if rows else 'rows'}, so there is nothing to sweep over.")
+    return {name: listed(name, [row.get(name, ABSENT) for row in rows]) for name in names}
+
+
+def _frame_columns(frame: Any) -> dict[str, Given]:
+    import pandas
+
+    check_listed(len(frame), "The DataFrame")
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if not len(frame) or not (levels or len(frame.columns)):
+        raise InputError("The DataFrame is empty, so there is nothing to sweep over.")
+    columns: dict[str, Given] = {}
+    for name, cells in [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]:
+        if check_name(name) in columns:
+            raise InputError(f"The DataFrame has two columns named {name!r}. Rename or drop one.")
+        columns[name] = listed(name, [None if cell is pandas.NA else cell for cell in cells.tolist()])
+    return columns
+
+
+def _as_it_is_now(space: Space) -> Space:
+    """A space holds the user's own objects, which may have changed since their keys were taken."""
+    return _rebuilt(space, "the space, whose values have changed since it was made,", {})
+
+
+def _rebuilt(space: Space, what: str, defaults: Mapping[str, Any]) -> Space:
+    """The space with its gaps filled from `defaults`, or else with its mutable values to be hashed afresh."""
+
+    def renewed(name: str, column: Given) -> Given:
+        if defaults:
+            if not has_gaps(column) or name not in defaults:
+                return column
+            return listed(name, [defaults[name] if each is ABSENT else each for each in column.values(0, column.size)])
+        if isinstance(column, Listed) and not column.types <= _IMMUTABLE:
+            return Listed(name, column.items)
+        return Numbers(column.array) if isinstance(column, Numbers) else column
+
+    boxes: list[Box[Given]] = []
+    changed = False
+    for box in space.boxes:
+        factors = []
+        for factor in box.factors:
+            columns = {name: renewed(name, column) for name, column in factor.columns.items()}
+            factors.append(factor if columns == factor.columns else table(columns, what))
+            changed |= factors[-1] is not factor
+        if rest := without(Box(factors), boxes) if changed else box:
+            boxes.append(rest)
+    return Space(space.names, boxes)

@@ -1,0 +1,70 @@
+"""How `where` calls the user's predicate."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sweepery.tasks.codec import preview
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.spaces.columns import ABSENT
+
+
+class Row(dict[str, Any]):
+    """A point that answers both `row["a"]` and `row.a`. A parameter named `items` or `values` wins over the method."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return self[name] if name in self else super().__getattribute__(name)
+
+
+class Predicate:
+    def __init__(self, function: Callable[..., object], known: Sequence[str]) -> None:
+        if not callable(function):
+            raise InputError(
+                f"where() takes a function, such as lambda a, b: a < b, and was given {preview(function)}."
+            )
+        self._function = function
+        self._known = known
+        try:
+            declared = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            declared = [inspect.Parameter("point", inspect.Parameter.POSITIONAL_ONLY)]
+        named = [each for each in declared if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        required = [each for each in named if each.default is each.empty]
+        unknown = [each for each in required if each.name not in known]
+        # The name of the one argument that takes the whole point.
+        self._row = unknown[0].name if len(required) == 1 and unknown and unknown[0] is declared[0] else None
+        if unknown and (self._row is None or unknown[0].kind is inspect.Parameter.KEYWORD_ONLY):
+            raise InputError(f"where()'s function takes {unknown[0].name!r}, {self._not_a_parameter(unknown[0].name)}")
+        takes_all = self._row or any(each.kind is each.VAR_KEYWORD for each in declared)
+        self.names = list(known) if takes_all else [each.name for each in named if each.name in known]
+        self._positional = [each.name for each in required if each.kind is each.POSITIONAL_ONLY]
+        self._required = {each.name for each in required}
+
+    def _not_a_parameter(self, name: str) -> str:
+        return f"which is not one of the parameters ({', '.join(self._known)}).{suggest(name, self._known)}"
+
+    def __call__(self, point: dict[str, Any]) -> bool:
+        for value in point.values():
+            if value is ABSENT:
+                point = {
+                    name: None if each is ABSENT else each
+                    for name, each in point.items()
+                    if each is not ABSENT or (name in self._required and not self._row)
+                }
+                break
+        try:
+            if self._row:
+                return bool(self._function(Row(point)))
+            if not self._positional:
+                return bool(self._function(**point))
+            rest = {name: value for name, value in point.items() if name not in self._positional}
+            return bool(self._function(*(point[name] for name in self._positional), **rest))
+        except Exception as error:
+            hint = (
+                f" It was given the whole point as {self._row!r}, {self._not_a_parameter(self._row)}"
+                if self._row
+                else ""
+            )
+            raise InputError(
+                f"where()'s function raised {type(error).__name__}: {error}, at {preview(point)}.{hint}"
+            ) from error
