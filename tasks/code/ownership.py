@@ -95,7 +95,7 @@ def is_own_class(cls: type) -> bool:
     # What `exec`, `make_dataclass` or `type()` made claims to come from "builtins", "types" or "abc".
     return (
         not home
-        or cls.__module__ in ("types", "abc")
+        or (cls.__module__ in ("builtins", "types", "abc") and "__weakref__" in dir(cls))
         or any(type(item) is FunctionType and is_own(item.__globals__) for item in vars(cls).values())
     )
 

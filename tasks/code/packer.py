@@ -5,7 +5,7 @@ import io
 import pickle
 import sys
 from collections.abc import Iterator
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from sweepery.tasks.blobs import BlobSink
@@ -15,12 +15,14 @@ from sweepery.tasks.code.pickling import Call, Pickler
 from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, reach
 from sweepery.tasks.code.rebuild import SCALARS
 from sweepery.tasks.code.snapshot import Snapshot, registered_name
-from sweepery.tasks.code.walk import Walk
+from sweepery.tasks.code.walk import definitions
 from sweepery.tasks.errors import InputError, SweeperyError
 
 LARGE_BYTES = 64 * 1024
 LARGE_ITEMS = 4096
 
+_MAX_DEPTH = 12
+_PAUSE = (None, None)  # pickle reads one item ahead: after these, all before them is written
 _BASICS = ("__name__", "__file__", "__package__")
 _SLOTS = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__dict__")
 
@@ -77,12 +79,15 @@ class Packer(_Base):
         self._problems: dict[int, tuple[Exception | None, Any]] = {}
         self._bound: set[tuple[int, str]] = set()
         self._needed: list[tuple[str, Any, Namespace]] = []
+        self._defined: dict[int, Any] = {}
+        self._deferred: list[Iterator[Any]] = []
+        self._depth = 0
         self._imported: dict[int, Variable] | None = None
 
     def pack(self, objects: dict[str, Any], also: list[Any]) -> None:
         self._needed += [(f"the {name}", value, {}) for name, value in objects.items()]
         try:
-            self.dump([objects, *self._definitions_in(also)])
+            self.dump([objects, _Steps(self._definitions_in(also)), _Steps(self._deferred_steps())])
         except (SweeperyError, MemoryError):
             raise
         except Exception as error:
@@ -92,6 +97,21 @@ class Packer(_Base):
             if isinstance(error, OSError):
                 raise
             raise InputError(f"The function cannot be pickled, so it cannot be sent to workers: {error}") from None
+
+    def _deferred_steps(self) -> Iterator[Any]:
+        while self._deferred:
+            yield from self._deferred.pop()
+            yield from _PAUSE
+
+    def _nest(self, steps: Iterator[Any]) -> Iterator[Any]:
+        """Steps go in place, as loading an object may run its code, until a long chain of calls would overflow."""
+        if self._depth >= _MAX_DEPTH:
+            self._deferred.append(steps)
+            return
+        self._depth += 1
+        yield from steps
+        yield from _PAUSE
+        self._depth -= 1
 
     def _refusal(self, what: str, value: Any, namespace: Namespace, problem: Exception) -> InputError:
         advice = "Make it inside the function, or at the top level of a module that the function imports."
@@ -146,15 +166,17 @@ class Packer(_Base):
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
-        if kind is Call or kind is BuiltinFunctionType:
+        if kind in (Call, _Steps):
             return NotImplemented
         if kind is FunctionType and not rebuild.is_dispatcher(obj):
             return NotImplemented if self.is_importable(obj) else self._function(obj)
         if is_module(obj) and is_own_python(namespace := namespace_of(obj)):
             steps = (step for each in everything(namespace) for step in self._bind(each, needed=False))
-            return rebuild.first, (self._module(namespace),), _Steps(steps), None, None, rebuild.nothing
+            return rebuild.first, (self._module(namespace),), _Steps(self._nest(steps)), None, None, rebuild.nothing
         if issubclass(kind, type) and ownership.is_own_class(obj):
             return self._class(obj)
+        if reference := self._reference(obj):
+            return reference.__reduce__()
         return super().reducer_override(obj)
 
     def _module(self, namespace: Namespace) -> Call:
@@ -199,7 +221,7 @@ class Packer(_Base):
                 value = self._need(f"the closure variable {variable!r} of {name}", value, namespace)
                 yield Call(setattr, self._cell(cell), "cell_contents", value)
         if is_own(namespace) or not registered_name(namespace):
-            yield from self._globals(function)
+            yield from self._nest(self._globals(function))
         yield from self._name(function)
         if annotations := {key: value for key, value in function.__annotations__.items() if not self._problem(value)}:
             yield Call(setattr, function, "__annotations__", annotations)
@@ -252,29 +274,37 @@ class Packer(_Base):
         return not all(isinstance(node, ast.Constant) for node in made)
 
     def _need(self, what: str, value: Any, namespace: Namespace) -> Any:
-        """The value, or a reference to it if it is one that the import of some module makes."""
         if _is_simple(value) or type(value) is Call:
             return value
+        if reference := self._reference(value):
+            return reference
+        self._needed.append((what, value, namespace))
+        return value
+
+    def _reference(self, value: Any) -> Call | None:
+        """For a value that the import of some module makes, and that is left to it."""
         if self._imported is None:
             spaces = [namespace_of(module) for module in list(sys.modules.values())]
             own = [each for each in reversed(spaces) if each.get("__name__") != "__main__" and is_own_python(each)]
             self._imported = {id(each.value): each for space in own for each in everything(space)}
         found = self._imported.get(id(value))
-        if found and self._is_imported(found.namespace) and self._is_left_to_import(found):
-            reference = Call(rebuild.lookup, self._module(found.namespace), found.name)
-            return Call(rebuild.first, reference, _Steps(self._definitions_in(value)))
-        self._needed.append((what, value, namespace))
-        return value
+        if not (found and self._is_imported(found.namespace) and self._is_left_to_import(found)):
+            return None
+        reference = Call(rebuild.lookup, self._module(found.namespace), found.name)
+        return Call(rebuild.first, reference, _Steps(self._definitions_in(value)))
 
     def _definitions_in(self, value: Any) -> Iterator[Any]:
         """For a value that is not in this pickle: steps that give its code the submitter's variables."""
-        walk = Walk()
-        walk.value(value)
-        for thing in walk.found:
+        for thing in definitions(value):
+            if id(thing) in self._defined:
+                continue
+            self._defined[id(thing)] = thing
             if isinstance(thing, type):
                 yield thing
             else:
-                yield from self._globals(thing)
+                yield from self._nest(self._globals(thing))
+                held = [item for item in cells(thing).values() if not is_module(item)]
+                yield from self._definitions_in([held, thing.__defaults__, thing.__kwdefaults__])
                 if not self._problem(thing):
                     yield from self._name(thing)
 
@@ -282,7 +312,7 @@ class Packer(_Base):
         home = home_of(cls)
         if ownership.is_named(cls) and self._is_imported(home):
             arguments = self._module(home), cls.__qualname__
-            return rebuild.lookup, arguments, _Steps(self._class_steps(cls)), None, None, rebuild.nothing
+            return rebuild.lookup, arguments, _Steps(self._nest(self._class_steps(cls))), None, None, rebuild.nothing
         for name, value in classes.attributes(cls).items():
             self._needed.append((f"the attribute {cls.__qualname__}.{name}", value, home))
         make, arguments, state, *_ = self.class_by_value(cls)
@@ -295,7 +325,7 @@ class Packer(_Base):
         if "__dataclass_fields__" in vars(cls) and "__init__" in vars(cls):  # it holds the fields' defaults
             attributes["__init__"] = vars(cls)["__init__"]
         for name, value in attributes.items():
-            is_data = not is_dunder(name) and not hasattr(type(value), "__get__") and type(value) is not object
+            is_data = not is_dunder(name) and not hasattr(type(value), "__get__")
             if (is_data or classes.functions_in(value)) and not self._problem(value):
                 yield Call(rebuild.set_attribute, cls, name, value)
             else:
@@ -310,7 +340,7 @@ class _Steps:
         self._steps = steps
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self._steps),)
+        return list, (), None, self._steps
 
 
 def _is_simple(value: Any) -> bool:

@@ -168,6 +168,11 @@ def _spec(name: str) -> ModuleSpec | None:
     return None
 
 
+def is_on_trial(name: str) -> bool:
+    """Whether the module was imported just now, by `reach`."""
+    return name in (_trial.get() or ())
+
+
 def is_main_script(path: str | None) -> bool:
     script = file_of(namespace_of(sys.modules.get("__main__")))
     return bool(path and script and os.path.realpath(path) == os.path.realpath(script))
@@ -180,7 +185,7 @@ def _import(name: str) -> ModuleType | None:
         return sys.modules["__main__"]
     imported, before, was_off = _trial.get(), set(sys.modules), sys.dont_write_bytecode
     assert imported is not None
-    sys.dont_write_bytecode = True
+    sys.dont_write_bytecode = True  # cached bytecode would miss an edit that keeps the file's size and second
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for the table
             return importlib.import_module(name)

@@ -1,5 +1,6 @@
 """The calls that stored pickles make to rebuild code. Their names and arguments are a stored format."""
 
+import builtins
 import contextlib
 import functools
 import importlib
@@ -77,6 +78,7 @@ def cell(_number: int) -> CellType:
 
 
 def function(body: CodeType, home: ModuleType, closure: tuple[CellType, ...]) -> FunctionType:
+    vars(home).setdefault("__builtins__", builtins)  # C code that imports looks for it in its caller's globals
     return FunctionType(body, vars(home), None, None, closure)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from sweepery.tasks.code import classes, sources
 from sweepery.tasks.code.bytecode import behaviour
 from sweepery.tasks.code.ownership import Namespace, file_of, is_own_path, is_own_python, namespace_of
-from sweepery.tasks.code.reach import is_main_script, own_spec
+from sweepery.tasks.code.reach import is_main_script, is_on_trial, own_spec
 from sweepery.tasks.code.sources import Source, lineage
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.units import format_bytes
@@ -144,7 +144,7 @@ def _agreeing_text(namespace: Namespace) -> Source | None:
     if path in _agreed and _agreed[path][0] is spec:
         return _agreed[path][1]
     source = sources.on_disk(path)
-    if not (source and source.code) or _cache_disagrees(spec, source.code):
+    if not (source and source.code) or (not is_on_trial(spec.name) and _cache_disagrees(spec, source.code)):
         return None
     for name, value in list(namespace.items()):
         members = [value]

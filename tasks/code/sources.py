@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import linecache
 import warnings
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
@@ -21,6 +22,7 @@ _NOT_MEANING = frozenset({"kind", "type_comment", "type_ignores", "ctx"})
 
 # Texts that a file once had, for code that was imported before an edit.
 _seen: dict[str, list["Source"]] = {}
+_located: dict[int, tuple["Source", Definition]] = {}  # by id: code objects of different files can be equal
 
 
 def outline(node: Any) -> Any:
@@ -202,21 +204,25 @@ def on_disk(path: str) -> Source | None:
 
 
 def _versions(filename: str) -> Iterator[Source]:
-    yield from _seen.get(filename, [])
     if source := on_disk(filename):
         yield source
     if len(entry := linecache.cache.get(filename, ())) == 4:  # where notebooks keep their cells
         yield parse("".join(entry[2]))
+    yield from reversed(_seen.get(filename, []))
 
 
 def locate(code: CodeType) -> tuple[Source, Definition] | None:
-    """The text that `code` was compiled from, for choice one in which it is still on the same line."""
+    """The text that `code` was compiled from. Once found in place, later edits to the file make no difference."""
+    if id(code) in _located:
+        return _located[id(code)]
     moved = None
     for source in _versions(code.co_filename):
         if node := source.definition(code):
             if first_line(node) == code.co_firstlineno:
                 if source not in (seen := _seen.setdefault(code.co_filename, [])):
-                    seen.insert(0, source)
+                    seen.append(source)
+                _located[id(code)] = source, node
+                weakref.finalize(code, _located.pop, id(code), None)
                 return source, node
             moved = moved or (source, node)
     return moved

@@ -35,7 +35,8 @@ _CACHE_NAME = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
 class Walk:
     """Functions, classes and globals are parts. A reference to one is hashed as its name, which also ends cycles."""
 
-    def __init__(self) -> None:
+    def __init__(self, digest: Callable[[Any], bytes] = identity.digest) -> None:
+        self._digest = digest
         self.parts: dict[str, str] = {}
         self.found: list[Any] = []  # the user's functions and classes
         self._names: dict[object, str] = {}
@@ -66,7 +67,7 @@ class Walk:
     def value(self, value: Any) -> str:
         kind = type(value)
         if kind in SCALARS:
-            return ascii(value) if kind in (bool, float, type(None)) else identity.digest(value).hex()
+            return ascii(value) if kind in (bool, float, type(None)) else self._digest(value).hex()
         if id(value) in self._known:
             return self._known[id(value)][0]
         if id(value) in self._open:
@@ -84,7 +85,7 @@ class Walk:
     def _each(self, values: Iterable[Any]) -> str:
         items = list(values)
         if len(items) > 16 and SCALARS.issuperset(map(type, items)):
-            return identity.digest(items).hex()
+            return self._digest(items).hex()
         return checksum([self.value(item) for item in items])
 
     def _value(self, value: Any) -> str:
@@ -217,7 +218,7 @@ class Walk:
             return checksum(self.value(kind), self._each(content))
         try:
             if type(value).__module__.partition(".")[0] == "pandas" or _is_plain_array(value):
-                return identity.digest(value).hex()
+                return self._digest(value).hex()
             reducer = copyreg.dispatch_table.get(kind)
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except RecursionError:
@@ -235,6 +236,13 @@ class Walk:
         if issubclass(kind, set | frozenset):
             arguments = (frozenset(value),)
         return self._each([kind, maker, arguments, state, list(items or ()), list(pairs or ())])
+
+
+def definitions(value: Any) -> list[Any]:
+    """The user's functions and classes that a value holds directly."""
+    walk = Walk(digest=lambda _: b"")
+    walk.value(value)
+    return walk.found
 
 
 def _content(value: Any) -> list[Any] | None:
