@@ -21,7 +21,7 @@ from sweepery.tasks.home import Home
 from sweepery.tasks.server.files import server_path
 from sweepery.tasks.server.processes import Process, pid_space
 
-BEAT_SECONDS = 2.0
+BEAT_SECONDS = 1.0
 LEASE_SECONDS = 30.0
 STOP_SECONDS = 30.0
 
@@ -142,7 +142,7 @@ class Claim:
         doubt = False
         for path in self._earlier():
             # One that was only held up gets the time to beat again, see this claim and stop.
-            patience = time.monotonic() + 2 * BEAT_SECONDS
+            patience = time.monotonic() + 3 * BEAT_SECONDS
             while (earlier := _read(path)) and (earlier.alive or (earlier.vanished and time.monotonic() < patience)):
                 if earlier.keeper:
                     earlier.keeper.end(2 * STOP_SECONDS)

@@ -41,8 +41,9 @@ def await_sync(client: redis.Redis, namespace: str) -> None:
         return
     # WAITAOF covers the writes of its own connection, so it follows one; the file is synced in order.
     with client.pipeline(transaction=False) as pipe:
-        pipe.set(f"{namespace}:sync", b"").delete(f"{namespace}:sync")
-        pipe.execute_command("WAITAOF", 1, 0, SYNC_SECONDS * 1000)
+        pipe.set(key := f"sweepery:{namespace}:sync", b"")
+        pipe.delete(key)
+        pipe.execute_command("WAITAOF", 1, 0, SYNC_SECONDS * 1000)  # type: ignore[no-untyped-call]
         written, _, counts = pipe.execute(raise_on_error=False)
     if not isinstance(written, Exception) and not isinstance(counts, Exception):
         if not counts[0]:

@@ -1,5 +1,6 @@
 """The endpoint: which Redis a process uses, and how it gets there. Importing this does not import redis."""
 
+import contextlib
 import hashlib
 import logging
 import os
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from sweepery.tasks.errors import InputError, ServerError
 from sweepery.tasks.home import Home, write_private
-from sweepery.tasks.server import control, route
+from sweepery.tasks.server import claim, control, route
 from sweepery.tasks.server.files import Record, server_path
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class Endpoint:
                 continue
             except redis.RedisError as error:
                 failures += 1
-                if not (before and failures <= 5 and self._recover(before, error)):
+                if not (before and failures <= 5 and self._recover(before)):
                     raise self._unreachable(error) from None
         raise ServerError(f"{_sentence(self.describe())} is still loading its data. Try again later.")
 
@@ -137,6 +138,14 @@ class Endpoint:
                 f"{_sentence(self.describe())} could not put the last change on disk: {str(error).rstrip('.')}. "
                 "If the disk is full, free some space; the server then carries on by itself."
             ) from None
+
+    def compact(self) -> None:
+        """After a deletion: have a home's own server shrink its files, in the background."""
+        import redis
+
+        if self.embedded or self._route().managed:
+            with contextlib.suppress(redis.ResponseError):  # It is doing so already.
+                self.client().bgrewriteaof()
 
     def environment(self) -> dict[str, str]:
         """Variables, none secret, that lead a child or a pilot here. Remove SECRET_VARIABLES from what it inherits."""
@@ -201,15 +210,15 @@ class Endpoint:
             _warned.add(caveat)
             log.warning("%s", caveat)
 
-    def _recover(self, before: control.Status, error: Exception) -> bool:
+    def _recover(self, before: control.Status) -> bool:
         """Do what can be done about a server that should be there and does not answer. True if worth another try."""
         if before.state == "silent":
             if self.may_start:
                 control.start(self.home)
             return self.may_start
         assert before.holder and before.record
-        if "max number of clients" in str(error):
-            return False
+        if self.may_start and not before.holder.keeper and before.holder.silent_seconds > 3 * claim.BEAT_SECONDS:
+            log.warning("The server on %s does not answer. Waiting to be sure that it is gone.", before.holder.host)
         if not before.record.port and not (before.holder.keeper and route.is_here(before.record)):
             try:
                 control.expose(self.home, rebind=False)  # We are on another host, and it has only its Unix socket.
@@ -234,8 +243,14 @@ class Endpoint:
         import redis
 
         cause = str(error).rstrip(".")
-        if "max number of clients" in cause:
-            remedy = "Use fewer and wider pilots, or restart it under a higher `ulimit -n` and `maxclients`."
+        # At its limit Redis hangs up at once, and its reason seldom arrives.
+        if re.search("max number of clients|Broken pipe|reset by peer|closed by server|EOF", cause):
+            remedy = (
+                "It probably has all the connections that it can take: use fewer and wider pilots, or restart it under "
+                "a higher `ulimit -n` and `maxclients`."
+            )
+            if self._given:
+                remedy += " Or the URL has redis:// for rediss://, or the reverse."
         elif self.embedded:
             record = Record.read(self.home)
             cause += f". It was started on {record.host}" if record else ""

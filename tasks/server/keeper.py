@@ -95,12 +95,12 @@ class _Keeper:
             return
         redis, record = started
         if wish := Wish.read(self.home):
-            if (bind := network.wanted_bind()) and bind != wish.bind:
-                wish.bind = bind
-                wish.write(self.home)
-            self._grant(wish, redis, record)
+            fresh = Wish(wish.id, network.wanted_bind() or wish.bind)
+            self._grant(fresh, redis, record)
             if record.refusal:
-                self.tell(record.refusal)
+                self.tell(f"Other hosts cannot reach the server. {record.refusal}")
+            elif fresh != wish:
+                fresh.write(self.home)
         record.write(self.home)
         ready()
         published = record.wish

@@ -47,8 +47,8 @@ def _resolve(name: str) -> list[str]:
         problem = str(error)
     if not own:
         raise ServerError(
-            f"SWEEPERY_BIND names {name!r}, which is not an address of {socket.gethostname()} ({problem}). "
-            "Give addresses or host names of that machine, without ports and separated by commas, or * for all."
+            f"The server was asked to listen on {name!r}, which is no address of {socket.gethostname()} ({problem}). "
+            "Set SWEEPERY_BIND to addresses or names of that host, with commas and without ports, or to * for all."
         )
     return own
 

@@ -90,9 +90,9 @@ def from_url(url: str) -> Route:
         raise malformed from None
     local = parts.scheme in ("unix", "redis+socket")
     if local:
-        sound = parts.path and not parts.hostname
+        sound = bool(parts.path) and not parts.hostname
     else:
-        sound = parts.scheme in ("redis", "rediss") and parts.hostname and "@" not in parts.path + parts.query
+        sound = parts.scheme in ("redis", "rediss") and bool(parts.hostname) and "@" not in parts.path + parts.query
     if not sound or parts.fragment:
         raise malformed
     options = dict(parse_qsl(parts.query))
