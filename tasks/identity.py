@@ -8,7 +8,9 @@ import hashlib
 import struct
 import sys
 import types
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Any
 
@@ -19,6 +21,7 @@ VERSION = b"sweepery identity 1\n"
 _NAN = struct.pack("<Q", 0x7FF8 << 48)
 _PACK_FLOAT = struct.Struct("<d").pack
 _ARRAY_STEP = 2**17
+_DEEPEST = 60
 
 
 class Digest(bytes):
@@ -27,12 +30,19 @@ class Digest(bytes):
     files: tuple[str, ...] = ()
 
 
-def digest(value: object) -> Digest:
-    """The identity of `value`. For an object that cannot be pickled, raises whatever pickling raises."""
-    files: set[str] = set()
-    result = Digest(_Walk({}, files).apart(value))
-    if files:
-        result.files = tuple(sorted(files))
+def digest(value: object, code: dict[int, tuple[bytes, object]] | None = None) -> Digest:
+    """The identity of `value`. For an object that cannot be pickled, raises whatever pickling raises.
+
+    Calls that share a `code` dict, at first empty, look at each function and class only once.
+    """
+    code = {} if code is None else code
+    walk: _Walk
+    try:
+        result = Digest((walk := _Tree(code)).digest(value))
+    except _TangledError:
+        result = Digest((walk := _Graph(code)).digest(value))
+    if walk.files:
+        result.files = tuple(sorted(walk.files))
     return result
 
 
@@ -49,16 +59,26 @@ def python_scalar(value: Any) -> Any:
     return value
 
 
-class _Walk:
-    def __init__(self, ancestors: dict[int, int], files: set[str]) -> None:
-        self._ancestors = ancestors
-        self._files = files
+class _TangledError(Exception):
+    """The value has a cycle, or is too deep to follow by recursion."""
+
+
+class _Walk(ABC):
+    """How each type is encoded. Subclasses say how one value refers to the values inside it."""
+
+    def __init__(self, code: dict[int, tuple[bytes, object]]) -> None:
+        self.files: set[str] = set()
+        self._known_code = code
         self._hash = hashlib.sha256(VERSION)
 
-    def apart(self, value: object) -> bytes:
-        walk = _Walk(self._ancestors, self._files)
-        walk._value(value)
-        return walk._hash.digest()
+    @abstractmethod
+    def digest(self, value: object) -> bytes: ...
+
+    @abstractmethod
+    def _refer(self, value: object) -> None: ...
+
+    @abstractmethod
+    def _unordered(self, tag: bytes, items: Iterable[Any]) -> None: ...
 
     def _leaf(self, tag: bytes, content: bytes | bytearray) -> None:
         self._hash.update(b"%b:%d:" % (tag, len(content)))
@@ -85,16 +105,12 @@ class _Walk:
         elif kind is bytes or kind is bytearray:
             self._leaf(kind.__name__.encode(), value)
         elif kind is File:
-            self._files.add(str(value))
+            self.files.add(str(value))
             self._leaf(b"file", value.encode(errors="surrogatepass"))
         elif (scalar := python_scalar(value)) is not value:
             self._value(scalar)
-        elif id(value) in self._ancestors:  # a cycle; an object that is merely shared counts as its copies would
-            self._leaf(b"ancestor", b"%d" % self._ancestors[id(value)])
         else:
-            self._ancestors[id(value)] = len(self._ancestors)
-            self._compound(value)
-            del self._ancestors[id(value)]
+            self._refer(value)
 
     def _compound(self, value: Any) -> None:
         kind = type(value)
@@ -107,12 +123,10 @@ class _Walk:
             self._unordered(kind.__name__.encode(), value)
         elif kind is range:
             self._items(b"range", (value.start, value.stop, value.step))
-        elif isinstance(value, type | types.FunctionType):
+        elif isinstance(value, type | types.FunctionType | types.ModuleType):
             self._code(value)
         elif isinstance(value, types.MethodType):
             self._items(b"method", (value.__func__, value.__self__))
-        elif isinstance(value, types.ModuleType):
-            self._items(b"module", [value.__name__])
         elif isinstance(value, PurePath) and kind.__module__.startswith("pathlib"):
             self._items(b"path", (kind.__name__, str(value)))
         elif numpy and kind is numpy.ndarray:
@@ -127,13 +141,12 @@ class _Walk:
         else:
             self._object(value)
 
-    def _unordered(self, tag: bytes, items: Iterable[object]) -> None:
-        self._leaf(tag, b"".join(sorted(map(self.apart, items))))
-
     def _code(self, value: Any) -> None:
-        from sweepery.tasks.code.fingerprint import callable_digest
+        if id(value) not in self._known_code:
+            from sweepery.tasks.code.fingerprint import callable_digest
 
-        self._leaf(b"code", callable_digest(value))
+            self._known_code[id(value)] = callable_digest(value), value
+        self._leaf(b"code", self._known_code[id(value)][0])
 
     def _array(self, array: Any) -> None:
         import numpy
@@ -160,7 +173,7 @@ class _Walk:
         """Anything else counts by what pickle would keep of it, which is all that a point can receive."""
         import cloudpickle
 
-        kind = type(value)
+        kind: Any = type(value)
         reducer = cloudpickle.Pickler.dispatch_table.get(kind)
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         if isinstance(reduced, str):  # a global that pickles by name, such as a ufunc or a function under lru_cache
@@ -170,7 +183,68 @@ class _Walk:
         build, arguments, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
         if isinstance(value, set | frozenset) and kind.__reduce__ in (set.__reduce__, frozenset.__reduce__):
             arguments = (frozenset(value),)
-        self._items(b"object", (build, arguments, state, list(items or ()), list(pairs or ()), setter))
+        entries = (
+            dict(pairs or ()) if isinstance(value, dict) and not isinstance(value, OrderedDict) else list(pairs or ())
+        )
+        self._items(b"object", (build, arguments, state, list(items or ()), entries, setter))
+
+
+class _Tree(_Walk):
+    """Refers to a value by its digest, so that an object met twice is hashed once and counts as its copies would."""
+
+    def __init__(self, code: dict[int, tuple[bytes, object]]) -> None:
+        super().__init__(code)
+        self._open: set[int] = set()
+        self._done: dict[int, tuple[bytes, object]] = {}  # holding the object keeps its id from being reused
+
+    def digest(self, value: object) -> bytes:
+        return self._apart(self._value, value)
+
+    def _apart(self, encode: Callable[[Any], None], value: object) -> bytes:
+        outer, self._hash = self._hash, hashlib.sha256(VERSION)
+        encode(value)
+        inner, self._hash = self._hash, outer
+        return inner.digest()
+
+    def _refer(self, value: object) -> None:
+        if id(value) not in self._done:
+            if id(value) in self._open or len(self._open) >= _DEEPEST:
+                raise _TangledError
+            self._open.add(id(value))
+            self._done[id(value)] = self._apart(self._compound, value), value
+            self._open.remove(id(value))
+        self._leaf(b"digest", self._done[id(value)][0])
+
+    def _unordered(self, tag: bytes, items: Iterable[Any]) -> None:
+        self._leaf(tag, b"".join(sorted(map(self.digest, items))))
+
+
+class _Graph(_Walk):
+    """Numbers objects as they are met, and encodes each once: linear, where following every path may never end."""
+
+    def digest(self, value: object) -> bytes:
+        self._numbers: dict[int, int] = {}
+        self._met: list[object] = []
+        self._value(value)
+        for each in self._met:  # which grows meanwhile
+            self._compound(each)
+        return self._hash.digest()
+
+    def _refer(self, value: object) -> None:
+        if self._numbers.setdefault(id(value), len(self._met)) == len(self._met):
+            self._met.append(value)
+        self._leaf(b"number", b"%d" % self._numbers[id(value)])
+
+    def _unordered(self, tag: bytes, items: Iterable[Any]) -> None:
+        """Keys that are themselves tangled keep their order: at worst, equal values then get different digests."""
+
+        def order(item: Any) -> bytes:
+            try:
+                return _Tree(self._known_code).digest(item[0] if tag == b"dict" else item)
+            except _TangledError:
+                return b""
+
+        self._items(tag, sorted(items, key=order))
 
 
 def _labels(index: Any) -> tuple[Any, ...]:

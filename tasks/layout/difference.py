@@ -4,21 +4,24 @@ Everything here is in positions of that box, so no value is compared again.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box, sums
 from sweepery.tasks.spaces.columns import Column
 from sweepery.tasks.spaces.indexes import Indexes
-from sweepery.tasks.spaces.limits import check_listed
+from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed
 from sweepery.tasks.spaces.overlap import Link, Overlap, connected
 
 # More overlaps than this, and the small ones are gathered into one, or each would cut the box further.
 FEW = 8
 SMALL = 1024
-# A corner of a grid with scattered holes is stored as rows up to this size, and is sliced further beyond it.
+# A corner of a grid with scattered holes is stored as rows if it is this small, or not much larger than its holes.
 MOST_ROWS = 200_000
+ROWS_PER_HOLE = 10
+MOST_REGIONS = 1000
 
 
 class Side(NamedTuple):
@@ -50,8 +53,22 @@ def remainder(box: Box[Column], overlaps: Sequence[Overlap]) -> list[Region]:
     # Overlaps that are plain products go first: they often leave little for the others to list.
     for each in sorted(overlaps, key=lambda each: (-len(each.links), -each.size)):
         taken = [Side(link.factors, link.positions) for link in each.links]
-        regions = [rest for region in regions for rest in _subtract(box, region, taken)]
+        regions = _few(rest for region in regions for rest in _subtract(box, region, taken))
     return [sorted(region, key=lambda side: side.factors) for region in regions]
+
+
+def _few(regions: Iterable[Region]) -> list[Region]:
+    """Refuses as soon as the regions are too many, or would list too many rows."""
+    kept, rows = [], 0
+    for region in regions:
+        kept.append(region)
+        rows += sum(len(side.positions) for side in region if len(side.factors) > 1)
+        if len(kept) > MOST_REGIONS or rows > 2 * MAX_LISTED:
+            raise InputError(
+                "The batch's points are scattered so widely through this space that the rest cannot be stored "
+                f"in at most {MOST_REGIONS:,} pieces and {2 * MAX_LISTED:,} rows. Give this sweep another name."
+            )
+    return kept
 
 
 def _subtract(box: Box[Column], region: Region, taken: Region) -> list[Region]:
@@ -83,7 +100,7 @@ def _split(box: Box[Column], sides: Region, taken: Region) -> tuple[Side, list[R
     for side in longer:
         members = side.positions if isinstance(side.positions, range) else set(side.positions)
         shared = [each for each, part in zip(shared, box.part(shared, side.factors), strict=True) if part in members]
-    return Side(factors, indexes.tidy(sorted(shared))), list(_around(box, sides, shared)) if shared else []
+    return Side(factors, indexes.tidy(sorted(shared))), _few(_around(box, sides, shared)) if shared else []
 
 
 def _around(box: Box[Column], region: Region, holes: list[int]) -> Iterator[Region]:
@@ -96,17 +113,17 @@ def _around(box: Box[Column], region: Region, holes: list[int]) -> Iterator[Regi
         corner[at] = Side(side.factors, touched)
     if size_of(corner) == len(holes):
         return
-    if size_of(corner) <= MOST_ROWS:
+    if size_of(corner) <= min(max(MOST_ROWS, ROWS_PER_HOLE * len(holes)), MAX_LISTED):
         rest = set(sums(side.positions for side in corner)).difference(holes)
         yield [Side(tuple(sorted(at for side in corner for at in side.factors)), indexes.tidy(sorted(rest)))]
         return
     cut, *others = sorted(corner, key=lambda side: len(side.positions))
     slices: dict[int, list[int]] = {}
-    for hole, part in zip(holes, box.part(holes, cut.factors), strict=True):
-        slices.setdefault(part, []).append(hole - part)
-    for part, own in sorted(slices.items()):
+    for hole, level in zip(holes, box.part(holes, cut.factors), strict=True):
+        slices.setdefault(level, []).append(hole - level)
+    for level, own in sorted(slices.items()):
         for rest_of_slice in _around(box, others, own):
-            yield [Side(cut.factors, range(part, part + 1)), *rest_of_slice]
+            yield [Side(cut.factors, range(level, level + 1)), *rest_of_slice]
 
 
 def size_of(region: Region) -> int:

@@ -16,4 +16,4 @@ def unpack(data: bytes, what: str) -> list[Any]:
         raise SweeperyError(
             f"A stored {what} has format {version}, and this Sweepery reads format {FORMAT}. Upgrade Sweepery."
         )
-    return fields
+    return list(fields)

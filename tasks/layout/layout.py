@@ -56,9 +56,11 @@ class Layout:
         self._check_parameters(space)
         added: list[Box[Given]] = []
         parts, total = [], self.total
+        distinct = all(segment.distinct for segment in self._segments)
         for box in space.boxes:
             if overlaps := self._overlaps(box):
-                for region in remainder(box, overlaps):
+                covered = distinct and sum(each.size for each in overlaps) == box.size
+                for region in [] if covered else remainder(box, overlaps):
                     added.append(_cut(box, region))
                     overlaps.append(_placed(region, total))
                     total += added[-1].size
@@ -68,11 +70,10 @@ class Layout:
                 parts.append(Part.consecutive(total, box.size))
                 total += box.size
         check_points(total, f"The batch has {self.total:,} points, and with this sweep it")
-        names = [name for name in dict.fromkeys([*self.names, *space.names]) if name in space.names]
+        order = dict.fromkeys([*self.names, *space.names]) if self._segments else space.names
+        names = [name for name in order if name in space.names]
         writer, neutral = Writer(encoder, sink), self._neutral()
-        return [Segment.write(box, names if self._segments else space.names, neutral, writer) for box in added], View(
-            parts
-        )
+        return [Segment.write(box, names, neutral, writer) for box in added], View(parts)
 
     def _overlaps(self, box: Box[Column]) -> list[Overlap]:
         if REPEAT not in box.factor_of:

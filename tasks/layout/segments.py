@@ -1,8 +1,8 @@
 """Segments: boxes in their stored form.
 
-A segment is MessagePack: the format, a random id, its size, its parameters in order, their neutral values (see `seeds`)
-and its body, which is bytes or a blob's digest. The body lists the factors, each as its size and its columns by name
-(see `pages`).
+A segment is MessagePack: the format, a random id, its size, its parameters, their neutral values (see `seeds`),
+whether its points are known to be new to the batch, and its body, which is bytes or a blob's digest. The body lists the
+factors, each as its size and its columns by name (see `pages`).
 """
 
 import os
@@ -17,7 +17,7 @@ from sweepery.tasks.codec import Encoder, decode
 from sweepery.tasks.layout.formats import FORMAT, unpack
 from sweepery.tasks.layout.pages import Packed, Paged, Writer, read_column, single
 from sweepery.tasks.spaces.boxes import Box, Factor
-from sweepery.tasks.spaces.columns import ABSENT, Column, Given, Listed, Steps, listed
+from sweepery.tasks.spaces.columns import ABSENT, Column, Given, listed
 from sweepery.tasks.spaces.space import REPEAT
 
 INLINE_BYTES = 240 * 1024
@@ -26,7 +26,7 @@ INLINE_BYTES = 240 * 1024
 class Segment:
     def __init__(self, data: bytes) -> None:
         self.data = data
-        identifier, size, names, neutral, self._body = unpack(data, "segment")
+        identifier, size, names, neutral, self.distinct, self._body = unpack(data, "segment")
         self.id: str = identifier.hex()
         self.size: int = size
         self.names: tuple[str, ...] = tuple(names)
@@ -37,7 +37,9 @@ class Segment:
         return cls(data)
 
     @classmethod
-    def write(cls, box: Box[Given], names: Sequence[str], neutral: Mapping[str, int], writer: Writer) -> "Segment":
+    def write(
+        cls, box: Box[Given], names: Sequence[str], neutral: Mapping[str, int], writer: Writer, *, distinct: bool = True
+    ) -> "Segment":
         factors = [
             [factor.size, {name: writer.column(name, column) for name, column in factor.columns.items()}]
             for factor in box.factors
@@ -45,7 +47,7 @@ class Segment:
         body = msgpack.packb(factors)
         if len(body) > INLINE_BYTES:
             body = writer.sink.put([body])
-        return cls(msgpack.packb([FORMAT, os.urandom(16), box.size, list(names), dict(neutral), body]))
+        return cls(msgpack.packb([FORMAT, os.urandom(16), box.size, list(names), dict(neutral), distinct, body]))
 
     def box(self, blobs: BlobSource, backfill: Mapping[str, Any]) -> Box[Column]:
         """The points, with a constant for each backfilled parameter that they lack."""
@@ -54,7 +56,8 @@ class Segment:
             Factor({name: read_column(column, size, blobs) for name, column in columns.items()})
             for size, columns in msgpack.unpackb(body)
         ]
-        added = [Factor({name: single(cell, blobs)}) for name, cell in backfill.items() if name not in self.names]
+        own = {name for factor in factors for name in factor.columns}
+        added = [Factor({name: single(cell, blobs)}) for name, cell in backfill.items() if name not in own]
         return Box([*factors, *added])
 
     def rows(self, offset: int, count: int, blobs: BlobSource) -> Iterator[dict[str, Any]]:
@@ -90,5 +93,5 @@ def rows_segment(rows: Sequence[Mapping[str, Any]], encoder: Encoder, sink: Blob
     names = list({name: None for row in rows for name in row})
     columns = {name: listed(name, [row.get(name, ABSENT) for row in rows]) for name in names}
     if not columns:  # a factor takes its size from a column, and this one is never an argument
-        columns[REPEAT] = Listed(REPEAT, [0] * len(rows)) if len(rows) > 1 else Steps(range(1))
-    return Segment.write(Box([Factor(columns)]), names, {}, Writer(encoder, sink))
+        columns[REPEAT] = listed(REPEAT, [0] * len(rows))
+    return Segment.write(Box([Factor(columns)]), names, {}, Writer(encoder, sink), distinct=False)

@@ -3,12 +3,13 @@
 import array
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks.codec import preview
+from sweepery.tasks.codec import File, preview
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import ABSENT, Given, Listed, Numbers, Steps, from_array, from_range, listed
@@ -17,7 +18,7 @@ from sweepery.tasks.spaces.markers import whole
 from sweepery.tasks.spaces.space import REPEAT, Space, has_gaps, without
 
 _RESERVED = {REPEAT, "_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed"}
-_IMMUTABLE = {int, float, str, bool, bytes, complex, type(None), type(ABSENT)}
+_IMMUTABLE = {int, float, str, File, bool, bytes, complex, type(None), type(ABSENT)}
 
 
 def grid(**axes: Any) -> Space:
@@ -77,8 +78,7 @@ def complete(space: Space, defaults: Mapping[str, Any], repeat: int | None) -> S
             f"Some points give no value for {lacking[0]!r}, and it has no default. "
             "Give every point a value, or give the function a default."
         )
-    if gaps and usable:
-        space = _rebuilt(space, "the space, with the defaults filled in,", usable)
+    space = _with_defaults(space, usable)
     names = [check_name(name) for name in usable if name not in space.names]
     space *= Space(names, [Box(Factor({name: listed(name, [usable[name]])}) for name in names)])
     if repeat is None:
@@ -198,29 +198,36 @@ def _frame_columns(frame: Any) -> dict[str, Given]:
 
 def _as_it_is_now(space: Space) -> Space:
     """A space holds the user's own objects, which may have changed since their keys were taken."""
-    return _rebuilt(space, "the space, whose values have changed since it was made,", {})
 
-
-def _rebuilt(space: Space, what: str, defaults: Mapping[str, Any]) -> Space:
-    """The space with its gaps filled from `defaults`, or else with its mutable values to be hashed afresh."""
-
-    def renewed(name: str, column: Given) -> Given:
-        if defaults:
-            if not has_gaps(column) or name not in defaults:
-                return column
-            return listed(name, [defaults[name] if each is ABSENT else each for each in column.values(0, column.size)])
+    def forgotten(name: str, column: Given) -> Given:
         if isinstance(column, Listed) and not column.types <= _IMMUTABLE:
             return Listed(name, column.items)
         return Numbers(column.array) if isinstance(column, Numbers) else column
 
+    return _rebuilt(space, forgotten, "the space, whose values have changed since it was made,")
+
+
+def _with_defaults(space: Space, defaults: Mapping[str, Any]) -> Space:
+    def filled(name: str, column: Given) -> Given:
+        if name not in defaults or not has_gaps(column):
+            return column
+        return listed(name, [defaults[name] if each is ABSENT else each for each in column.values(0, column.size)])
+
+    return _rebuilt(space, filled, "the space, with the defaults filled in,")
+
+
+def _rebuilt(space: Space, renew: Callable[[str, Given], Given], what: str) -> Space:
+    """The space with other columns, checked again for points that have become the same."""
+
+    @cache
+    def renewed(factor: Factor[Given]) -> Factor[Given]:
+        columns = {name: renew(name, column) for name, column in factor.columns.items()}
+        return factor if columns == factor.columns else table(columns, what)
+
+    if all(renewed(factor) is factor for box in space.boxes for factor in box.factors):
+        return space
     boxes: list[Box[Given]] = []
-    changed = False
     for box in space.boxes:
-        factors = []
-        for factor in box.factors:
-            columns = {name: renewed(name, column) for name, column in factor.columns.items()}
-            factors.append(factor if columns == factor.columns else table(columns, what))
-            changed |= factors[-1] is not factor
-        if rest := without(Box(factors), boxes) if changed else box:
+        if rest := without(Box(map(renewed, box.factors)), boxes):
             boxes.append(rest)
     return Space(space.names, boxes)

@@ -30,6 +30,9 @@ _CONSTANTS = {value: digest(value) for value in (None, False, True)}
 class _Absent:
     """In place of a value, for a point that does not have the parameter."""
 
+    def __reduce__(self) -> str:
+        return "ABSENT"
+
 
 ABSENT = _Absent()
 
@@ -144,25 +147,30 @@ class Listed(Given):
     @property
     def keys(self) -> Sequence[Key]:
         if self._keys is None:
-            digests: dict[int, bytes] = {}
-            self._keys = [
-                self._digest(item, digests) if (key := plain_key(item)) is None else key for item in self.items
-            ]
+            key_of = _Keys(self.name).key
+            self._keys = [key_of(item) if (key := plain_key(item)) is None else key for item in self.items]
         return self._keys
-
-    def _digest(self, item: object, known: dict[int, bytes]) -> bytes:
-        if id(item) not in known:
-            try:
-                known[id(item)] = digest(item)
-            except (SweeperyError, MemoryError):
-                raise
-            except Exception as error:
-                raise unpicklable(self.name, item, error) from error
-        return known[id(item)]
 
     def take(self, rows: Indexes) -> Given:
         keys = None if self._keys is None else list(map(self._keys.__getitem__, rows))
         return Listed(self.name, list(map(self.items.__getitem__, rows)), keys)
+
+
+class _Keys:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._known: dict[int, bytes] = {}
+        self._code: dict[int, tuple[bytes, object]] = {}
+
+    def key(self, item: object) -> bytes:
+        if id(item) not in self._known:
+            try:
+                self._known[id(item)] = digest(item, self._code)
+            except (SweeperyError, MemoryError):
+                raise
+            except Exception as error:
+                raise unpicklable(self._name, item, error) from error
+        return self._known[id(item)]
 
 
 def bits(numbers: "NDArray[Any]") -> Ints:

@@ -45,12 +45,13 @@ class Finder:
         self._kind = kind
 
     @cached_property
-    def _table(self) -> tuple[NDArray[Any], "Ints | None"]:
-        """What to search, sorted, and the row of each entry unless that is its position."""
+    def _table(self) -> "tuple[NDArray[Any], range | Ints]":
+        """What to search, sorted, and the row of each entry. A column that is in order is searched as it is."""
         if self._column.kind:
             rows, numbers = None, self._column.numbers(0, self._column.size)
-            if rising(numbers):
-                return numbers, None
+            for way in (1, -1):
+                if rising(numbers[::way]):
+                    return numbers[::way], range(len(numbers))[::way]
         else:
             rows, numbers = of_kind(self._column.keys, self._kind)
         order = np.argsort(bits(numbers))
@@ -63,8 +64,9 @@ class Finder:
         table, rows = self._table
         if not len(table):
             return np.full(len(wanted), -1, np.int64)
-        at = np.minimum(np.searchsorted(table, wanted if rows is None else bits(wanted)), len(table) - 1)
-        return np.where(bits(table[at]) == bits(wanted), at if rows is None else rows[at], -1)
+        at = np.minimum(np.searchsorted(table, wanted if isinstance(rows, range) else bits(wanted)), len(table) - 1)
+        found = indexes.pick(rows, at) if isinstance(rows, range) else rows[at]
+        return np.where(bits(table[at]) == bits(wanted), found, -1)
 
     def pairs(self, other: Column) -> tuple[Indexes, Indexes]:
         """The rows here and the rows of `other`, a numeric column, that hold the same numbers."""

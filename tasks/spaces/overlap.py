@@ -9,7 +9,7 @@ from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box, Factor, sums
 from sweepery.tasks.spaces.columns import Column, Key, Steps
 from sweepery.tasks.spaces.indexes import SHORT, Indexes
-from sweepery.tasks.spaces.limits import check_listed
+from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed
 
 if TYPE_CHECKING:
     from sweepery.tasks.spaces.numbers import Finder
@@ -82,7 +82,7 @@ def _size(box: Box[Column], factors: Iterable[int]) -> int:
 
 def _pairs(box: Box[Column], ours: list[int], other: Box[Column], theirs: list[int]) -> tuple[Indexes, Indexes]:
     a, b = box.factors[ours[0]], other.factors[theirs[0]]
-    if len(a.names) == len(b.names) == len(ours) == len(theirs) == 1 and (rows := _number_pairs(a, b)):
+    if len(ours) == len(theirs) == 1 and (rows := _number_pairs(a, b) or _same_start(a, b)):
         return indexes.scaled(rows[0], box.strides[ours[0]]), indexes.scaled(rows[1], other.strides[theirs[0]])
     if _size(box, ours) < _size(other, theirs):
         return _look_up(box, ours, other, theirs)
@@ -92,6 +92,8 @@ def _pairs(box: Box[Column], ours: list[int], other: Box[Column], theirs: list[i
 
 def _number_pairs(a: Factor[Column], b: Factor[Column]) -> tuple[Indexes, Indexes] | None:
     """The rows at which two single columns agree, if there is a quicker way than looking up keys."""
+    if len(a.names) > 1:
+        return None
     (ours,), (theirs,) = a.columns.values(), b.columns.values()
     if isinstance(ours, Steps) and isinstance(theirs, Steps):
         both = indexes.common(ours.steps, theirs.steps)
@@ -104,6 +106,14 @@ def _number_pairs(a: Factor[Column], b: Factor[Column]) -> tuple[Indexes, Indexe
     if ours.kind not in (None, theirs.kind):
         return range(0), range(0)
     return _finder(a, theirs).pairs(theirs)
+
+
+def _same_start(a: Factor[Column], b: Factor[Column]) -> tuple[Indexes, Indexes] | None:
+    """A long table that is run again is mostly the same table, or one with more rows at the end."""
+    if not SHORT < b.size <= a.size <= min(2 * b.size, MAX_LISTED):
+        return None
+    same = all(column.keys[: b.size] == b.columns[name].keys for name, column in a.columns.items())
+    return (range(b.size), range(b.size)) if same else None
 
 
 def _finder(factor: Factor[Column], like: Column) -> "Finder":

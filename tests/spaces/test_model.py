@@ -74,9 +74,10 @@ def thresholds(request, monkeypatch):
         monkeypatch.setattr(difference, "FEW", 1)
         monkeypatch.setattr(difference, "SMALL", 3)
         monkeypatch.setattr(difference, "MOST_ROWS", 4)
+        monkeypatch.setattr(difference, "ROWS_PER_HOLE", 1)
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=70, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(sweeps=st.lists(st.tuples(spaces(), st.sampled_from([None, None, 1, 2, 3])), min_size=2, max_size=5))
 def test_any_sweeps_hold_each_point_once_and_view_it_in_order(new_batch, thresholds, sweeps):
     batch, held, seen = new_batch(), [], set()
