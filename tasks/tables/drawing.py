@@ -64,7 +64,7 @@ def draw(selection: Selection, plan: Plan, file: BinaryIO, format: str) -> None:
         figure = Figure(figsize=(2.5 + 4.8 * across, 1.2 + 3.4 * down), dpi=130, layout="constrained")
         panels = [figure.add_subplot(down, across, place + 1) for place in range(len(plan.ys))]
         notes = (_draw_rows if plan.kind == "scatter" else _draw_means)(selection, plan, panels)
-        if left_out := len(selection) - sum(int(rows.done().sum()) for rows in selection.parts()):
+        if left_out := len(selection) - _count_done(selection):
             notes.append(f"Not done, and left out: {left_out:,} of {len(selection):,} rows.")
         if handles := panels[0].get_legend_handles_labels()[0]:
             labels = [handle.get_label()[1:] for handle in handles]
@@ -76,6 +76,10 @@ def draw(selection: Selection, plan: Plan, file: BinaryIO, format: str) -> None:
             note = textwrap.fill(cells.printable(" ".join(notes)), 40 + 70 * across)
             figure.supxlabel(note, fontsize="small", color="0.35")
         figure.savefig(file, format=format)
+
+
+def _count_done(selection: Selection) -> int:
+    return sum(int(rows.done().sum()) for rows in selection.parts())
 
 
 def _label(value: Any) -> str:
@@ -251,7 +255,7 @@ def _heat_map(panel: Axes, summary: Rows, name: str, mean: Array, plan: Plan) ->
 
 
 def _draw_rows(selection: Selection, plan: Plan, panels: list[Axes]) -> list[str]:
-    share, notes = MOST_DOTS / len(selection), []
+    share, notes = MOST_DOTS / _count_done(selection), []
     random = np.random.default_rng(0)
     rows = join_rows(
         [

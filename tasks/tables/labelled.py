@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def to_xarray(source: Source) -> "xr.Dataset":
-    """A dimension for each parameter that varies, a scalar coordinate for each other, and a variable for each result."""
+    """A dimension for each parameter that varies, a scalar coordinate for the others, a variable for each result."""
     import xarray as xr
 
     rows = join_rows([rows_of(chunk) for chunk in source()])

@@ -186,7 +186,7 @@ def select(
             window = slice(max(query.offset - seen, 0), None if end is None else max(end - seen, 0))
             selection.add(rows.take(window))
             enough = end is not None and selection.matched >= end and not count
-            if enough and reading.any_done and selection.named <= reading.roles.keys():
+            if enough and selection.named <= reading.roles.keys():
                 break
     reading.check_where()
     reading.check("--sort", (name for name, _ in order))

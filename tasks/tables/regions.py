@@ -141,7 +141,7 @@ def _literal(value: Any) -> str | None:
 
 def _listings(distinct: list[Any], chosen: Array, points: int) -> Iterator[tuple[str, float]]:
     """Tests that hold for just the chosen values, by naming them or the others, or by a remainder."""
-    for flags, one, several, extra in ((chosen, "==", "in", 0.0), (~chosen, "!=", "not in", 0.2)):
+    for flags, one, several, extra in ((chosen, "==", "in", 0.0), (~chosen, "!=", "not in", 0.3)):
         count = int(flags.sum())
         if 1 <= count <= _MOST_LISTED and (count == 1 or points > count):
             literals = [literal for place in np.flatnonzero(flags) if (literal := _literal(distinct[place]))]

@@ -68,15 +68,16 @@ class Where:
     def __init__(self, text: str) -> None:
         self.text = text
         self.names: list[str] = []
-        self._atoms: list[tuple[bool, Any]] = []  # by placeholder: whether it is a column; its name or value
+        self._atoms: dict[str, tuple[bool, Any]] = {}  # by placeholder: whether it is a column; its name or value
         self._misfits: dict[ast.AST, str] = {}
         self._fits: set[ast.AST] = set()
         if len(text) > MOST_CHARACTERS:
             raise InputError(f"--where has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. Shorten it.")
+        translated = _TOKEN.sub(self._translate, text).strip()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # about escapes in the user's strings
-                tree = ast.parse(_TOKEN.sub(self._translate, text).strip(), mode="eval").body
+                tree = ast.parse(translated, mode="eval").body
         except (SyntaxError, ValueError):
             lone = re.search(r"(?<![=!<>])=(?![=<>])", _TOKEN.sub("x", text))
             raise self._error("is not an expression", "To compare, write == and not =." if lone else _HINT) from None
@@ -120,13 +121,12 @@ class Where:
         return self._placeholder(True, name)
 
     def _placeholder(self, is_column: bool, content: Any) -> str:
-        self._atoms.append((is_column, content))
-        return f" _{len(self._atoms) - 1} "
+        placeholder = f"_{len(self._atoms)}"
+        self._atoms[placeholder] = (is_column, content)
+        return f" {placeholder} "
 
     def _atom(self, node: ast.AST) -> tuple[bool, Any] | None:
-        if isinstance(node, ast.Name) and re.fullmatch(r"_\d+", node.id):
-            return self._atoms[int(node.id[1:])]
-        return None
+        return self._atoms.get(node.id) if isinstance(node, ast.Name) else None
 
     def _constant(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Constant) and type(node.value) in cells.SCALARS:
@@ -159,8 +159,7 @@ class Where:
 
     def _condition(self, node: ast.AST, depth: int) -> Term:
         """Refuses `x == 1 or 2` and `a > 1, b > 2`, which Python would take as true of every row."""
-        literal = isinstance(node, ast.Constant | ast.Tuple | ast.List | ast.Set)
-        if literal:
+        if isinstance(node, ast.Constant | ast.Tuple | ast.List | ast.Set):
             raise self._error("has a value where a condition is needed", "Join whole conditions with and, or.")
         return self._compile(node, depth)
 
