@@ -49,6 +49,10 @@ def typed_columns(
         for true, false in _TRUTHS:
             if meanings and meanings.keys() <= {true, false}:
                 meanings = {true: True, false: False}
+        # In 098, 099, 100 the last is a label like the others.
+        widths = {len(cell) for cell in meanings if cell.isdigit() and meanings[cell] == cell}
+        if widths and all(cell.isdigit() and len(cell) in widths for cell in meanings):
+            meanings = {cell: cell for cell in meanings}
         typed[name] = [meanings[cell] if type(cell) is str else cell for cell in cells]
         if {int, float} & set(map(type, typed[name])):
             for cell in distinct[name]:

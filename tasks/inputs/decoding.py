@@ -43,6 +43,13 @@ def decode(data: bytes, warn: Callable[[str], None]) -> str:
     return _FENCE.sub(r"\1\2", text)
 
 
+def invisible(text: str, line: int) -> str:
+    """A sentence for a syntax error, if its line holds a character that looks like a space and is not one."""
+    lines = text.split("\n")[max(line - 2, 0) : line]
+    odd = re.search("[\xa0\u2000-\u200b\u202f\u3000]", "".join(lines))
+    return f" It has the unusual space {odd[0]!r} there: type a plain one." if odd else ""
+
+
 def _unmarked(data: bytes) -> str:
     head = data[:400]
     even, odd = head[::2].count(0), head[1::2].count(0)

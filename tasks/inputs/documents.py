@@ -8,6 +8,7 @@ from typing import Any
 
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs import limits
+from sweepery.tasks.inputs.decoding import invisible
 from sweepery.tasks.inputs.values import parse_float, shown
 
 Record = tuple[str, Any]  # where it stands, and what should be a point
@@ -124,7 +125,9 @@ def read_toml(text: str) -> list[Record]:
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(f'it is not TOML: {error}. Correct that line; text such as "007" needs quotes.') from None
+        line = re.search(r"line (\d+)", str(error))
+        advice = invisible(text, int(line[1]) if line else 0) or ' Correct it; text such as "007" needs quotes.'
+        raise InputError(f"it is not TOML: {error}.{advice}") from None
     records = records_of(document)
     starts = [number for number, line in enumerate(text.split("\n"), 1) if line.lstrip().startswith("[[")]
     if len(starts) != len(records):

@@ -54,6 +54,8 @@ def read_points(path: str | os.PathLike[str], names: Sequence[str] | None = None
             raise InputError(f"none of its columns is a parameter: {shown(found)}. Check that it is the right file.")
         for name, values in columns.items():
             columns[name] = _finish(name, values, place, doubts.append)
+            if names is not None and name not in names:
+                doubts.append(f"the column {shown(name)} is not one of the parameters.{suggest(name, names)}")
     except InputError as error:
         raise InputError(f"Cannot read points from {file}: {error}") from None
     points = [
@@ -197,6 +199,8 @@ def _finish(name: str, values: list[Any], place: Place, warn: Warn) -> list[Any]
         note(None, f"the value is empty ({values.count(None):,} in all), so the function gets None.")
     texts = list(dict.fromkeys(value for value in values if type(value) is str))
     words = [text for text in texts if not text.isdigit()]
+    if _ABSENT in values:
+        note(_ABSENT, "the key is missing, so the function's default applies.")
     if words and kinds & {int, float}:
         note(words[0], f"{shown(words[0])} is text, among numbers.")
     elif texts and all(map(_LOOKS_NUMERIC.fullmatch, texts)):

@@ -12,6 +12,7 @@ import yaml
 
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs import limits
+from sweepery.tasks.inputs.decoding import invisible
 from sweepery.tasks.inputs.documents import Record, records_of
 from sweepery.tasks.inputs.values import parse_value, shown
 
@@ -26,7 +27,8 @@ def read_yaml(text: str) -> list[Record]:
         documents = list(builder.documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"line {line} is not YAML: {error.problem}. Indent with spaces, and quote odd text.") from None
+        advice = invisible(text, line) or " Indent with spaces, not tabs, and quote text that holds : or #."
+        raise InputError(f"line {line} is not YAML: {error.problem}.{advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise InputError(f"line {line} holds a control character, which YAML does not allow. Remove it.") from None

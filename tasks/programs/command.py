@@ -62,11 +62,19 @@ class Command:
         self.origin = next(iter([*needs.scripts, *needs.installed]), self.name)
         self._cautions = _cautions(words, program, shell)
 
+    @property
+    def placeholders(self) -> list[str]:
+        """The parameters that the command, its templates and its outputs name."""
+        names = (field.name for fields in self._places().values() for field in fields)
+        return [name for name in dict.fromkeys(names) if name not in BUILT_IN]
+
+    def _places(self) -> dict[str, list[Field]]:
+        places = {"the command": self._fields, "the outputs": [f for text in self.outputs for f in text.fields]}
+        return places | {f"the template {name}": template.text.fields for name, template in self._templates.items()}
+
     def check(self, names: Sequence[str]) -> list[str]:
         """Raise InputError if the command cannot run with these parameters. Returns warnings."""
-        places = {"the command": self._fields, "the outputs": [f for text in self.outputs for f in text.fields]}
-        places |= {f"the template {name}": template.text.fields for name, template in self._templates.items()}
-        for where, fields in places.items():
+        for where, fields in self._places().items():
             for field in fields:
                 if field.name not in names and field.name not in BUILT_IN:
                     raise InputError(
@@ -74,7 +82,7 @@ class Command:
                         f"Give it values ({field.name}=...), or double the braces if they are meant for the "
                         f"program: {{{field}}}."
                     )
-        used = {field.name for fields in places.values() for field in fields}
+        used = self.placeholders
         mentions = self._mentions()
         warnings = [*self._needs.warnings, *self._cautions]
         for name in names:

@@ -120,6 +120,7 @@ def test_a_command_that_cannot_work_is_refused(lab, command, options, message):
 def test_placeholders_and_parameters_must_agree(lab):
     lab.write("t.cfg", "{beta}")
     command = Command("echo {alpha} {_seed}", templates=["t.cfg"])
+    assert command.placeholders == ["alpha", "beta"]
     assert command.check(["alpha", "beta"]) == []
     with pytest.raises(InputError, match="Did you mean 'alhpa'"):
         command.check(["alhpa", "beta"])

@@ -1,0 +1,180 @@
+"""The space that a command line describes."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from pathlib import Path
+from typing import Any
+
+from sweepery.tasks import spaces
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.inputs.axes import parse_distribution, parse_values
+from sweepery.tasks.inputs.values import shown
+from sweepery.tasks.spaces import Space
+
+_ASSIGNMENT = re.compile(r"([^\W\d]\w*(?:[.-]\w+)*)=(.*)", re.DOTALL)
+
+
+def space_from_arguments(
+    assignments: Sequence[str],
+    *,
+    points: Sequence[Path] = (),
+    zips: Sequence[str] = (),
+    sample: int | None = None,
+    method: str = "random",
+    seed: int = 0,
+    where: str | None = None,
+    names: Sequence[str] | None = None,
+) -> Space:
+    """The points of all the files, times the union of the groups of `NAME=VALUES` that a lone `+` separates.
+
+    `names` are the function's parameters, if known, to which the files' headers are matched.
+    """
+    groups = _groups(assignments)
+    together = _zips(zips, groups)
+    if sample is None and method != "random":
+        raise InputError(f"The method {method!r} is for sampling. Add --sample N, or leave the method out.")
+    if sample is not None and sample < 1:
+        raise InputError(f"--sample must be at least 1, not {sample}.")
+    drawn = [
+        {name: each for name, text in group.items() if sample and (each := _read(parse_distribution, name, text))}
+        for group in groups
+    ]
+    if sample and not any(drawn):
+        raise InputError(
+            "--sample has nothing to draw from. Give a distribution, as in 'x=uniform(0,1)' or choice(a,b)."
+        )
+
+    def product(group: dict[str, str], distributions: dict[str, Any]) -> Space:
+        """Names that vary together take the place of the first of them."""
+        space = spaces.grid()
+        for name, text in group.items():
+            if name in space.names:
+                continue
+            if sample and name in distributions:
+                space *= spaces.sample(distributions, sample, method=method, seed=seed)
+            elif name in together:
+                space *= _zipped({key: group[key] for key in group if key in together[name]})
+            else:
+                space *= spaces.grid(**{name: _axis(name, text)})
+        return space
+
+    for distributions in drawn:
+        if both := [name for name in distributions if name in together]:
+            raise InputError(f"--zip names {both[0]}, which is sampled. Give it a list of values, or leave it out.")
+    space = reduce(add, map(product, groups, drawn))
+    if points:
+        listed = reduce(add, (_from_file(path, names) for path in points))
+        if shared := [name for name in space.names if name in listed.names]:
+            raise InputError(f"{shared[0]} is given both by --points and as {shared[0]}=.... Remove one of them.")
+        space = listed * space
+    return space if where is None else _filtered(space, where)
+
+
+def _groups(assignments: Sequence[str]) -> list[dict[str, str]]:
+    groups: list[dict[str, str]] = [{}]
+    for argument in assignments:
+        if argument == "+":
+            groups.append({})
+        elif not (assignment := _ASSIGNMENT.fullmatch(argument)):
+            raise InputError(
+                f"{shown(argument)} is not NAME=VALUES. Write it like lr=0.1,0.01, and quote it if it holds spaces."
+            )
+        elif assignment[1] in groups[-1]:
+            name = assignment[1]
+            raise InputError(f"{name} is given twice. List all its values once, as in {name}=1,2,3.")
+        else:
+            groups[-1][assignment[1]] = assignment[2]
+    if len(groups) > 1 and not all(groups):
+        raise InputError("A lone + joins two groups of NAME=VALUES, as in a=1 b=1,2 + a=2 b=5. One side is empty.")
+    return groups
+
+
+def _zips(zips: Sequence[str], groups: list[dict[str, str]]) -> dict[str, list[str]]:
+    """For each zipped name, all that it varies with."""
+    known = [name for group in groups for name in group]
+    together: dict[str, list[str]] = {}
+    for option in zips:
+        names = option.replace(",", " ").split()
+        if len(names) < 2:
+            raise InputError(f"--zip {shown(option)} needs two or more names, as in --zip a,b.")
+        for name in names:
+            if name not in known:
+                raise InputError(f"--zip names {name!r}, which has no values.{suggest(name, known)} Add {name}=VALUES.")
+            if name in together:
+                raise InputError(f"--zip names {name!r} twice. Put all that vary together in one --zip.")
+            together[name] = names
+    return together
+
+
+def _read(parse: Callable[[str], Any], name: str, text: str) -> Any:
+    try:
+        return parse(text)
+    except InputError as error:
+        raise InputError(f"In {shown(f'{name}={text}')}: {error}") from None
+
+
+def _axis(name: str, text: str) -> Any:
+    values = _read(parse_values, name, text)
+    seen = set()
+    for value in values if isinstance(values, list) else ():
+        key = (type(value), repr(value))
+        if key in seen:
+            raise InputError(
+                f"{name} has the value {shown(value)} more than once. Remove one, or use --repeat N to run each "
+                "point several times."
+            )
+        seen.add(key)
+    return values
+
+
+def _zipped(texts: dict[str, str]) -> Space:
+    axes = {name: _read(parse_values, name, text) for name, text in texts.items()}
+    if len(set(map(len, axes.values()))) > 1:
+        lengths = ", ".join(f"{name} has {len(values):,}" for name, values in axes.items())
+        raise InputError(f"--zip needs lists of one length, but {lengths}. Even them out, or leave out --zip.")
+    return spaces.zipped(**axes)
+
+
+def _from_file(path: Path, names: Sequence[str] | None) -> Space:
+    from sweepery.tasks.inputs.point_files import read_points
+
+    rows = read_points(path, names)
+    try:
+        return spaces.points(rows)
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from None
+
+
+def _filtered(space: Space, text: str) -> Space:
+    """The expression works on whole columns. So one pass gathers what it reads, and a second applies its verdicts."""
+    from sweepery.tasks.tables.columns import column_of
+    from sweepery.tasks.tables.rows import Role, Rows
+    from sweepery.tasks.tables.where import Where
+
+    condition = Where(text)
+    read = list(dict.fromkeys(condition.names))
+    for name in read:
+        if name not in space.names:
+            raise InputError(f"--where names {name!r}, which is not a parameter.{suggest(name, space.names)}")
+    rows: list[tuple[Any, ...]] = []
+    space.where(_reading(read, lambda *values: rows.append(values)))
+    columns = {name: column_of([row[at] for row in rows]) for at, name in enumerate(read)}
+    verdicts = iter(condition(Rows(len(rows), columns, dict.fromkeys(read, Role.PARAMETER))).tolist())
+    condition.finish()
+    kept = space.where(_reading(read, lambda *values: next(verdicts)))
+    if not len(kept):
+        raise InputError(f"--where {shown(text)} keeps none of the {len(space):,} points. Check the condition.")
+    return kept
+
+
+def _reading(names: list[str], function: Any) -> Callable[..., object]:
+    """`function` as a predicate of just these parameters, so that the space's other axes are not listed."""
+    if not all(map(str.isidentifier, names)):
+        return lambda **point: function(*map(point.get, names))
+    only = inspect.Parameter.POSITIONAL_ONLY
+    function.__signature__ = inspect.Signature([inspect.Parameter(name, only) for name in names])
+    predicate: Callable[..., object] = function
+    return predicate
