@@ -43,7 +43,10 @@ class Importer:
         sys.meta_path.insert(0, self)
         self._undo.callback(_remove, sys.meta_path, [self])
         self._undo.callback(_remove, sys.path, add_to_path(self._stored["path"]))
-        for filename, text in (self._stored["files"] | self._stored["lines"]).items():
+
+    def _show(self, texts: dict[str, str]) -> None:
+        """In tracebacks and pdb."""
+        for filename, text in texts.items():
             # With no time of change, linecache never looks at the file.
             linecache.cache[filename] = len(text), None, io.StringIO(text).readlines(), filename
             self._undo.callback(linecache.cache.pop, filename, None)
@@ -58,14 +61,18 @@ class Importer:
         if Importer.current:
             Importer.current.uninstall()
         Importer.current, rebuild.in_runner = self, True
-        for name in self._modules:
-            if name != "__main__" and name in sys.modules and is_own(namespace_of(sys.modules[name])):
-                del sys.modules[name]
+        self._evict()
         self.install()
+        self._show(self._stored["files"] | self._stored["lines"])
         _pass_on_to_children(self)
-        self._displaced = sys.modules["__main__"]
+        self._displaced = sys.modules["__main__"]  # kept alive, as it is still running
         sys.modules["__main__"] = sys.modules["__mp_main__"] = self._main
         return self._load()
+
+    def _evict(self) -> dict[str, ModuleType]:
+        """Take out of `sys.modules` the versions of the snapshot's modules that came from elsewhere."""
+        names = (self._modules.keys() & sys.modules.keys()) - {"__main__", *self._served}
+        return {name: sys.modules.pop(name) for name in names if is_own(namespace_of(sys.modules[name]))}
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         if (module := self._modules.get(name)) is None:
@@ -87,6 +94,8 @@ class Importer:
         if entry["main"] or entry["empty"]:
             self._load()
         elif text := self.get_source(name):
+            if self is not Importer.current:
+                self._show({entry["file"]: text})
             exec(compile(text, entry["file"], "exec", dont_inherit=True), vars(module))
 
     def get_source(self, name: str) -> str | None:
@@ -109,6 +118,7 @@ class Importer:
         if self._objects is None:
             self._objects = {}  # the pickle imports the modules that it fills
             token = rebuild.main.set(self._main)
+            evicted = self._evict()  # loading sets variables, which must not be those of a reader's own modules
             try:
                 for name in self._stored["imports"]:
                     importlib.import_module(name)
@@ -117,6 +127,8 @@ class Importer:
                     self._objects = _Unpickler(file, content, self._source).load()[0]
             finally:
                 rebuild.main.reset(token)
+                sys.modules.update(evicted)
+                self._served = [name for name in self._served if name not in evicted]
         assert self._objects is not None
         return self._objects
 

@@ -60,7 +60,7 @@ class Reach:
             return
         self.variables[text] = variable
         for name in chain:
-            if not is_module(submodule := inner.get(name)):
+            if name not in inner or not is_module(submodule := inner[name]):
                 break
             inner = namespace_of(submodule)
             if sys.modules.get(inner["__name__"]) is submodule:

@@ -206,7 +206,8 @@ def on_disk(path: str) -> Source | None:
 def _versions(filename: str) -> Iterator[Source]:
     if source := on_disk(filename):
         yield source
-    if len(entry := linecache.cache.get(filename, ())) == 4:  # where notebooks keep their cells
+    entry: tuple[Any, ...] = linecache.cache.get(filename, ())  # where notebooks keep their cells
+    if len(entry) == 4:
         yield parse("".join(entry[2]))
     yield from reversed(_seen.get(filename, []))
 

@@ -16,7 +16,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType,
 from typing import Any
 
 from sweepery.tasks import identity
-from sweepery.tasks.code import bytecode, classes, ownership, sources
+from sweepery.tasks.code import bytecode, caches, classes, ownership, sources
 from sweepery.tasks.code.bytecode import checksum
 from sweepery.tasks.code.ownership import Namespace, is_module, is_own, label, namespace_of
 from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, own_spec, reach
@@ -29,7 +29,6 @@ _WITHOUT_EFFECT = (
     *(type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.local),
 )
 _SAYS_WHERE_IT_RUNS = frozenset({"__name__", "__file__", "__package__", "__spec__", "__loader__", "__builtins__"})
-_CACHE_NAME = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
 
 
 class Walk:
@@ -178,7 +177,9 @@ class Walk:
             # Decorators count by what they made of the function: `@app.task(cores=4)` is not code.
             body = {name: value for name, value in sources.outline(node)[1].items() if name != "decorator_list"}
             text = checksum(type(node).__name__, body)
-            self._note_caches(source, node, {name: each.value for name, each in variables.items()} | closure, defaults)
+            for name, value in ({name: each.value for name, each in variables.items()} | closure | defaults).items():
+                if made := caches.making(source, node, name, value):
+                    self._known[id(value)] = made, value
         else:
             text = bytecode.behaviour(code)
         chains = bytecode.uses(code).globals
@@ -190,14 +191,6 @@ class Walk:
         state = {name: value for name, value in vars(function).items() if not is_dunder(name)}
         unopened = [self._unopened(name) for name in sorted(reached.unopened)]
         return checksum(text, read, unopened, self._each([closure, defaults, state]))
-
-    def _note_caches(self, source: sources.Source, node: ast.AST, outer: Namespace, defaults: Namespace) -> None:
-        """A dict that is called a cache, and that the function fills, counts by the statement that made it."""
-        for name, value in (outer | defaults).items():
-            if not (issubclass(type(value), dict) and _CACHE_NAME.search(name) and _fills(node, name)):
-                continue
-            if (made := source.assignments(name)) or name in defaults:
-                self._known[id(value)] = checksum("cache", sources.outline(made)), value
 
     def _class(self, cls: type) -> str:
         return self._each([type(cls), cls.__bases__, classes.attributes(cls), classes.declarations(cls)])
@@ -293,15 +286,6 @@ def _narrowed(variable: Variable, chains: set[bytecode.Chain]) -> list[Variable]
         if keys <= vars(value).keys():
             return [Variable(namespace, f"{name}.{key}", vars(value)[key]) for key in sorted(keys)]
     return [variable]
-
-
-def _fills(function: ast.AST, name: str) -> bool:
-    return any(
-        ast.unparse(node.value) == name
-        for node in ast.walk(function)
-        if (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
-        or (isinstance(node, ast.Attribute) and node.attr == "setdefault")
-    )
 
 
 def _place(item: object) -> tuple[str, int]:

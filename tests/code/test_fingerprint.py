@@ -201,6 +201,23 @@ def test_calling_the_function_first_is_not_a_change(project, here):
     assert fingerprint({"function": function}) == before
 
 
+def test_a_cache_that_starts_from_data_counts_by_value(project, here):
+    project.write({"sim.py": "cache = dict(a=open('data').read())\ndef f(x):\n    return cache.setdefault(x, 0)"})
+    found = []
+    for content in "12":
+        project.write({"data": content})
+        found.append(fingerprint({"function": load_function("sim.py:f")}).parts)
+        here()
+    assert changes(*found) == ["global sim.cache changed"]
+
+
+def test_the_state_of_a_librarys_generator_is_not_code():
+    text = "from numpy.random import normal\nfrom random import random\ndef f(): return normal() + random()"
+    before = callable_digest(function := made(text))
+    function()
+    assert callable_digest(function) == before
+
+
 def test_the_digest_is_the_same_run_imported_or_loaded_under_any_hash_seed(project):
     project.write(FILES | {"sim.py": SIM + "if __name__ == '__main__':\n    import kit; kit.show(f)"})
     loaded = "import kit, sweepery.tasks.code.loading as l; kit.show(l.load_function('sim.py:f'))"
@@ -225,7 +242,7 @@ def test_the_digest_is_the_same_in_every_python_and_release(project):
         (library / module.__name__).symlink_to(Path(module.__file__).parent)
     for python in [sys.executable, *other_pythons()]:
         shown = project.python("-B", "-c", "import kit, sim; kit.show(sim.f)", executable=python)
-        assert json.loads(shown)[0] == "1c59dd632d67", python  # stored batches hold such digests
+        assert json.loads(shown)[0] == "daa6adb63dc9", python  # stored batches hold such digests
 
 
 def test_the_code_in_memory_counts_and_not_the_edited_file(project, here):

@@ -1,13 +1,15 @@
 import importlib
 import json
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from sweepery.tasks.blobs import BlobFolder
-from sweepery.tasks.code import manifest, package, snapshot
+from sweepery.tasks.code import manifest, package, rebuild, snapshot
 from sweepery.tasks.code.loading import load_function
-from sweepery.tasks.errors import InputError
+from sweepery.tasks.errors import InputError, SweeperyError
 
 MODEL = """
 import functools, threading
@@ -328,3 +330,49 @@ def test_unpacking_imports_nothing_heavy(project):
         print(sys.modules.keys() & {"numpy", "celery", "redis", "sweepery.tasks.code.walk"})
     """
     assert project.python("-P", "-c", text) == "1\nset()"
+
+
+def test_a_compiled_extension_stays_in_place_and_counts_by_its_bytes(project):
+    extension = Path(importlib.import_module("markupsafe._speedups").__file__)
+    project.write({"pkg/__init__.py": "from . import _speedups\ndef f(): return _speedups.__file__"})
+    copy = Path(shutil.copy(extension, project.folder / "pkg"))
+    submit = "import kit, pkg; kit.show(pkg.f); kit.submit(pkg.f)"
+    before = json.loads(project.python("-c", submit))[1]
+    copy.write_bytes(copy.read_bytes() + b"rebuilt")
+    after = json.loads(project.python("-c", submit))[1]
+    assert [name for name in before if before[name] != after[name]] == ["extension pkg._speedups"]
+    project.remove_sources()
+    assert project.run() == repr(str(copy))
+
+
+def test_an_edited_module_that_cannot_travel_says_to_reload(project, here):
+    project.write({"sim.py": "import threading\nLOCK = threading.Lock()\ndef f(): return LOCK"})
+    function = load_function("sim.py:f")
+    project.write({"sim.py": "def f(): return 2"})
+    with pytest.raises(InputError, match="reload that module"):
+        package.pack({"function": function}, BlobFolder(project.store))
+
+
+def test_bytecode_of_another_python_is_refused():
+    with pytest.raises(SweeperyError, match=r"stored by Python 3\.10.*submit the sweep again"):
+        rebuild.code("3.10", b"o\r\r\n", b"")
+
+
+def test_pdb_lists_the_submitted_lines(project):
+    project.write({"sim.py": "import kit\ndef f():\n    return 1 / 0  # as submitted\nkit.submit(f)"})
+    project.python("sim.py")
+    project.write({"sim.py": "# edited\n" * 4})
+    debugger = "import kit, pdb\ntry: kit.run()\nexcept ZeroDivisionError: pdb.post_mortem()"
+    shown = project.python("-P", "-c", debugger, stdin="list\nlonglist\nquit\n")
+    assert shown.count("1 / 0  # as submitted") == 3
+
+
+def test_install_leaves_the_readers_own_modules_alone(project, here):
+    project.write({"gone.py": "import model\ndef f(): return model.SCALE", "model.py": "SCALE = 1"})
+    project.python("-c", "import kit, gone, os; os.remove('gone.py'); gone.model.SCALE = 2; kit.submit(gone.f)")
+    sys.path.insert(0, str(project.folder))
+    model = importlib.import_module("model")
+    undo = package.install((project.store / "manifest").read_bytes(), BlobFolder(project.store))
+    assert (importlib.import_module("gone").f(), model.SCALE) == (2, 1)
+    undo()
+    assert sys.modules["model"] is model
