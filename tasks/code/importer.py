@@ -10,13 +10,13 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from sweepery.tasks.blobs import BlobSource
 from sweepery.tasks.code import manifest as stored
 from sweepery.tasks.code import rebuild
-from sweepery.tasks.code.ownership import add_to_path, is_own, namespace_of
+from sweepery.tasks.code.ownership import add_to_path, home_of, is_own, namespace_of
 
 _MAPPED_BYTES = 32 * 2**20
 
@@ -178,7 +178,7 @@ def _take_over_child(manifest: bytes, paths: dict[str, str]) -> Importer | None:
 
 def _pass_on_to_children(importer: Importer) -> None:
     """A child that is not forked unpickles the importer before its work, and so loads the snapshot."""
-    from multiprocessing import process, spawn
+    from multiprocessing import process, reduction, spawn
 
     # Every process object copies this dict, also those of loky, which does not use `spawn`.
     process.current_process()._config["sweepery"] = importer  # type: ignore[attr-defined]
@@ -190,3 +190,15 @@ def _pass_on_to_children(importer: Importer) -> None:
 
     vars(preparation)["__wrapped__"] = original
     spawn.get_preparation_data = preparation
+    reduction.ForkingPickler.reducer_override = _reduce_wrapped  # type: ignore[method-assign,assignment]
+
+
+def _reduce_wrapped(_pickler: object, obj: Any) -> Any:
+    """A task pickles with its function, whose name leads to the task. Python would refuse that."""
+    if type(obj) is FunctionType and getattr(home_of(obj).get(obj.__qualname__), "__wrapped__", None) is obj:
+        return _find_wrapped, (obj.__module__, obj.__qualname__)
+    return NotImplemented
+
+
+def _find_wrapped(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name).__wrapped__

@@ -60,11 +60,11 @@ class Reach:
             return
         self.variables[text] = variable
         for name in chain:
-            if name not in inner or not is_module(submodule := inner[name]):
+            submodule: Any = inner.get(name)
+            if not (inner := namespace_of(submodule)):
                 break
-            inner = namespace_of(submodule)
             if sys.modules.get(inner["__name__"]) is submodule:
-                self.modules[inner["__name__"]] = submodule
+                self.modules[inner["__name__"]] = sys.modules[inner["__name__"]]
 
 
 def is_dunder(name: str) -> bool:

@@ -152,6 +152,12 @@ def test_a_point_can_use_every_kind_of_process_pool(project):
             def __init__(self, value): self.value = value
         def helper(box):
             return Box(model.step(box.value)[0] + 1)
+        class Task:
+            def __init__(self, function): self.__wrapped__ = function
+            def __reduce__(self): return Task, (self.__wrapped__,)
+            def __call__(self, x): return self.__wrapped__(x)
+        @Task
+        def task(x): return x + 1
         def f():
             import joblib
             found = []
@@ -159,7 +165,7 @@ def test_a_point_can_use_every_kind_of_process_pool(project):
                 with multiprocessing.get_context(method).Pool(1) as pool:
                     found += [pool.map(helper, [Box(1)])[0].value, pool.map(model.step, [2])[0][0]]
             with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                found.append(pool.submit(helper, Box(1)).result().value)
+                found += [pool.submit(helper, Box(1)).result().value, pool.submit(task, 8).result()]
             box, (six, _) = joblib.Parallel(2)([joblib.delayed(helper)(Box(1)), joblib.delayed(model.step)(2)])
             return [*found, box.value, six]
         kit.submit(f)
@@ -167,7 +173,7 @@ def test_a_point_can_use_every_kind_of_process_pool(project):
     project.write({"model.py": MODEL, "sim.py": script})
     project.python("sim.py")
     project.write({"model.py": "raise SystemExit('the edited file')"})
-    assert project.run() == "[4, 6, 4, 6, 4, 6, 4, 4, 6]"
+    assert project.run() == "[4, 6, 4, 6, 4, 6, 4, 9, 4, 6]"
     assert (project.folder / "ran").read_text() == "once"
 
 
