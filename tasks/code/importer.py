@@ -190,13 +190,15 @@ def _pass_on_to_children(importer: Importer) -> None:
 
     vars(preparation)["__wrapped__"] = original
     spawn.get_preparation_data = preparation
-    reduction.ForkingPickler.reducer_override = _reduce_wrapped  # type: ignore[method-assign,assignment]
+    reduction.ForkingPickler.reducer_override = _reduce_wrapped  # type: ignore[method-assign]
 
 
 def _reduce_wrapped(_pickler: object, obj: Any) -> Any:
     """A task pickles with its function, whose name leads to the task. Python would refuse that."""
-    if type(obj) is FunctionType and getattr(home_of(obj).get(obj.__qualname__), "__wrapped__", None) is obj:
-        return _find_wrapped, (obj.__module__, obj.__qualname__)
+    if type(obj) is FunctionType:
+        place = obj.__module__, obj.__qualname__
+        if getattr(home_of(obj).get(obj.__qualname__), "__wrapped__", None) is obj:
+            return _find_wrapped, place
     return NotImplemented
 
 
