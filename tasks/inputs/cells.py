@@ -13,6 +13,7 @@ Place = Callable[[int], str]
 _SPACE = "[\u00a0\u202f\u2009'\u2019]"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,20})\.(?:[0-9]{1,2}|[0-9]{4,30})")
 _COMMA = re.compile(rf"[-+]?(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:(?:\.|{_SPACE})\d{{3}})+),\d+{_EXPONENT}")
 _POINT = re.compile(rf"[-+]?(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:(?:,|{_SPACE})\d{{3}})+)?\.\d+{_EXPONENT}")
 _GROUPED = re.compile(rf"[-+]?[1-9]\d{{0,2}}([.,]|{_SPACE})\d{{3}}(?:\1\d{{3}})*")
@@ -40,7 +41,7 @@ def typed_columns(
     typed = {}
     for name, cells in columns.items():
         meanings: dict[Any, Any] = {}
-        is_prose = any(re.search(r"[^\W\deE]", cell) for cell in distinct[name])
+        is_prose = bool(re.search(r"[^\W\deE]", "".join(distinct[name])))
         for cell in distinct[name]:
             try:
                 meanings[cell] = _value(cell, notation, is_prose)
@@ -50,9 +51,9 @@ def typed_columns(
             if meanings and meanings.keys() <= {true, false}:
                 meanings = {true: True, false: False}
         # In 098, 099, 100 the last is a label like the others.
-        widths = {len(cell) for cell in meanings if cell.isdigit() and meanings[cell] == cell}
-        if widths and all(cell.isdigit() and len(cell) in widths for cell in meanings):
-            meanings = {cell: cell for cell in meanings}
+        widths = {len(text) for text in meanings.values() if type(text) is str and re.fullmatch("0[0-9]+", text)}
+        if widths and all(str(value).isdigit() and len(str(value)) in widths for value in meanings.values()):
+            meanings = {cell: str(value) for cell, value in meanings.items()}
         typed[name] = [meanings[cell] if type(cell) is str else cell for cell in cells]
         if {int, float} & set(map(type, typed[name])):
             for cell in distinct[name]:
@@ -85,8 +86,9 @@ class _Notation:
         self.comma = self.point = self.groups = ""
         for name, cells in distinct.items():
             for cell in cells:
-                text = cell if cell.isascii() else plain_digits(cell)
-                if ("," not in text and self.point) or _EITHER.fullmatch(text):
+                if cell.isdigit() or (self.point and "," not in cell and cell.isascii()):
+                    continue
+                if _EITHER.fullmatch(text := plain_digits(cell)):
                     continue
                 if _COMMA.fullmatch(text):
                     self.comma = self.comma or f"{shown(cell)} in {where(name, cell)}"
@@ -130,6 +132,8 @@ class _Notation:
 def _value(cell: str, notation: _Notation, is_prose: bool) -> Any:
     if cell.isdigit():
         return parse_value(cell)
+    if _PLAIN_DECIMAL.fullmatch(cell):  # the common case, and no notation reads it otherwise
+        return float(cell)
     if kept := _KEPT_AS_TEXT.fullmatch(cell):
         return kept[1] or kept[2]
     if _ERROR.fullmatch(cell):

@@ -15,8 +15,7 @@ _SEPARATORS = "\t;,|"  # on a tie the earlier wins, since commas also stand in n
 
 
 def read_delimited(text: str) -> Sheet:
-    if text.count("\n") > 2 * limits.MAX_POINTS + 100:
-        raise limits.too_much(f"more than {limits.MAX_POINTS:,} points")
+    limits.check_lines(text)
     # Comments may hold stray quotes and separators. Only those at the top are sure not to be inside a quoted cell.
     if remarks := re.match(r"(?:(?:#.*)?\n)+(?=#.*\n)", text):
         text = "\n" * remarks[0].count("\n") + text[remarks.end() :]
@@ -58,5 +57,9 @@ def _separator(text: str) -> str:
         named = [row for row in rows[:30] if len(row.cells) > 1 and row.is_words()]
         return bool(named), max((widths[len(row.cells)] for row in named), default=sum(widths.values()))
 
-    best = max(_SEPARATORS, key=merit)
+    # Under a lone name, a separator in a few of the cells is text. The comma keeps its meaning, and is reported.
+    lines = text.split("\n", 200)[:200]
+    filled = sum(bool(line.strip()) for line in lines)
+    usual = [each for each in _SEPARATORS if each in lines[0] or sum(each in line for line in lines) > 1 or filled < 3]
+    best = max(usual or ",", key=merit)
     return best if merit(best)[1] and (merit(best)[0] or best != "|") else ","

@@ -46,6 +46,8 @@ def read_json(text: str, *, lines: bool) -> list[Record]:
     """One document, or one object after another."""
     if text.count("{") > limits.MAX_VALUES or text.count(",") > limits.MAX_VALUES:
         raise limits.too_much(f"more than {limits.MAX_VALUES:,} values")
+    if lines:
+        limits.check_lines(text)
     try:
         records = list(_json_values(text))
     except json.JSONDecodeError as error:

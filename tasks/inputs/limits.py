@@ -22,6 +22,12 @@ def too_deep(place: str) -> InputError:
     return InputError(f"{place} is nested more than {MAX_DEPTH} deep, which is the limit. Flatten it.")
 
 
+def check_lines(text: str) -> None:
+    """Refuses a file with a line for each point before any of it is parsed."""
+    if text.count("\n") - text.count("\n\n") > MAX_POINTS + 100:  # allows for a title and a header
+        raise too_much(f"more than {MAX_POINTS:,} lines")
+
+
 def check_size(points: int, columns: int) -> None:
     if points > MAX_POINTS:
         raise too_much(f"more than {MAX_POINTS:,} points")

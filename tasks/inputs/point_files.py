@@ -140,6 +140,8 @@ def _from_sheet(sheet: Sheet, names: Sequence[str] | None, warn: Warn) -> tuple[
     def place(at: int) -> str:
         return sheet.place(rows[at])
 
+    if len(found) == 1 and (gap := next((row for row in rows if row.after_gap), None)):
+        warn(f"the blank before {sheet.place(gap)} was skipped, and is not a point with an empty value.")
     wanted = parameters_among(found, names)
     columns = {name: [row.at(positions[column]) for row in rows] for column, name in wanted.items()}
     if not is_exported(found) or sheet.separator == ";":

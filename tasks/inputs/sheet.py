@@ -13,7 +13,7 @@ from sweepery.tasks.inputs.values import shown
 
 _MAX_ROWS_ABOVE = 50
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|true|false", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[].*[)\]]")
+_UNIT = re.compile(r"[(\[].*[)\]]|-")
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
 

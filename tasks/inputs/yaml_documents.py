@@ -27,6 +27,8 @@ def read_yaml(text: str) -> list[Record]:
         documents = list(builder.documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in str(error.problem):
+            raise limits.too_deep(f"line {line}") from None
         advice = invisible(text, line) or " Indent with spaces, not tabs, and quote text that holds : or #."
         raise InputError(f"line {line} is not YAML: {error.problem}.{advice}") from None
     except yaml.reader.ReaderError as error:

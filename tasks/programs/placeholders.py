@@ -75,7 +75,7 @@ def as_text(value: Any) -> str:
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
         return plain
-    if isinstance(value, complex) or type(value).__str__ is not object.__str__:
+    if isinstance(value, complex) or any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
         return str(value)
     raise TypeError(f"a {type(value).__name__} has no form as text")
 

@@ -106,7 +106,7 @@ def _pairs(placements: Placements, folder: str) -> Iterator[tuple[str, str]]:
             if ":" in given and not os.path.exists(os.path.join(folder, given)):
                 given, _, name = given.rpartition(":")
         elif isinstance(item, tuple | list) and len(item) == 2:
-            given, name = map(os.fspath, item)
+            given, name = os.fspath(item[0]), os.fspath(item[1])
         else:
             raise InputError(f"{item!r} is not a file. Give a path, 'SOURCE:NAME' or a (source, name) pair.")
         yield os.path.expanduser(given), name
