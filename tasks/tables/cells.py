@@ -114,6 +114,11 @@ def to_json(value: Any, *, strict: bool = True) -> str:
 from_json = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits))).decode
 
 
+def encodable(string: str) -> str:
+    """Text with any lone surrogate, as from a file name that is not UTF-8, spelt out."""
+    return string if string.isascii() else string.encode(errors="backslashreplace").decode()
+
+
 def printable(string: str) -> str:
     """Text with each control or invisible character spelt out, so that it cannot drive a terminal."""
     if string.isprintable():

@@ -66,8 +66,8 @@ def draw(selection: Selection, plan: Plan, file: BinaryIO, format: str) -> None:
         notes = (_draw_rows if plan.kind == "scatter" else _draw_means)(selection, plan, panels)
         if left_out := len(selection) - _count_done(selection):
             notes.append(f"Not done, and left out: {left_out:,} of {len(selection):,} rows.")
-        if handles := panels[0].get_legend_handles_labels()[0]:
-            labels = [handle.get_label()[1:] for handle in handles]
+        handles, labels = panels[0].get_legend_handles_labels()
+        if handles:
             title = ", ".join(map(_label, plan.by))
             figure.legend(handles, labels, title=title, loc="outside right center", ncols=1 + len(labels) // 21)
         if plan.title:
@@ -84,11 +84,6 @@ def _count_done(selection: Selection) -> int:
 
 def _label(value: Any) -> str:
     return "None" if value is None else f"{value:.6g}" if type(value) is float else cells.brief(value, 30)
-
-
-def _series_label(text: str) -> str:
-    """Matplotlib leaves a label that starts with _ out of the legend, so each gets a prefix that `draw` removes."""
-    return f" {text}"
 
 
 def _numbers(column: Column) -> Array:
@@ -200,8 +195,8 @@ def _series(rows: Rows, plan: Plan) -> list[tuple[Array, dict[str, Any]]]:
         style: dict[str, Any] = {"color": f"C{place % 10}", "marker": _MARKERS[place // 10]}
         if graded:
             style = {"color": matplotlib.colormaps["viridis"](0.9 * place / (len(first) - 1)), "marker": "o"}
-        if plan.by:
-            style["label"] = _series_label(", ".join(_label(distinct[ranks[row]]) for ranks, distinct in ranked))
+        if plan.by:  # the space keeps in the legend a label that is empty or starts with _
+            style["label"] = " " + ", ".join(_label(distinct[ranks[row]]) for ranks, distinct in ranked)
         series.append((np.flatnonzero(which == place), style))
     return series
 

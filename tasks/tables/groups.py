@@ -15,9 +15,9 @@ class _Moments:
     """Counts, means and summed squared deviations by group, merged so that a large mean costs no precision."""
 
     def __init__(self, shape: tuple[int, ...] = ()) -> None:
-        self.count = np.zeros(0, np.int64)
-        self.mean = np.zeros((0, *shape))
-        self.squares = np.zeros((0, *shape))
+        self.count: Array = np.zeros(0, np.int64)
+        self.mean: Array = np.zeros((0, *shape))
+        self.squares: Array = np.zeros((0, *shape))
 
     def grow(self, size: int) -> None:
         if size > len(self.count):
@@ -48,7 +48,8 @@ class _Moments:
     def error(self, size: int) -> Array:
         count = self.count[:size].reshape(-1, *[1] * (self.mean.ndim - 1))
         with np.errstate(all="ignore"):
-            return np.sqrt(self.squares[:size] / (count - 1) / count)
+            error: Array = np.sqrt(self.squares[:size] / (count - 1) / count)
+        return error
 
 
 class Groups:

@@ -63,7 +63,7 @@ def joined(kinds: Iterable[Kind]) -> Kind:
 def _kind_of_those(cells: list[Any], kind: type) -> Kind:
     if kind in _BASES:
         return Kind(_BASES[kind])
-    those = [cell for cell in cells if type(cell) is kind]
+    those: list[Any] = [cell for cell in cells if type(cell) is kind]
     if kind is int:
         low, high = min(those), max(those)
         return Kind("int", 0, low, high) if low > -WIDEST and high < WIDEST else MIXED

@@ -63,7 +63,9 @@ def _axis(column: Column) -> tuple[Array, Array]:
 
 
 def _label(value: Any) -> Any:
-    """An index needs labels that can be hashed."""
+    """An index needs labels that can be hashed, and text that Arrow can hold."""
+    if type(value) is str:
+        return cells.encodable(value)
     try:
         hash(value)
     except TypeError:
@@ -93,6 +95,8 @@ def _variable(name: str, column: Column, cell: Array, sizes: dict[str, int]) -> 
     data, cell = flat.data[~flat.missing], cell[~flat.missing]
     arrays = _arrays(data) if flat.boxed else None
     if arrays is None:
+        if flat.boxed:
+            data = objects([cells.encodable(each) if type(each) is str else each for each in data])
         dtype, filler = _holder([data], gaps=len(data) < count)
         whole = np.full(count, filler, dtype)
         whole[cell] = data

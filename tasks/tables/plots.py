@@ -19,6 +19,7 @@ _SPELLINGS = {"lines": "line", "heat": "heatmap"}
 _FEW_LINES = 10
 _FEW_PANELS = 4
 _MANY_VALUES = 5000  # counting distinct values stops here
+_JUDGED_ROWS = 200_000
 _REPLICATES = ("_repeat", "seed", "rep", "repeat", "replicate", "trial", "fold", "run")
 
 
@@ -72,7 +73,8 @@ def plot(
     counts = _count_values(selection, [*xs, *bys])
     ys = _results(selection, ys, [*xs, *bys])
     chosen, x, bys = _arrange(selection, counts, _SPELLINGS.get(kind or "", kind), xs[0] if xs else None, bys)
-    averaged = [name for name, count in counts.items() if count > 1 and name not in (x, *bys)]
+    others = [name for name, count in counts.items() if count > 1 and name not in (x, *bys)]
+    averaged = [name for name in others if not _follows(selection, name, [x, *bys])]
     plan = Plan(chosen, x, ys, bys, [] if chosen == "scatter" else averaged, logx, logy, title)
     with whole_file(Path(path)) as file:
         draw(selection, plan, file, Path(path).suffix.lower()[1:])
@@ -91,6 +93,21 @@ def _count_values(selection: "Selection", named: list[str]) -> dict[str, int]:
             if len(distinct) < _MANY_VALUES:
                 distinct.update(map(identity, rows[name].ranks()[1][:_MANY_VALUES]))
     return {name: min(len(distinct), _MANY_VALUES) for name, distinct in seen.items()}
+
+
+def _follows(selection: "Selection", name: str, keys: list[str]) -> bool:
+    """Whether the keys settle a column's value, as in zipped or sampled points. Judged by the first rows."""
+    from sweepery.tasks.tables.columns import combine
+    from sweepery.tasks.tables.rows import join_rows
+
+    held, length = [], 0
+    for part in selection.parts():
+        held.append(part.only([*keys, name]))
+        if (length := length + part.length) >= _JUDGED_ROWS:
+            break
+    rows = join_rows(held)
+    ranks = [rows[each].ranks()[0] for each in (name, *keys)]
+    return bool(ranks[0].any()) and len(combine(ranks, length)[0]) == len(combine(ranks[1:], length)[0])
 
 
 def _results(selection: "Selection", asked: list[str], used: list[str]) -> list[str]:
@@ -124,24 +141,24 @@ def _arrange(
     free.sort(key=lambda name: (name in _REPLICATES, name not in numeric, -counts[name]))
     if x is None:
         x = free.pop(0) if free else next((name for name in counts if name not in bys), "_index")
-    across = counts.get(x, 1)
     real = [name for name in free if name not in _REPLICATES]
+    tied = [name for name in real if _follows(selection, name, [x])]
+    crossed = [name for name in real if name not in tied]
     if kind is None:
-        sampled = x in numeric and across > 12 and across >= min(len(selection), _MANY_VALUES) and bool(real or bys)
-        second = (bys or real or [x])[0]
-        many = second != x and len(bys) <= 1 and counts[second] > _FEW_LINES
-        kind = "scatter" if sampled and across == len(selection) else "heatmap" if many else "line"
+        sampled = x in numeric and counts.get(x, 1) > _FEW_LINES and any(name in numeric for name in tied)
+        many = len(bys) <= 1 and any(counts[name] > _FEW_LINES for name in (bys or crossed)[:1])
+        kind = "scatter" if sampled and not crossed and len(bys) <= 1 else "heatmap" if many else "line"
     if kind == "heatmap":
-        bys = bys or free[:1]
+        bys = bys or (crossed or free)[:1]
         if len(bys) != 1:
             raise InputError("A heat map needs two columns that vary: one as --x, and one as --by.")
     elif kind == "scatter":
-        bys = bys or real[:1]
+        bys = bys or [name for name in real if name in numeric or counts[name] <= _FEW_LINES][:1]
         if len(bys) > 1:
             raise InputError("A scatter plot is coloured by one column. Give one to --by.")
     elif not bys:
         lines = 1
-        for name in sorted(real, key=lambda name: name in numeric):  # a mean over methods says least of all
-            if lines * counts[name] <= _FEW_LINES and across * lines * counts[name] <= 2 * len(selection):
+        for name in sorted(crossed, key=lambda name: name in numeric):  # a mean over methods says least of all
+            if lines * counts[name] <= _FEW_LINES and not _follows(selection, name, [x, *bys]):
                 bys, lines = [*bys, name], lines * counts[name]
     return kind, x, bys

@@ -92,7 +92,7 @@ def rows_of(chunk: Chunk) -> Rows:
         parameters = {name: column.take(points) for name, column in parameters.items()}
         meta = {name: column.take(points) for name, column in meta.items()}
     taken = {*parameters, *META}
-    results = {_result_name(key, taken): column for key, column in results.items()}
+    results = {_result_name(cells.encodable(key), taken): column for key, column in results.items()}
     roles = dict.fromkeys(parameters, Role.PARAMETER) | dict.fromkeys(results, Role.RESULT)
     if filler:
         roles[_result_name("result", taken)] = Role.FILLER

@@ -65,11 +65,7 @@ def _write_delimited(selection: Selection, stream: TextIO, delimiter: str) -> No
     def render(cell: Any) -> str:
         if cell is None:
             return missing
-        text = cells.text(cell)
-        if on_terminal:
-            text = cells.printable(text)
-        elif not text.isascii():
-            text = text.encode(errors="backslashreplace").decode()
+        text = (cells.printable if on_terminal else cells.encodable)(cells.text(cell))
         return '"' + text.replace('"', '""') + '"' if special(text) else text
 
     stream.write(delimiter.join(map(render, names)) + "\n")

@@ -200,3 +200,10 @@ def test_several_rows_and_short_arrays_are_padded(source_of):
 def test_points_that_are_no_grid_are_refused(source_of):
     with pytest.raises(InputError, match=r"these 3 points.*a 3 x b 3 = 9.*to_pandas"):
         to_xarray(source_of([0, 0, 0], {"a": [1, 2, 3], "b": [4, 5, 6]}))
+
+
+def test_a_file_name_that_is_not_utf8_breaks_no_table(source_of):
+    source = source_of([{"\udcff": "\udcff"}, {"\udcff": "b"}], {"file": ["\udcff", "b"]})
+    assert to_pandas(source)["\\udcff"].tolist() == ["\udcff", "b"]
+    assert to_arrow(source)["\\udcff"].to_pylist() == ["\\udcff", "b"]
+    assert to_xarray(source)["\\udcff"].sel(file="\\udcff").item() == "\\udcff"

@@ -36,7 +36,7 @@ def test_the_default_is_a_line_for_each_method_with_error_bars_over_repeats(swee
     assert (panel.get_xscale(), panel.get_yscale()) == ("log", "linear")
     assert panel.lines[0].get_xydata().tolist() == [[0.001, 5], [0.01, 5], [0.1, 5]]
     assert panel.collections[0].get_segments()[0][:, 1].tolist() == [4, 6]
-    texts = {element.text for element in ElementTree.parse(tmp_path / "p.svg").iter()}
+    texts = {(element.text or "").strip() for element in ElementTree.parse(tmp_path / "p.svg").iter()}
     assert {*methods, "lr", "loss", "0.001"} <= texts
 
 
@@ -76,3 +76,8 @@ def test_what_cannot_be_drawn_is_refused_and_leaves_no_file(source_of, tmp_path,
     with pytest.raises(InputError, match=message):
         plot(source_of([{"loss": 1, "note": "a"}] * 3), Query(where=where), tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_zipped_parameter_is_neither_an_axis_nor_averaged_over(source_of, tmp_path):
+    source = source_of(list(range(50)), {"a": list(range(50)), "file": [f"f{i}" for i in range(50)]})
+    assert plot(source, Query(), tmp_path / "p.svg") == "result against a"
