@@ -26,6 +26,7 @@ WAKE_SIGNAL = signal.SIGUSR1
 CONNECTIONS_PER_WORKER = 8
 _USUAL_CLIENTS = 10_000
 _LOG_BYTES = 2**20
+_DRAFT_SECONDS = 600
 
 
 def serve(
@@ -140,6 +141,10 @@ class _Keeper:
             self.tell("The host that ran the server has fallen silent. Taking over its data.")
             journal.fence(self.data)
         self.claim.forget_predecessors()
+        for draft in server_path(self.home).glob(".draft-*"):  # A writer was killed, and it may hold the password.
+            with contextlib.suppress(OSError):
+                if time.time() - draft.stat().st_mtime > _DRAFT_SECONDS:
+                    draft.unlink()
         if last := Record.read(self.home):
             path = Path(last.socket)
             with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
@@ -164,6 +169,7 @@ class _Keeper:
             )
         socket_path = new_socket_path(server_path(self.home))
         self.cleanup.callback(remove_socket, socket_path)
+        killed = 0
         while True:
             log_start = self.log_path.stat().st_size
             redis = Instance(self.program, self.data, self.log, socket_path, password)
@@ -187,6 +193,8 @@ class _Keeper:
                         password=password,
                     )
                 self.signals.wait(pause := min(pause * 1.3, 0.25))
+            if redis.child.returncode in (0, -signal.SIGTERM, -signal.SIGKILL) and (killed := killed + 1) < 3:
+                continue  # It was ended from outside, which says nothing against its data.
             if not (mended := journal.mend(self.data)):
                 words = self.log_path.read_bytes()[log_start:].decode(errors="replace").replace(password, "***")
                 evidence = "".join(f"\n  {line}" for line in words.splitlines()[-6:])

@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from sweepery.cli.server import server
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.server import claim, control
 from sweepery.tasks.server.endpoint import Endpoint
+from sweepery.tasks.server.program import find_program
 
 
 def command(*words):
@@ -175,3 +177,16 @@ def test_a_frozen_server_is_an_error_and_can_be_stopped(endpoint, monkeypatch):
         endpoint.ensure()
     assert control.stop(endpoint.home)
     assert not frozen.alive
+
+
+def test_a_server_killed_while_starting_is_tried_again_and_old_drafts_go(endpoint, tmp_path, monkeypatch):
+    wrapper = tmp_path / "redis-server"
+    wrapper.write_text(f'#!/bin/sh\nmkdir "$0.tried" && kill -9 $$\nexec {shlex.quote(str(find_program()))} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setattr(control, "find_program", lambda: wrapper)
+    (draft := endpoint.home.folder("server") / ".draft-1").touch()
+    os.utime(draft, (1, 1))
+    endpoint.ensure()
+    assert wrapper.with_suffix(".tried").exists()
+    assert endpoint.client().ping()
+    assert not draft.exists()
