@@ -1,9 +1,11 @@
 """Detached processes on this machine. An id is `PID.START`: the start time keeps a recycled pid from matching."""
 
+import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from sweepery.hpc.schedulers.base import Scheduler, job_name, job_of
 from sweepery.hpc.schedulers.jobs import Job, JobState, JobStatus, Request, Submission, SubmitError, SubmitLimitError
@@ -11,6 +13,8 @@ from sweepery.hpc.schedulers.scripts import TEMPLATES, fill
 from sweepery.hpc.schedulers.shell import Reply, Shell, quote
 from sweepery.tasks.errors import InputError, SchedulerError
 from sweepery.tasks.units import plural
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -76,47 +80,42 @@ class Local(Scheduler):
         self.render(replace(request, count=1))
         jobs: list[Job] = []
         try:
-            hosts, failures = self._survey(request)
+            places = self._candidates(request)
+            surveyed, failures = on_each(places, lambda name: self._survey(request, name, places[name]))
+            hosts = list(surveyed.values())
             while len(jobs) < request.count:
                 free = [host for host in hosts if host.has_room(request)]
                 if not free or sum(host.jobs for host in hosts) >= (self.profile.max_queued or math.inf):
                     kind = SubmitError if failures else SubmitLimitError
                     full = [f"There is no room for {plural(request.count - len(jobs), 'more pilot')}."] if hosts else []
-                    raise kind("\n".join([*full, *failures]))
+                    raise kind("\n".join([*full, *failures.values()]))
                 host = min(free, key=lambda host: host.used_cores / (host.cores or 1))
                 jobs.append(self._start(request, job_name(request, len(jobs) + 1), host))
         except SchedulerError as error:
             failure = error if isinstance(error, SubmitError) else SubmitError(str(error))
             failure.jobs = jobs
             raise failure from None
+        for name, why in failures.items():
+            logging.getLogger(__name__).warning("No pilot was started on %s. %s", name, why)
         return jobs
 
-    def _survey(self, request: Request) -> tuple[list[_Host], list[str]]:
-        """The hosts that answer, and what went wrong with the others."""
-        hosts, failures = [], []
-        for name, cores in self._candidates(request).items():
-            try:
-                self._prepare(self._shell(name), request)
-                lines = f"{'devices' if request.gpus else 'echo'}\ntaken {quote(request.logs)}"
-                devices, *taken = self._call(name, lines).checked().out.splitlines()
-            except SchedulerError as error:
-                failures.append(str(error))
-                continue
-            host = _Host(name, cores, [device for device in devices.split(",") if device])
-            if len(host.devices) < request.gpus:
-                failures.append(
-                    f"{name or 'This machine'} has {plural(len(host.devices), 'GPU')}, going by CUDA_VISIBLE_DEVICES "
-                    f"or nvidia-smi, and a pilot asks for {request.gpus}."
-                )
-                continue
-            # Jobs that wait for another take over its place.
-            for id, used_cores, used_devices in (line.split(" ") for line in taken):
-                if id != (request.after_job or "").rpartition(":")[2]:
-                    host.jobs += 1
-                    host.used_cores += int(used_cores)
-                    host.devices = [device for device in host.devices if device not in used_devices.split(",")]
-            hosts.append(host)
-        return hosts, failures
+    def _survey(self, request: Request, name: str, cores: int | None) -> _Host:
+        self._prepare(self._shell(name), request)
+        lines = f"{'devices' if request.gpus else 'echo'}\ntaken {quote(request.logs)}"
+        devices, *taken = self._call(name, lines).checked().out.splitlines()
+        host = _Host(name, cores, [device for device in devices.split(",") if device])
+        if len(host.devices) < request.gpus:
+            raise SchedulerError(
+                f"{name or 'This machine'} has {plural(len(host.devices), 'GPU')}, going by CUDA_VISIBLE_DEVICES "
+                f"or nvidia-smi, and a pilot asks for {request.gpus}."
+            )
+        for id, used_cores, used_devices in (line.split(" ") for line in taken):
+            # A job that waits for another takes over its place.
+            if id != (request.after_job or "").rpartition(":")[2]:
+                host.jobs += 1
+                host.used_cores += int(used_cores)
+                host.devices = [device for device in host.devices if device not in used_devices.split(",")]
+        return host
 
     def _start(self, request: Request, name: str, host: _Host) -> Job:
         cores = request.cores or host.cores
@@ -143,24 +142,39 @@ class Local(Scheduler):
         return job_of(request, name, 1, prefix + reply.out.split()[0])
 
     def _query(self, ids: Sequence[str]) -> dict[str, JobStatus]:
-        statuses = {}
-        for host, processes in _by_host(ids).items():
-            try:
-                states = self._call(host, "\n".join(f"state {id}" for id in processes.values())).checked().out.split()
-                statuses |= {id: JobStatus(JobState(state)) for id, state in zip(processes, states, strict=True)}
-            except (SchedulerError, ValueError) as error:
-                statuses |= dict.fromkeys(processes, JobStatus(JobState.UNKNOWN, str(error)))
+        hosts = _by_host(ids)
+
+        def poll(host: str) -> list[str]:
+            return self._call(host, "\n".join(f"state {id}" for id in hosts[host].values())).checked().out.split()
+
+        answers, failures = on_each(hosts, poll)
+        statuses = {id: JobStatus(JobState.UNKNOWN, why) for host, why in failures.items() for id in hosts[host]}
+        for host, states in answers.items():
+            statuses |= {id: JobStatus(JobState(state)) for id, state in zip(hosts[host], states, strict=True)}
         return statuses
 
     def _cancel(self, ids: Sequence[str]) -> None:
-        failures = []
-        for host, processes in _by_host(ids).items():
-            try:
-                self._call(host, f"cancel {' '.join(processes.values())}").checked()
-            except SchedulerError as error:
-                failures.append(f"{', '.join(processes)} may still be running: {error}")
+        hosts = _by_host(ids)
+        _, failures = on_each(
+            hosts, lambda host: self._call(host, f"cancel {' '.join(hosts[host].values())}").checked()
+        )
         if failures:
-            raise SchedulerError("\n".join(failures))
+            raise SchedulerError(
+                "\n".join(f"{', '.join(hosts[host])} may still be running: {why}" for host, why in failures.items())
+            )
+
+
+def on_each(hosts: Iterable[str], action: Callable[[str], T]) -> tuple[dict[str, T], dict[str, str]]:
+    """Results and failures by host. Hosts are asked side by side, so that dead ones cost one time-out in all."""
+    with ThreadPoolExecutor(8) as pool:
+        futures = {host: pool.submit(action, host) for host in hosts}
+    results, failures = {}, {}
+    for host, future in futures.items():
+        try:
+            results[host] = future.result()
+        except SchedulerError as error:
+            failures[host] = str(error)
+    return results, failures
 
 
 def _by_host(ids: Sequence[str]) -> dict[str, dict[str, str]]:

@@ -81,6 +81,8 @@ class Pbs(QueuedScheduler):
         if reply.status is None or not answered:
             raise SchedulerError(str(reply))
         known = {id: letters.get(_short(id), "F") for id in ids if _number(id) in answered}
+        # The elements of a held array still show as queued.
+        known |= {id: "H" for id in known if known[id] == "Q" and letters.get(_short(_whole(id))) == "H"}
         records: dict[str, dict[str, str]] = {}
         for letter in set(known.values()) - {"R", "E"}:
             history = self.history_flags if _STATES.get(letter) is JobState.ENDED else ()
@@ -103,7 +105,11 @@ class Pbs(QueuedScheduler):
             return JobStatus(state)
         record = {**array, **record}
         # A dependency shows as a hold, which the server lifts by itself.
-        if state is JobState.HELD and record.get("depend", "").startswith("after") and record.get("hold_types") != "u":
+        if (
+            state is JobState.HELD
+            and record.get("depend", "").startswith("after")
+            and "u" not in record.get("hold_types", "")
+        ):
             return JobStatus(JobState.PENDING, f"waiting for {record['depend'].partition(':')[2].partition('@')[0]}")
         usual = {JobState.HELD: "held: release it with qrls", JobState.UNKNOWN: f"state {letter}"}
         return JobStatus(state, record.get("comment") or usual.get(state, ""))

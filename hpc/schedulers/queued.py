@@ -135,21 +135,20 @@ class QueuedScheduler(Scheduler):
     def _send(self, request: Request, submission: Submission) -> str:
         """Submit once, and return the id. A second try is made only when the queue shows that the first was lost."""
         for path, text in submission.files.items():
-            self.shell.write(path, text)
+            self.shell.write(path, text, mode=0o700)
         for again in (False, True):
             reply = self.shell.run(
                 submission.command, submission.script, folder=self._submit_folder(request), unset=self._hidden(request)
             )
-            if array := self._read_id(reply):
-                if again:
-                    self._cancel_twins(request, submission, array)
-                return array
             if reply.status and not re.search(_CUT_OFF, reply.words, re.IGNORECASE):
                 raise self._refusal(submission, reply)
-            if array := self._look_for(request, submission, reply):
+            if array := self._read_id(reply) or self._look_for(request, submission, reply):
                 if again:
                     self._cancel_twins(request, submission, array)
                 return array
+            # At a limit, bsub and sbatch say so and then wait, rather than fail.
+            if re.search(self.full, reply.words, re.IGNORECASE) and reply.status != 0:
+                raise self._refusal(submission, reply)
             if reply.status == 0:
                 raise SubmitError(
                     f"{reply}\nThere is no job id in that, and no job named {submission.name} in the queue, though one "
@@ -222,9 +221,9 @@ class QueuedScheduler(Scheduler):
     def _details(self) -> dict[tuple[tuple[str, ...], str], tuple[float, str]]:
         return {}
 
-    def _delete(self, command: Sequence[str], harmless: str, ids: Sequence[str]) -> None:
+    def _delete(self, command: Sequence[str], harmless: str, ids: Sequence[str], unset: Sequence[str] = ()) -> None:
         """Run a cancel command, whose status is an error even for a job that merely ended first."""
-        reply = self.shell.run(command)
+        reply = self.shell.run(command, unset=unset)
         lines = reply.words.splitlines()
         if reply.status == 0 or (reply.status and lines and all(re.search(harmless, line) for line in lines)):
             return

@@ -109,7 +109,9 @@ class Shell:
         command = f"ssh {self.host} {shlex.join(argv)}"
         if found := re.search(rf"{mark}\n(.*){mark} (\d+)", reply.out, re.DOTALL):
             return Reply(command, int(found[2]), found[1], reply.err.split(f"{mark}\n")[-1])
-        if reply.status is not None and mark not in reply.out and not re.search(r"closed by|pipe|reset", reply.err):
+        # If the connection broke after the login, the command may have run although no mark came back.
+        broke = reply.status is None or re.search(r"Connection to \S+ closed|client_loop|not responding", reply.err)
+        if mark not in reply.out and not broke:
             raise SchedulerError(
                 f"Cannot run commands on {self.host}: {reply.words or f'ssh exited with status {reply.status}'}\n"
                 f"`ssh {self.host} true` must work without a prompt: use a key, or an open ControlMaster connection."
@@ -149,11 +151,14 @@ class Shell:
         """Run lines of bash."""
         return self.run(["bash", "-s"], f"{{\n{text}\n}} </dev/null\n", unset=unset)
 
-    def write(self, path: str, text: str) -> None:
+    def write(self, path: str, text: str, mode: int = 0o600) -> None:
         """Replace a file atomically. Only its owner can ever read it, and the text is in no argument list."""
-        lines = 'umask 077; mkdir -p "${1%/*}/" && new=$(mktemp "$1.XXXXXX") && cat >"$new" && mv -fT "$new" "$1"'
         if not path.startswith("/"):
             raise InputError(f"{path!r} must be an absolute path.")
+        lines = (
+            'umask 077; mkdir -p "${1%/*}/" && new=$(mktemp "$1.XXXXXX") || exit\n'
+            f'cat >"$new" && chmod {mode:o} "$new" && mv -fT "$new" "$1" || {{ rm -f "$new"; exit 1; }}'
+        )
         reply = self.run(["sh", "-c", lines, "write", path], text)
         if reply.status != 0:
             raise SchedulerError(f"Cannot write {path} on {self.host or 'this machine'}: {reply.words or 'no answer'}")

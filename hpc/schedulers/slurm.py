@@ -45,7 +45,7 @@ class Slurm(QueuedScheduler):
     def _command(self, request: Request, name: str, count: int) -> list[str]:
         # Slurm adds its own last words, such as the limit that was exceeded, to the pilot's log.
         log = f"{request.logs}/{name}.{'%a' if count > 1 else 1}.log"
-        output = "/dev/null" if "\\" in log or "%" in request.logs else log
+        output = "/dev/null" if re.search(r"[%\\]", request.logs) else log
         array = [f"--array=1-{count}"] if count > 1 else []
         return ["sbatch", "--parsable", f"--job-name={name}", *array, f"--output={output}", "--open-mode=append"]
 
@@ -93,8 +93,7 @@ class Slurm(QueuedScheduler):
 
     def _cancel(self, ids: Sequence[str]) -> None:
         for cluster, numbers in _by_cluster(ids).items():
-            command = ["env", *(f"-u{name}" for name in _FILTERS if name.startswith("SCANCEL")), "scancel"]
-            self._delete([*command, *_on(cluster), *numbers], r"Invalid job id|already complet", ids)
+            self._delete(["scancel", *_on(cluster), *numbers], r"Invalid job id|already complet", ids, _FILTERS)
 
 
 def _on(cluster: str) -> list[str]:

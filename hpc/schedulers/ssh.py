@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sweepery.hpc.schedulers.local import Local
+from sweepery.hpc.schedulers.local import Local, on_each
 from sweepery.tasks.errors import InputError, SchedulerError
 
 
@@ -17,11 +17,6 @@ class Ssh(Local):
 
     def place_secret(self, path: str, text: str) -> None:
         """Write the file on every host that answers. `submit` reports those that do not, if it needs them."""
-        failures = []
-        for host in self._places():
-            try:
-                self._shell(host).write(path, text)
-            except SchedulerError as error:
-                failures.append(str(error))
-        if len(failures) == len(self.hosts):
-            raise SchedulerError("\n".join(failures))
+        written, failures = on_each(self._places(), lambda host: self._shell(host).write(path, text))
+        if not written:
+            raise SchedulerError("\n".join(failures.values()))

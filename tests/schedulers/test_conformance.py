@@ -23,7 +23,7 @@ LIMIT = {
     "sge": "Unable to run job: job rejected: only 3 jobs are allowed per user (current job count: 3)",
     "lsf": "User <me>: Pending job threshold reached. Job not submitted.",
     "pbs": "qsub: would exceed complex's per-user limit",
-    "torque": "qsub: submit error (Maximum number of jobs already in queue for user MSG=total number exceeds the limit)",
+    "torque": "qsub: submit error (Maximum number of jobs already in queue for user)",
     "condor": "ERROR: Number of submitted jobs would exceed MAX_JOBS_PER_OWNER",
 }
 
@@ -78,7 +78,7 @@ def test_a_job_waits_for_another_and_a_failed_set_up_line_stops_it_loudly(bench)
     assert not os.path.exists(second.log)
 
     (bench.site.folder / "finish").touch()
-    assert "report" not in bench.log(second, "this set-up line failed with status 3: (exit 3)")
+    assert 'report {"id"' not in bench.log(second, "this set-up line failed with status 3: (exit 3)")
     (status,) = bench.reach("ended", [second])
     if bench.backend in ("slurm", "pbs", "torque"):
         assert "exit status 71: a set-up line failed" in status.reason

@@ -121,7 +121,7 @@ class Site:
 
     def submitted(self):
         """The id of every job or array that the scheduler accepted, whatever the submitter was told."""
-        pattern = r"(?:Job <)?(\d+(?:\[\])?)" if self.backend != "slurm" else r"(\d+)"
+        pattern = r"(\d\S*)" if self.backend in ("pbs", "torque") else r"(?:Job <)?(\d+)"
         replies = self._lines(f"{COMMANDS[self.backend][0]}.replies")
         return [found[1] for line in replies if (found := re.match(pattern, line))]
 
@@ -137,7 +137,7 @@ class Site:
             "condor": (["-af", "ClusterId"], r"^(\d+)"),
         }.get(self.backend, (["-t"], r"^(\d+)\S* .* [QRHEBWS] \S+ *$"))
         listed = re.findall(pattern, self.run([COMMANDS[self.backend][1], *listing]).stdout, re.MULTILINE)
-        return [id for id in self.submitted() if id.removesuffix("[]") in listed]
+        return [id for id in self.submitted() if re.match(r"\d+", id)[0] in listed]
 
     def _lines(self, name):
         path = self.root / "state" / name

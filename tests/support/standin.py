@@ -212,6 +212,11 @@ def qstat(arguments):
     for job in listed:
         ended = "C" if BACKEND == "torque" else "X" if job["index"] else "F"
         letter = {"waiting": "H" if job["held"] or job["after"] else "Q", "running": "R", "ended": ended}[job["state"]]
+        if BACKEND == "pbs" and job["index"] and letter == "H":
+            # OpenPBS shows the hold on the array's own row alone.
+            letter = "Q"
+            if "-f" not in flags:
+                print(f"{job['whole']}.pbshost  {job['name'][:15]}*  {USER.pw_name[:15]}  0 H workq  ")
         name = job["name"] + (f"-{job['index']}" if job["index"] and BACKEND == "torque" else "")
         if "-f" in flags:
             fields = {
