@@ -182,7 +182,8 @@ def _read(path: Path) -> dict[str, dict[str, Any]]:
     try:
         data = path.read_bytes()
         utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        document = tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
+        document = tomllib.loads(text)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
@@ -190,7 +191,8 @@ def _read(path: Path) -> dict[str, dict[str, Any]]:
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f'{path} is not valid TOML: {error}. Text needs straight quotes: time = "2h".') from None
+        advice = "Retype the no-break spaces in it." if "\xa0" in text else 'Write keys like time = "2h".'
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
     tables = document.pop("profile", {})
     stray = list(document)
     stray += [key for key in tables if not isinstance(tables[key], dict)] if isinstance(tables, dict) else ["profile"]

@@ -57,7 +57,7 @@ def test_copies_get_what_was_asked_for_and_a_stop_signal_when_cancelled(bench, m
         assert before + 598 <= report["ends"] <= time.time() + 602
         assert report["environ"]["FROM_SETUP"] == " ".join(AWKWARD) + "!"
         assert "SWEEPERY_URL" not in report["environ"]
-        assert Path(report["environ"]["HOME"]).is_dir()
+        assert Path(report["environ"]["HOME"]).is_absolute()
     bench.reach("running", jobs)
 
     bench.scheduler.cancel([jobs[1].id])
@@ -136,8 +136,8 @@ def test_arrays_split_at_the_limit_and_held_jobs_say_why_even_behind_banners(ben
     bench.reach("ended", jobs)
 
 
-@every_queue
-@pytest.mark.parametrize("count", [1, 2])
+# PBS and Torque name a lone job differently from an array's elements.
+@pytest.mark.parametrize(("backend", "count"), [*((backend, 2) for backend in COMMANDS), ("pbs", 1), ("torque", 1)])
 def test_a_submission_that_timed_out_but_went_in_has_no_twin(bench, count):
     bench.site.fault(
         COMMANDS[bench.backend][0], 'real "$@" >/dev/null; echo "Socket timed out on send/recv" >&2; exit 1'

@@ -48,7 +48,7 @@ def test_default_applies_only_when_no_profile_is_named(write):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_is_read(write, encoding):
-    assert load(None, write('[profile.default]\r\nfolder = "/é"\r\n', encoding=encoding)).folder == "/é"
+    assert load(None, write('[profile.default]\rcores = 2\r\nfolder = "/é"\r\n', encoding=encoding)).folder == "/é"
 
 
 @pytest.mark.parametrize(
@@ -66,6 +66,7 @@ def test_a_file_saved_on_windows_is_read(write, encoding):
         ("id_pattern = '\\d+'", "exactly one group"),
         ("id_pattern = '('", "not a regular expression"),
         ("time = 2h", "line 2"),
+        ("cores =\xa04", "no-break spaces"),
         ("[cluster]", "'cluster' is outside any profile"),
     ],
 )

@@ -136,7 +136,8 @@ class Site:
             "lsf": (["-w"], r"^(\d+) "),
             "condor": (["-af", "ClusterId"], r"^(\d+)"),
         }.get(self.backend, (["-t"], r"^(\d+)\S* .* [QRHEBWS] \S+ *$"))
-        listed = re.findall(pattern, self.run([COMMANDS[self.backend][1], *listing]).stdout, re.MULTILINE)
+        unfiltered = ["env", *(f"-u{name}" for name in os.environ if name.startswith("SQUEUE_"))]
+        listed = re.findall(pattern, self.run([*unfiltered, COMMANDS[self.backend][1], *listing]).stdout, re.MULTILINE)
         return [id for id in self.submitted() if re.match(r"\d+", id)[0] in listed]
 
     def _lines(self, name):
