@@ -1,1 +1,71 @@
-"""Run a function or a program over many parameter combinations, and get one table back."""
+"""Run a function or a program over many parameter combinations, and get one table back.
+
+The names in `__all__` are the public ones. Each is imported when first used, so that commands and runners start quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sweepery import hpc
+    from sweepery.app import App
+    from sweepery.tasks.batch import Batch
+    from sweepery.tasks.context import current
+    from sweepery.tasks.errors import (
+        CodeChangedError,
+        InputError,
+        PointError,
+        SchedulerError,
+        ServerError,
+        SweeperyError,
+    )
+    from sweepery.tasks.point import Point
+    from sweepery.tasks.spaces import (
+        Space,
+        choice,
+        chunk,
+        file,
+        files,
+        fixed,
+        grid,
+        integer,
+        loguniform,
+        points,
+        sample,
+        uniform,
+        zipped,
+    )
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "app": ("App",),
+    "tasks.batch": ("Batch",),
+    "tasks.context": ("current",),
+    "tasks.errors": ("CodeChangedError", "InputError", "PointError", "SchedulerError", "ServerError", "SweeperyError"),
+    "tasks.point": ("Point",),
+    "tasks.spaces": (
+        *("Space", "choice", "chunk", "file", "files", "fixed", "grid", "integer", "loguniform", "points", "sample"),
+        *("uniform", "zipped"),
+    ),
+}
+
+__all__ = [
+    "App", "Batch", "CodeChangedError", "InputError", "Point", "PointError", "SchedulerError", "ServerError", "Space",
+    "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "grid", "hpc", "integer", "loguniform",
+    "points", "sample", "uniform", "zipped",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "hpc":
+        return importlib.import_module("sweepery.hpc")
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = value = getattr(importlib.import_module(f"sweepery.{module}"), name)
+            return value
+    raise AttributeError(f"module 'sweepery' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,187 @@
+"""The App: a Celery app whose broker, backend and tasks are wired to a ledger."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import celery
+
+from sweepery.tasks import celery_internals
+from sweepery.tasks.client import Client, Supply
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.server.endpoint import Endpoint
+from sweepery.tasks.task import Program, Task, split
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batch import Batch
+    from sweepery.tasks.streams.executor import Executor
+
+_SETTINGS = {
+    "result_expires": None,
+    "result_chord_expires": 0,
+    "broker_connection_max_retries": None,
+    "broker_connection_retry_on_startup": True,
+    "broker_channel_error_retry": True,
+    "worker_disable_prefetch": True,
+    "worker_prefetch_multiplier": 1,
+    "worker_send_task_events": True,
+    "task_track_started": True,
+}
+
+
+class LedgerApp(celery.Celery):  # type: ignore[misc]
+    """Making one touches neither the disk nor the network."""
+
+    supply: ClassVar[Supply | None] = None
+    registry_cls = celery_internals.Registry
+
+    def __init__(
+        self,
+        main: str | None = None,
+        *,
+        url: str | None = None,
+        home: str | os.PathLike[str] | None = None,
+        owner: str | None = None,
+        **celery_options: Any,
+    ) -> None:
+        if clash := {"broker", "backend", "task_cls"} & celery_options.keys():
+            raise InputError(
+                f"An App sets its own {clash.pop()}. To use your own Redis, pass url= or set SWEEPERY_URL."
+            )
+        self.sweepery_client: Client = celery_options.pop("client", None) or Client(
+            Endpoint(url, home), self.supply, owner
+        )
+        self._unpublished: dict[str, Task] = {}
+        self._inherited: dict[str, list[str]] = {}
+        super().__init__(main, **celery_options)
+        self.backend_cls = f"{celery_internals.__name__}:Backend"
+        self.conf.update(_SETTINGS | celery_internals.connection_settings(self.sweepery_client.ledger))
+
+    @functools.cached_property
+    def AsyncResult(self) -> Any:
+        return self.subclass_with_self("sweepery.tasks.results:Result", name="AsyncResult")
+
+    def task(self, *function: Any, **options: Any) -> Any:
+        """Make a task of a function. It takes Celery's options and those of `docs/options.md`."""
+        if not function:
+            return lambda later: self.task(later, **options)
+        if len(function) > 1 or not callable(function[0]):
+            raise InputError(f"task() takes one function, and options by keyword, not {function!r}.")
+        if getattr(function[0], "__module__", "").startswith(("celery.", "sweepery.workers.")) and not isinstance(
+            function[0], Task
+        ):
+            return super().task(function[0], **options)
+        if isinstance(function[0], Task):
+            return self.task(type(function[0]).function, **function[0].given | options)
+        named = _as_function(function[0])
+        name = options.get("name") or self.gen_task_name(named.__name__, named.__module__)
+        return self.make_task(function[0], name, options, register=True)
+
+    def make_task(self, function: Callable[..., Any], name: str, given: dict[str, Any], *, register: bool) -> Task:
+        theirs = split(given)[1]
+        base = theirs.get("base") or self.Task
+        attributes = {"function": staticmethod(function), "given": given, "__module__": Task.__module__}
+        # Ours comes first for pickling and sweeping, but leaves the handlers to the user's base class.
+        theirs["base"] = type(base.__name__, (base,) if issubclass(base, Task) else (Task, base), attributes)
+        displaced = next((task for task in celery_internals.registered(self) if task.name == name), None)
+        celery_internals.forget_task(self, name)
+        task: Task = super().task(_as_function(function), **theirs | {"name": name, "shared": False, "lazy": False})
+        if not register:
+            celery_internals.forget_task(self, name)
+            if displaced:
+                self.tasks[name] = displaced
+        elif not self.finalized:
+            self._inherited[name] = [
+                each for each, _ in base.from_config if each not in theirs and each not in vars(base)
+            ]
+        return task
+
+    def variant(self, task: Task, given: dict[str, Any]) -> Task:
+        return self.make_task(type(task).function, task.name, given, register=False)
+
+    def finalize(self, auto: bool = False) -> None:
+        inherited, self._inherited = self._inherited, {}
+        for task in celery_internals.registered(self):
+            if task.name in inherited:
+                celery_internals.rebind(task, self, inherited[task.name])
+        super().finalize(auto)
+
+    def command(
+        self,
+        command: str | Sequence[str],
+        *,
+        inputs: Any = (),
+        templates: Any = (),
+        outputs: Any = (),
+        shell: bool = False,
+        **options: Any,
+    ) -> Program:
+        """Make a task of a program, such as `"sim --alpha {alpha}"`. See `docs/programs.md`."""
+        from sweepery.tasks.programs.command import Command
+
+        program = Command(command, inputs=inputs, templates=templates, outputs=outputs, shell=shell)
+        return Program(self.sweepery_client, program, options)
+
+    def executor(self, workers: int | None = None, **options: Any) -> "Executor":
+        """A `concurrent.futures.Executor` whose calls are points. `workers` is as for `Batch.wait`."""
+        from sweepery.tasks.streams.executor import Executor
+
+        return Executor(self.sweepery_client, workers, options)
+
+    def batch(self, name: str) -> "Batch":
+        """All that the batch of this name holds. Another owner's is `OWNER/NAME`."""
+        return self.sweepery_client.batch(name)
+
+    def batches(self) -> "list[Batch]":
+        """Every batch, oldest first."""
+        return self.sweepery_client.batches()
+
+    def mention(self, task: Task) -> None:
+        """Note that a plain message may name this task, so that its code is published before one is sent."""
+        if not vars(task).get("published"):
+            self._unpublished[task.name] = task
+
+    def send_task(self, *args: Any, **kwargs: Any) -> Any:
+        if self._unpublished:
+            from sweepery.tasks.published import publish
+
+            while self._unpublished:
+                publish(self.sweepery_client.ledger, self._unpublished.popitem()[1])
+        return super().send_task(*args, **kwargs)
+
+    def _sweepery_parts(self) -> dict[str, Any]:
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a bare reference, which holds no address and no password."""
+        return _this_process_app, (type(self),)
+
+
+def _as_function(function: Any) -> Any:
+    """Celery needs a real function, with a name, where users may give a partial, a built-in or a callable object."""
+    if inspect.isfunction(function):
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    named = getattr(function, "func", function)
+    call.__name__ = call.__qualname__ = getattr(named, "__name__", type(named).__name__)
+    call.__module__ = getattr(named, "__module__", None) or "builtins"
+    return call
+
+
+@functools.cache
+def _process_app(kind: type[LedgerApp]) -> LedgerApp:
+    return kind(set_as_current=False)
+
+
+def _this_process_app(kind: type[LedgerApp]) -> LedgerApp:
+    current = celery.current_app._get_current_object()
+    return current if isinstance(current, LedgerApp) else _process_app(kind)
+
+
+def result_for(client: Client, task_id: str) -> Any:
+    return LedgerApp(client=client, set_as_current=False).AsyncResult(task_id)

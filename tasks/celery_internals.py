@@ -1,0 +1,149 @@
+"""Every use of what Celery and kombu do not promise to keep. `tests/core/test_celery.py` exercises each."""
+
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from celery.app.registry import TaskRegistry
+from celery.backends.redis import RedisBackend
+from kombu.transport import TRANSPORT_ALIASES
+from kombu.transport import redis as redis_transport
+
+from sweepery.tasks.ledger.ledger import Ledger
+
+SCHEME = "sweepery"
+KEY_PREFIX = "celery:"  # after the namespace's
+
+# Settings are shown by Flower and sent in replies to `inspect`, so they hold only a key to this.
+_ledgers: "weakref.WeakValueDictionary[int, Ledger]" = weakref.WeakValueDictionary()
+
+
+def connection_settings(ledger: Ledger) -> dict[str, Any]:
+    """Settings that make the broker and the backend connect as the ledger does, with no address or secret in them."""
+    _ledgers[id(ledger)] = ledger
+    TRANSPORT_ALIASES[SCHEME] = f"{__name__}:Transport"
+    options = {"global_keyprefix": ledger.prefix + KEY_PREFIX, "ledger": id(ledger)}
+    return {
+        "broker_url": f"{SCHEME}://{ledger.endpoint.namespace}",
+        "broker_transport": SCHEME,
+        "broker_transport_options": options,
+        "result_backend_transport_options": options,
+    }
+
+
+class Channel(redis_transport.Channel):  # type: ignore[misc]
+    def __init__(self, connection: Any, *args: Any, **kwargs: Any) -> None:
+        ledger = _ledgers[connection.client.transport_options["ledger"]]
+        ledger.open()
+        self.connection_class = ledger.endpoint.connection_class()
+        super().__init__(connection, *args, **kwargs)
+
+
+class Transport(redis_transport.Transport):  # type: ignore[misc]
+    Channel = Channel
+
+
+class Backend(RedisBackend):  # type: ignore[misc]
+    """Celery's Redis backend, which also answers for points and collators."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "url": None})
+
+    def _create_client(self, **params: Any) -> Any:
+        ledger = self.app.sweepery_client.ledger
+        ledger.open()
+        return super()._create_client(**{**params, "connection_class": ledger.endpoint.connection_class()})
+
+    def as_uri(self, include_password: bool = False) -> str:
+        return str(self.app.conf.broker_url)
+
+    def _get_task_meta_for(self, task_id: str) -> Any:
+        from sweepery.tasks.results import is_ours, meta
+
+        return meta(self.app.sweepery_client, task_id) if is_ours(task_id) else super()._get_task_meta_for(task_id)
+
+    def add_pending_result(self, result: Any, *args: Any, **kwargs: Any) -> Any:
+        from sweepery.tasks.results import is_ours
+
+        return result if is_ours(result.id) else super().add_pending_result(result, *args, **kwargs)
+
+    def wait_for_pending(self, result: Any, callback: Any = None, propagate: bool = True, **kwargs: Any) -> Any:
+        from sweepery.tasks.results import await_meta, is_ours
+
+        if not is_ours(result.id):
+            return super().wait_for_pending(result, callback=callback, propagate=propagate, **kwargs)
+        result._maybe_set_cache(await_meta(self.app.sweepery_client, result.id, kwargs.get("timeout")))
+        return result.maybe_throw(propagate=propagate, callback=callback)
+
+
+def forget_task(app: Any, name: str) -> None:
+    """Celery keeps the first function of a name, so that a notebook cell run again would change nothing."""
+    app._tasks.pop(name, None)
+
+
+def rebind(task: Any, app: Any, inherited: list[str]) -> None:
+    """Let a task take these attributes from the app's settings again, as one that is bound lazily would."""
+    for name in inherited:
+        setattr(type(task), name, None)
+    task.bind(app)
+
+
+def registered(app: Any) -> list[Any]:
+    """The app's tasks, without finalizing it."""
+    return list(app._tasks.values())
+
+
+class Registry(TaskRegistry):  # type: ignore[misc]
+    """Finds a task that this process has never imported, through `resolve`, which registers it."""
+
+    resolve: Callable[[str], Any] | None = None
+
+    def __missing__(self, name: str) -> Any:
+        return (self.resolve and self.resolve(name)) or super().__missing__(name)
+
+
+def make_traceable(task: Any, app: Any) -> None:
+    """What a pool process does for each known task when it starts."""
+    from celery.app.trace import _localized, build_tracer
+
+    task.__trace__ = build_tracer(task.name, task, app.loader, _localized[2] if _localized else None, app=app)
+
+
+def accept_unknown_tasks(consumer: Any) -> None:
+    """Have the consumer ask the registry about a name before it discards the message."""
+
+    class Strategies(dict[str, Any]):
+        def __missing__(self, name: str) -> Any:
+            self[name] = consumer.app.tasks[name].start_strategy(consumer.app, consumer)
+            return self[name]
+
+    consumer.strategies = Strategies(consumer.strategies)
+
+
+def consumed_queues(app: Any) -> list[str]:
+    return list(app.amqp.queues.consume_from)
+
+
+def add_queue(app: Any, name: str, *, alone: bool) -> None:
+    """Consume from a queue that has no exchange, so that nothing of it stays in Redis."""
+    from kombu import Exchange, Queue
+
+    queues = app.amqp.queues
+    shared = [] if alone else consumed_queues(app)
+    queues[name] = Queue(name, Exchange(""), routing_key=name)
+    queues.select([*shared, name])
+
+
+def chord_keys(app: Any, group_id: str) -> list[str]:
+    """Where the backend keeps a chord's unfinished business."""
+    return [app.backend.get_key_for_group(group_id, suffix).decode() for suffix in ("", ".j", ".t", ".s")]
+
+
+def announce_offline(worker: Any) -> None:
+    """Tell Flower what the worker would itself, were it not about to be killed."""
+    with contextlib.suppress(Exception), worker.app.connection_for_write() as connection:
+        connection.ensure_connection(max_retries=0)
+        worker.app.events.Dispatcher(connection, hostname=worker.hostname, buffer_while_offline=False).send(
+            "worker-offline"
+        )

@@ -1,0 +1,116 @@
+"""The stored forms of outcomes: blocks of accepted values, single attempts, and logs."""
+
+import zlib
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import msgpack
+
+from sweepery.tasks.outcomes import Ending
+
+_COMPRESS_ABOVE = 24  # bytes a point; below that the values are numbers, which do not shrink
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One execution of a point."""
+
+    ending: Ending
+    worker: str
+    host: str
+    code: str
+    ended: float
+    seconds: float
+    memory: int | None = None  # peak bytes
+    error: str | None = None  # "ValueError: boom"
+    traceback: str | None = field(default=None, repr=False)
+    exception: bytes | None = field(default=None, repr=False)  # pickled
+    folder: str | None = field(default=None, repr=False)  # see `PointFiles`
+    value: bytes | None = field(default=None, repr=False)  # packed; only of a candidate under verification
+    outputs: str | None = field(default=None, repr=False)  # a digest of a candidate's files
+    agrees: list[int] | None = field(default=None, repr=False)  # the earlier attempts whose values match this one's
+
+    def encode(self) -> bytes:
+        data: bytes = msgpack.packb({name: value for name, value in vars(self).items() if value is not None})
+        return data
+
+    @staticmethod
+    def decode(data: bytes) -> "Attempt":
+        return Attempt(**{name: value for name, value in msgpack.unpackb(data).items() if name in _ATTEMPT_FIELDS})
+
+
+_ATTEMPT_FIELDS = {each.name for each in fields(Attempt)}
+
+
+@dataclass(frozen=True)
+class Block:
+    """What one commit accepted. It has a position for each point of `runs`; those not done hold None."""
+
+    runs: list[int]  # offset, count, offset, count... within the page
+    worker: str
+    host: str
+    code: str
+    generation: int
+    ended: float
+    memory: int  # the peak of the whole stack
+    seconds: bytes  # little-endian float32 for each position
+    values: bytes  # a packed value for each position, one after the other
+    notes: dict[
+        int, dict[str, Any]
+    ]  # by position: attempts (if not 1), folder, blob_bytes, worker and host (if others)
+
+    def encode(self) -> bytes:
+        compress = len(self.values) > max(512, _COMPRESS_ABOVE * self.size)
+        packed = zlib.compress(self.values, 1) if compress else self.values
+        head = [self.runs, self.worker, self.host, self.code, self.generation, self.ended, self.memory]
+        data: bytes = msgpack.packb([*head, self.seconds, packed, self.notes, compress])
+        return data
+
+    @staticmethod
+    def decode(data: bytes) -> "Block":
+        *parts, compressed = msgpack.unpackb(data, strict_map_key=False)
+        if compressed:
+            parts[8] = zlib.decompress(parts[8])
+        return Block(*parts)
+
+    @property
+    def size(self) -> int:
+        return len(self.seconds) // 4
+
+    def position(self, offset: int) -> int | None:
+        before = 0
+        for start, count in zip(self.runs[::2], self.runs[1::2], strict=True):
+            if start <= offset < start + count:
+                return before + offset - start
+            before += count
+        return None
+
+    @cached_property
+    def each_value(self) -> list[bytes]:
+        """The packed values, apart."""
+        return [self.values] if self.size == 1 else split_values(self.values, self.size)
+
+
+def split_values(data: bytes, count: int) -> list[bytes]:
+    reader = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    reader.feed(data)
+    ends = [0]
+    for _ in range(count):
+        reader.skip()
+        ends.append(reader.tell())
+    return [data[ends[i] : ends[i + 1]] for i in range(count)]
+
+
+def as_list(values: bytes, count: int) -> bytes:
+    """Values packed one after the other, as one packed list."""
+    return b"\xdd" + count.to_bytes(4) + values
+
+
+def encode_logs(logs: dict[int, bytes]) -> bytes:
+    """The output of a block's points, by offset."""
+    return zlib.compress(msgpack.packb(logs), 1) if logs else b""
+
+
+def decode_logs(data: bytes | None) -> dict[int, bytes]:
+    return msgpack.unpackb(zlib.decompress(data), strict_map_key=False) if data else {}

@@ -1,0 +1,177 @@
+-- Grants a worker one lease: a collation, else a stack, else a second copy of a straggler.
+-- args: worker, token, host, machine, speed, python, queues, only (batches), free and total (cores, memory, gpus),
+--       busy (batches that it is running), warm (its last batch), seconds_left, fresh, beat_seconds
+
+local STICKY_SECONDS, WIDE_PATIENCE_SECONDS = 5, 2
+
+local function grant(batch, lease)
+  lease.token, lease.worker, lease.host, lease.batch, lease.at = args.token, args.worker, args.host, batch.id, now
+  save_lease(lease)
+  call('SADD', P .. 'worker:' .. args.worker .. ':leases', args.token)
+  call('SADD', batch_key(batch, 'leases'), args.token)
+  call('ZREM', P .. 'idle', args.worker)
+  batch.changed = true
+  return {
+    lease = lease, name = batch.name, spec = batch.spec, layout = batch.layout, shape = batch.shape,
+    revision = batch.revision, total = batch.total,
+  }
+end
+
+local function grant_stack(batch, page, runs, conditions, twin)
+  local size, cores = runs_size(runs), batch.shape.cores
+  local estimate = cores * size * (batch.mean or 1)
+  call('HSET', P .. 'meta', 'floor', load_share(batch.owner).usage)
+  charge(batch.owner, estimate, size)
+  local claim = grant(batch, {
+    kind = 'stack', generation = batch.generation, page = page, runs = runs, size = size, taken = 0,
+    conditions = conditions, twin = twin, owner = batch.owner, cores = cores, charged = estimate,
+  })
+  if call('EXISTS', page_key(batch, page, 'tries')) == 1 then
+    local offsets = {}
+    for i = 1, #runs, 2 do
+      for offset = runs[i], runs[i] + runs[i + 1] - 1 do offsets[#offsets + 1] = offset end
+    end
+    claim.tries = {}
+    for i, tries in ipairs(call('HMGET', page_key(batch, page, 'tries'), unpack(offsets))) do
+      if tries then claim.tries[#claim.tries + 1] = {offsets[i], unpacked(tries)} end
+    end
+  end
+  if not batch.started then
+    batch.started = now
+    note_progress(batch, true)
+  end
+  return claim
+end
+
+local function serves(shape)
+  return (shape.python == args.python) and (not args.queues or contains(args.queues, shape.queue))
+end
+
+local function claim_collation()
+  local due = args.only or call('ZRANGEBYSCORE', P .. 'collate', '-inf', '+inf', 'LIMIT', 0, 32)
+  for _, id in ipairs(due) do
+    local at = tonumber(call('ZSCORE', P .. 'collate', id))
+    local batch = at and load_batch(id)
+    if batch and at > now then
+      hold_back(at - now)
+    elseif batch and (args.only or serves(batch.shape))
+      and call('HGET', batch_key(batch, 'standing'), args.worker) ~= 'aside' then
+      call('ZREM', P .. 'collate', id)
+      batch.collation = args.token
+      return grant(batch, {kind = 'collation'})
+    elseif batch and #due == 32 then
+      call('ZADD', P .. 'collate', now, id)
+      hold_back(args.beat_seconds)
+    end
+  end
+end
+
+-- Lanes that this worker could ever serve: the owner that has had least first, then by priority and waiting time.
+local function open_lanes()
+  local lanes = {}
+  local function consider(name, shape, head, score)
+    local share = load_share(shape.owner)
+    if serves(shape) and fits(shape, args.total) and not (share.cap and share.running >= share.cap) then
+      lanes[#lanes + 1] = {name = name, shape = shape, head = head, score = score, usage = share.usage}
+    end
+  end
+  if args.only then
+    for _, id in ipairs(args.only) do
+      local batch = load_batch(id)
+      if batch and batch.lane then consider(nil, batch.shape, id, lane_score(batch)) end
+    end
+  else
+    local all = call('HGETALL', P .. 'lanes')
+    for i = 1, #all, 2 do
+      local head = call('ZRANGE', P .. 'lane:' .. all[i], 0, 0, 'WITHSCORES')
+      consider(all[i], unpacked(all[i + 1]), head[1], tonumber(head[2]))
+    end
+  end
+  table.sort(lanes, function(a, b)
+    if a.usage ~= b.usage then return a.usage < b.usage end
+    return a.score < b.score
+  end)
+  return lanes
+end
+
+local function claim_from(batch)
+  local page, runs, conditions = take(batch)
+  if not page then return end
+  local claim = grant_stack(batch, page, runs, conditions)
+  batch.served = now
+  if pending(batch) > 0 then
+    call('ZADD', P .. 'lane:' .. batch.lane, lane_score(batch), batch.id)
+    wake(2)
+  else
+    leave_lane(batch)
+    if batch.hedge then announce_work() end
+  end
+  return claim
+end
+
+local function claim_in_lane(lane)
+  if not lane.name then return claim_from(load_batch(lane.head)) end
+  local ids = call('ZRANGE', P .. 'lane:' .. lane.name, 0, 31)
+  -- Changing batch means changing runner, so a worker stays with its batch while no other has waited long.
+  local head, warm = load_batch(lane.head), args.warm and load_batch(args.warm)
+  if warm and warm ~= head and warm.lane == lane.name and warm.priority == head.priority
+    and now - (head.served or 0) < STICKY_SECONDS then
+    table.insert(ids, 1, warm.id)
+  end
+  for _, id in ipairs(ids) do
+    local batch = load_batch(id)
+    local claim = claim_from(batch)
+    if claim then return claim end
+    if #ids >= 32 then -- batches that this worker cannot take must not hide those that it can
+      call('ZADD', P .. 'lane:' .. lane.name, batch.priority * 1e10 + now, id)
+      hold_back(args.beat_seconds)
+    end
+  end
+end
+
+local function claim_stack()
+  local gpus_reserved = false
+  for _, lane in ipairs(open_lanes()) do
+    if fits(lane.shape, args.free) then
+      local claim = not (gpus_reserved and lane.shape.gpus > 0) and claim_in_lane(lane)
+      if claim then return claim end
+    elseif not contains(args.busy, lane.head) then
+      -- It is a wide point's turn, so narrow ones may not take the room that comes free.
+      local batch = load_batch(lane.head)
+      if has_time(batch) and now - (batch.served or 0) > WIDE_PATIENCE_SECONDS and not is_shunned(batch, args.worker)
+        and call('EXISTS', batch_key(batch, 'open')) == 1 then
+        if lane.shape.gpus <= args.free.gpus + 1e-9 then return hold_back(args.beat_seconds) end
+        gpus_reserved = true
+      end
+    end
+  end
+end
+
+local function claim_straggler()
+  for _, id in ipairs(call('SRANDMEMBER', P .. 'hedged', 8)) do
+    local batch = load_batch(id)
+    if pending(batch) == 0 and batch.mean and not batch.resumable and (not args.only or contains(args.only, id))
+      and serves(batch.shape) and fits(batch.shape, args.free) and has_time(batch)
+      and not is_shunned(batch, args.worker) then
+      for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 32)) do
+        local slow = load_lease(token)
+        if slow.kind == 'stack' and is_current(slow, batch) and not slow.twin and not slow.conditions then
+          local early = math.max(1, 2 * batch.mean) - (now - slow.at)
+          if early <= 0 and runs_size(slow.runs) == 1 and slow.worker ~= args.worker then
+            slow.twin = args.token
+            save_lease(slow)
+            return grant_stack(batch, slow.page, slow.runs, nil, token)
+          end
+          hold_back(math.max(early, 1))
+        end
+      end
+    end
+  end
+end
+
+if not call('ZSCORE', P .. 'workers', args.worker) then return reply({unknown = true}) end
+local claim = call('HEXISTS', P .. 'aside', args.worker) == 0
+  and (claim_collation() or claim_stack() or claim_straggler())
+if claim then return reply(claim) end
+call('ZADD', P .. 'idle', now, args.worker)
+return reply({look_again = look_again, epoch = tonumber(call('HGET', P .. 'meta', 'epoch') or 0)})

@@ -1,0 +1,86 @@
+-- Accepts outcomes for the first points of a lease, keeps the next `keep` leased and hands back the rest.
+-- args: token; taken (points committed before, so that a repeated commit changes nothing); keep;
+--       states ({letter, count, letter, count...}: d, f or w); attempts ({offset, tries}...); later ({runs,
+--       conditions, delay}...); blobs (all that the block names); uploaded (those of them that are in Redis);
+--       seconds, longest, measured, peak, resumable, unfit
+-- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`.
+
+local lease = load_lease(args.token)
+if not lease then return reply({}) end
+if lease.taken ~= args.taken then return reply({accepted = lease.taken > args.taken, repeated = true}) end
+local batch = load_batch(lease.batch)
+local whole = true
+for _, name in ipairs(args.uploaded) do whole = whole and call('HEXISTS', P .. 'blob:' .. name, 'pieces') == 1 end
+if not is_current(lease, batch) or not whole then
+  release(lease, false)
+  return reply({})
+end
+
+if lease.twin and #args.states > 0 then
+  if args.states[1] ~= 'd' and yield_to_twin(lease) then return reply({}) end
+  local twin = load_lease(lease.twin)
+  if twin then
+    forget_lease(twin)
+    call('PUBLISH', P .. 'wake:' .. twin.worker, 'check')
+  end
+end
+
+local page, rest = lease.page, lease.runs
+local number = #ARGV[3] > 0 and call('HINCRBY', page_key(batch, page, 'blocks'), 'last', 1)
+local done, failed = 0, {}
+for i = 1, #args.states, 2 do
+  local state, runs = args.states[i], nil
+  runs, rest = split_runs(rest, args.states[i + 1])
+  set_runs(batch, page, runs, 'r', state)
+  for j = 1, #runs, 2 do
+    if state == 'd' then
+      call('SETRANGE', page_key(batch, page, 'owners'), 4 * runs[j], string.rep(struct.pack('<I4', number), runs[j + 1]))
+      done = done + runs[j + 1]
+    elseif state == 'f' then
+      for offset = runs[j], runs[j] + runs[j + 1] - 1 do failed[#failed + 1] = offset end
+    end
+  end
+  lease.taken = lease.taken + args.states[i + 1]
+end
+
+if number then
+  call('HSET', page_key(batch, page, 'blocks'), number, ARGV[3])
+  call('HSET', page_key(batch, page, 'refs'), number, pack({done, batch.code, args.blobs}))
+  if #ARGV[4] > 0 then call('HSET', page_key(batch, page, 'logs'), number, ARGV[4]) end
+  call('HINCRBY', batch_key(batch, 'codes'), batch.code, done)
+end
+for i, attempt in ipairs(args.attempts) do
+  record_attempt(batch, page, attempt[1], attempt[2], ARGV[3 + 2 * i], ARGV[4 + 2 * i])
+end
+for _, item in ipairs(args.later) do
+  if lease.conditions then
+    item.conditions.probe, item.conditions.witness = lease.conditions.probe, lease.conditions.witness
+  end
+  defer(batch, page, item.runs, item.conditions, item.delay)
+end
+if #args.later > 0 and batch.lane then announce_work() end
+call('HINCRBY', batch_key(batch, 'versions'), page, 1)
+
+batch.seconds, batch.peak = batch.seconds + args.seconds, math.max(batch.peak, args.peak)
+batch.resumable = batch.resumable or args.resumable or nil
+if args.measured > 0 then
+  local mean = math.max(args.seconds / args.measured, 1e-7)
+  local weight = math.max(0.3, args.measured / (args.measured + 4))
+  batch.mean = batch.mean and batch.mean + weight * (mean - batch.mean) or mean
+  batch.measured = batch.measured + args.measured
+  batch.longest = math.max(args.longest, 0.98 * (batch.longest or 0))
+  batch.cap = batch.cap and batch.cap < PAGE and 2 * batch.cap or nil
+end
+
+local kept, returned = split_runs(rest, args.keep)
+hand_back(batch, lease, returned)
+if #kept > 0 then
+  lease.runs = kept
+  save_lease(lease)
+else
+  forget_lease(lease)
+end
+review_worker(batch, lease, done, failed, args.unfit)
+note_progress(batch)
+refresh(batch)
+return reply({accepted = true})

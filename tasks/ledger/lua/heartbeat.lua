@@ -1,0 +1,32 @@
+-- Registers a worker or renews all its leases, settles any difference over which it holds, and recovers lost work.
+-- args: worker (its description), held (tokens), resumable (batches), patience, lease_seconds
+
+local worker = args.worker
+if call('ZADD', P .. 'workers', now + args.patience, worker.id) == 1 then count_slots(worker, 1) end
+worker.seen = now
+call('SET', P .. 'worker:' .. worker.id, pack(worker))
+
+local held, void = {}, {}
+for _, token in ipairs(args.held) do
+  held[token] = true
+  local lease = load_lease(token)
+  if not lease or not is_current(lease, load_batch(lease.batch)) then
+    void[#void + 1] = token
+    if lease then release(lease, false) end
+  end
+end
+-- A claim whose reply was lost, or a commit that was lost with the end of Redis's log.
+for _, token in ipairs(call('SMEMBERS', P .. 'worker:' .. worker.id .. ':leases')) do
+  if not held[token] then release(load_lease(token), false) end
+end
+for _, id in ipairs(args.resumable) do
+  local batch = load_batch(id)
+  if batch and not batch.resumable then batch.resumable, batch.changed = true, true end
+end
+
+local more = reap(args.lease_seconds)
+local expired = call('ZRANGEBYSCORE', P .. 'expiries', '-inf', now, 'LIMIT', 0, 1)[1]
+return reply({
+  void = void, more = more, expired = expired, aside = call('HGET', P .. 'aside', worker.id) or nil,
+  epoch = tonumber(call('HGET', P .. 'meta', 'epoch') or 0),
+})

@@ -1,0 +1,114 @@
+-- What follows from a change to a batch: its place in the lanes, waking workers, settling, and its dependents.
+
+local function pending(batch)
+  return batch.total - batch.running - batch.done - batch.failed - batch.cancelled
+end
+
+-- A few workers are woken when work appears, and each that finds some wakes more. None is woken twice.
+local function wake(count)
+  local woken = call('ZPOPMAX', P .. 'idle', count)
+  for i = 1, #woken, 2 do call('PUBLISH', P .. 'wake:' .. woken[i], '') end
+end
+
+local function announce_work()
+  call('HINCRBY', P .. 'meta', 'epoch', 1)
+  wake(16)
+end
+
+local function lane_name(shape)
+  return table.concat({shape.queue, shape.python, shape.cores, shape.memory, shape.gpus, shape.owner}, '|')
+end
+
+local function lane_score(batch)
+  return batch.priority * 1e10 + (batch.served or batch.created - 1e9)
+end
+
+local function leave_lane(batch)
+  if not batch.lane then return end
+  call('ZREM', P .. 'lane:' .. batch.lane, batch.id)
+  if call('EXISTS', P .. 'lane:' .. batch.lane) == 0 then call('HDEL', P .. 'lanes', batch.lane) end
+  batch.lane = nil
+end
+
+local function enter_lane(batch)
+  batch.lane = lane_name(batch.shape)
+  if call('HSETNX', P .. 'lanes', batch.lane, pack(batch.shape)) == 1 then
+    local share = load_share(batch.owner) -- an owner saves up no credit while idle
+    share.usage, share.changed = math.max(share.usage, tonumber(call('HGET', P .. 'meta', 'floor') or 0)), true
+  end
+  call('ZADD', P .. 'lane:' .. batch.lane, lane_score(batch), batch.id)
+  announce_work()
+end
+
+local function note_progress(batch, force)
+  if force or now - (batch.noted or 0) >= math.max(1, (now - (batch.started or now)) / 100) then
+    batch.noted = now
+    if call('RPUSH', batch_key(batch, 'progress'), pack({now, batch.done, batch.failed})) > 2000 then
+      call('LPOP', batch_key(batch, 'progress'))
+    end
+  end
+end
+
+-- The table that was collated, or is being, is out of date.
+local function outdate(batch)
+  batch.revision, batch.collation, batch.collation_failures, batch.changed = batch.revision + 1, nil, nil, true
+  batch.collation_error = nil
+  if batch.settled and not batch.deleted then
+    call('ZADD', P .. 'collate', now, batch.id)
+    announce_work()
+  end
+end
+
+-- All that is not settled reads as cancelled at once, and the leases become void. `resume` undoes it.
+local function stop(batch, reason)
+  if batch.stopped or batch.settled then return end
+  batch.stopped, batch.generation, batch.changed = reason, batch.generation + 1, true
+  if batch.running > 0 then call('PUBLISH', P .. 'check', '') end
+end
+
+local function unmet_reason(earlier)
+  return 'it was to start after ' .. earlier.name .. ', which did not finish all its points'
+end
+
+local refresh
+
+local function tell_dependents(batch)
+  for _, id in ipairs(call('SMEMBERS', batch_key(batch, 'dependents'))) do
+    local dependent = live_batch(id)
+    if dependent and dependent.blockers and dependent.blockers[batch.id] then
+      dependent.blockers[batch.id] = nil
+      if not next(dependent.blockers) then dependent.blockers = nil end
+      if batch.done < batch.total and not dependent.despite_failure then stop(dependent, unmet_reason(batch)) end
+      refresh(dependent)
+    end
+  end
+  call('DEL', batch_key(batch, 'dependents'))
+end
+
+-- Every operation that changes a batch ends with this.
+refresh = function(batch)
+  batch.changed = true
+  if batch.max_failures and batch.failed - (batch.old_failures or 0) >= batch.max_failures
+    and pending(batch) + batch.running > 0 and not batch.probing then
+    stop(batch, 'it reached max_failures=' .. batch.max_failures)
+  end
+  local runnable = pending(batch) > 0 and not batch.stopped and not batch.blockers
+  if runnable and not batch.lane then enter_lane(batch) elseif not runnable then leave_lane(batch) end
+
+  local settled = batch.stopped or (pending(batch) + batch.running == 0 and not batch.open)
+  if settled and not batch.settled then
+    batch.settled, batch.probing = now, nil
+    note_progress(batch, true)
+    call('SREM', P .. 'hedged', batch.id)
+    call('UNLINK', batch_key(batch, 'later'))
+    if not batch.transient then outdate(batch) end
+    tell_dependents(batch)
+  elseif not settled and batch.settled then
+    batch.settled, batch.started = nil, nil
+    batch.old_seconds, batch.old_settled = batch.seconds, batch.done + batch.failed
+    call('ZREM', P .. 'collate', batch.id)
+    outdate(batch)
+  end
+  if batch.hedge and not settled then call('SADD', P .. 'hedged', batch.id) end
+  call('PUBLISH', P .. 'b:' .. batch.id, batch.settled and 'settled' or '')
+end

@@ -1,0 +1,104 @@
+-- The ledger, format 1. Every operation is the files of this folder followed by a file of its own.
+-- ARGV[1] is the namespace's prefix, ARGV[2] the arguments as MessagePack, the rest binary attachments.
+-- Nothing expires. Times are the server's, in seconds. "Packed" is MessagePack.
+--
+-- meta                hash    format; tick, grace (see reap); epoch (raised when work appears); slots; floor
+-- names               hash    "owner/name" -> batch id
+-- lanes               hash    lane -> packed shape: queue, python, cores, memory, gpus, owner
+-- lane:LANE           zset    runnable batches, by priority and then by when they were last served
+-- collate             zset    settled batches that await their table, by when to try
+-- hedged              set     unsettled batches whose stragglers may get second copies
+-- expiries, trash     zset    batches to delete, and the remains of deleted or never submitted ones, by when
+-- shares              hash    owner -> packed weight, cap, usage (slot seconds / weight), seconds, running
+-- workers, idle       zset    live workers by when they count as lost; those that wait to be woken
+-- speeds              hash    relative speed -> live slots that have it
+-- aside               hash    worker -> why it gets no work
+-- worker:ID           string  packed description        worker:ID:leases   set of tokens
+-- lease:TOKEN         string  packed lease              lease:TOKEN:log    the end of its running point's output
+-- records:KIND        hash    name -> packed record: pilots, published tasks, ...
+-- blob:NAME           hash    piece number -> bytes, and "pieces" once whole      blob:NAME:holders   set of batches
+--
+-- b:ID                string  packed header: name, counts, settings, measurements
+-- b:ID:segments       zset    segments, by first index
+-- b:ID:data           hash    spec:DIGEST, code:DIGEST, backfill, files
+-- b:ID:codes          hash    code -> how many points it has done
+-- b:ID:open           zset    pages that may hold pending points
+-- b:ID:later          zset    packed runs of waiting points with their conditions, by when they are due
+-- b:ID:leases, :blobs, :dependents, :keys (others' keys that go with the batch)      sets
+-- b:ID:versions       hash    page -> how often its points have settled or reopened
+-- b:ID:progress       list    packed time, done, failed; ever sparser
+-- b:ID:collators, :collated   hashes: collator -> what to call; collator -> what came of it
+-- b:ID:standing       hash    worker -> proven, suspect, probed or aside      b:ID:blamed:WORKER   list of indices
+--
+-- A page is PAGE consecutive points:
+-- b:ID:N:states       string  a letter a point; missing letters are "p"
+--                             p pending, w waiting in "later", r running, d done, f failed, c cancelled, x done and freed
+-- b:ID:N:owners       string  4 bytes a point: the number of the block that holds its accepted outcome
+-- b:ID:N:blocks       hash    number -> the done outcomes of one commit; "last" -> the highest number
+-- b:ID:N:refs         hash    number -> packed: points that still use the block, its code, its blobs
+-- b:ID:N:tries        hash    offset -> packed counts; only for points that have had an attempt outside a block
+-- b:ID:N:history      hash    "offset:attempt" -> that attempt, packed
+-- b:ID:N:logs         hash    "offset:attempt" or a block's number -> output
+--
+-- Channels: wake:WORKER, check (every worker verifies its leases), b:ID (progress).
+
+local PAGE = 16384
+local P = ARGV[1]
+local args = cmsgpack.unpack(ARGV[2])
+local call, pack = redis.call, cmsgpack.pack
+local clock = call('TIME')
+local now = clock[1] + clock[2] / 1e6
+
+local function unpacked(data)
+  return data and cmsgpack.unpack(data) or nil
+end
+
+local function batch_key(batch, part)
+  return P .. 'b:' .. batch.id .. ':' .. part
+end
+
+local function page_key(batch, page, part)
+  return P .. 'b:' .. batch.id .. ':' .. page .. ':' .. part
+end
+
+local function contains(list, wanted)
+  for _, item in ipairs(list or {}) do
+    if item == wanted then return true end
+  end
+  return false
+end
+
+-- Headers and shares are read once, changed in place, and written by `reply` if marked as changed.
+local headers, shares = {}, {}
+
+local function load_batch(id)
+  headers[id] = headers[id] or unpacked(call('GET', P .. 'b:' .. id))
+  return headers[id]
+end
+
+local function live_batch(id)
+  local batch = load_batch(id)
+  return batch and not batch.deleted and batch or nil
+end
+
+local function load_share(owner)
+  shares[owner] = shares[owner] or unpacked(call('HGET', P .. 'shares', owner))
+    or {weight = 1, usage = 0, seconds = 0, running = 0}
+  return shares[owner]
+end
+
+local function reply(result)
+  for id, batch in pairs(headers) do
+    if batch.changed then
+      batch.changed = nil
+      call('SET', P .. 'b:' .. id, pack(batch))
+    end
+  end
+  for owner, share in pairs(shares) do
+    if share.changed then
+      share.changed = nil
+      call('HSET', P .. 'shares', owner, pack(share))
+    end
+  end
+  return pack(result)
+end

@@ -1,0 +1,133 @@
+-- Ending leases, and the workers that hold them.
+
+local LOST_LIMIT, RESUMABLE_LOST_LIMIT = 20, 1000
+
+local function load_lease(token)
+  return token and unpacked(call('GET', P .. 'lease:' .. token)) or nil
+end
+
+local function save_lease(lease)
+  call('SET', P .. 'lease:' .. lease.token, pack(lease))
+end
+
+-- Whether what the lease was granted for is still wanted.
+local function is_current(lease, batch)
+  if not batch or batch.deleted then return false end
+  if lease.kind == 'collation' then return batch.collation == lease.token end
+  return lease.generation == batch.generation
+end
+
+local function charge(owner, seconds, points)
+  local share = load_share(owner)
+  share.usage, share.seconds = share.usage + seconds / share.weight, share.seconds + seconds
+  if share.cap and share.running >= share.cap and points < 0 then announce_work() end
+  share.running, share.changed = share.running + points, true
+end
+
+local function forget_lease(lease)
+  call('DEL', P .. 'lease:' .. lease.token, P .. 'lease:' .. lease.token .. ':log')
+  call('SREM', P .. 'worker:' .. lease.worker .. ':leases', lease.token)
+  call('SREM', P .. 'b:' .. lease.batch .. ':leases', lease.token)
+  if lease.kind == 'stack' then charge(lease.owner, (now - lease.at) * lease.cores - lease.charged, -lease.size) end
+end
+
+-- Gives up a lease whose point also runs elsewhere. False if it has no such twin.
+local function yield_to_twin(lease)
+  local twin = load_lease(lease.twin)
+  if not twin then return false end
+  twin.twin = nil
+  save_lease(twin)
+  forget_lease(lease)
+  return true
+end
+
+local function hand_back(batch, lease, runs)
+  if #runs == 0 then return end
+  local conditions = is_current(lease, batch) and lease.conditions
+  set_runs(batch, lease.page, runs, 'r', conditions and 'w' or 'p')
+  if conditions then defer(batch, lease.page, runs, conditions) end
+  if batch.lane then announce_work() end
+end
+
+local function record_loss(batch, lease)
+  local offset = lease.runs[1]
+  local tries = load_tries(batch, lease.page, offset)
+  tries.n, tries.lost = tries.n + 1, (tries.lost or 0) + 1
+  local hopeless = tries.lost >= (batch.resumable and RESUMABLE_LOST_LIMIT or LOST_LIMIT)
+  local attempt = {
+    ending = 'lost', worker = lease.worker, host = lease.host, code = batch.code, ended = now, seconds = now - lease.at,
+    error = hopeless and ('Lost: its worker went away ' .. tries.lost .. ' times while running it')
+      or 'Lost: its worker went away',
+  }
+  local live = call('GET', P .. 'lease:' .. lease.token .. ':log')
+  record_attempt(batch, lease.page, offset, tries, pack(attempt), live and string.sub(live, 13)) -- past offset and size
+  if hopeless then
+    set_runs(batch, lease.page, lease.runs, 'r', 'f')
+    call('HINCRBY', batch_key(batch, 'versions'), lease.page, 1)
+    lease.runs = {}
+  end
+end
+
+-- Ends a lease without an outcome. `lost` says that its worker went away in the middle.
+local function release(lease, lost)
+  local batch = load_batch(lease.batch)
+  if lease.kind == 'collation' then
+    if is_current(lease, batch) then
+      batch.collation, batch.changed = nil, true
+      call('ZADD', P .. 'collate', now, batch.id)
+      announce_work()
+    end
+    return forget_lease(lease)
+  end
+  if yield_to_twin(lease) then return end
+  if batch and not batch.deleted then
+    if lost and is_current(lease, batch) then
+      if runs_size(lease.runs) == 1 then
+        record_loss(batch, lease)
+      else -- if one of its points kills workers, smaller stacks will find it
+        batch.cap = math.max(1, math.floor(runs_size(lease.runs) / 4))
+      end
+    end
+    hand_back(batch, lease, lease.runs)
+    refresh(batch)
+  end
+  forget_lease(lease)
+end
+
+local function count_slots(worker, sign)
+  call('HINCRBY', P .. 'meta', 'slots', sign * worker.slots)
+  if call('HINCRBY', P .. 'speeds', worker.speed, sign * worker.slots) <= 0 then
+    call('HDEL', P .. 'speeds', worker.speed)
+  end
+end
+
+-- Returns how many leases it had.
+local function remove_worker(id)
+  call('ZREM', P .. 'idle', id)
+  local tokens = call('SMEMBERS', P .. 'worker:' .. id .. ':leases')
+  for _, token in ipairs(tokens) do release(load_lease(token), true) end
+  local worker = unpacked(call('GET', P .. 'worker:' .. id))
+  if worker then
+    count_slots(worker, -1)
+    if worker.inbox then call('UNLINK', P .. worker.inbox) end
+  end
+  call('DEL', P .. 'worker:' .. id)
+  call('ZREM', P .. 'workers', id)
+  return #tokens
+end
+
+-- Recovers the work of lost workers, and returns whether there is more to recover. When nobody at all has been
+-- heard for a while, it was probably Redis that was away, so every worker gets time to come back.
+local function reap(lease_seconds)
+  local meta = call('HMGET', P .. 'meta', 'tick', 'grace')
+  local grace = tonumber(meta[2] or 0)
+  if now - tonumber(meta[1] or now) > lease_seconds / 2 then grace = now + lease_seconds / 2 end
+  call('HSET', P .. 'meta', 'tick', now, 'grace', grace)
+  if now < grace then return false end
+  local budget = 100
+  for _, id in ipairs(call('ZRANGEBYSCORE', P .. 'workers', '-inf', now, 'LIMIT', 0, budget + 1)) do
+    if budget <= 0 then return true end
+    budget = budget - 1 - remove_worker(id)
+  end
+  return false
+end

@@ -1,0 +1,110 @@
+-- The states of points. "Runs" are a flat list of offset, count, offset, count... within one page.
+
+local HISTORY = 20 -- attempts kept for each point
+local COUNTED = {r = 'running', d = 'done', x = 'done', f = 'failed', c = 'cancelled'}
+
+local function page_states(batch, page)
+  local states = call('GET', page_key(batch, page, 'states')) or ''
+  local missing = math.min(PAGE, batch.total - page * PAGE) - #states
+  if missing > 0 then
+    local padding = string.rep('p', missing)
+    call('APPEND', page_key(batch, page, 'states'), padding)
+    states = states .. padding
+  end
+  return states
+end
+
+-- The only way in which a point changes state, so that the header's counts and the index of open pages follow.
+local function set_states(batch, page, offset, count, from, to)
+  call('SETRANGE', page_key(batch, page, 'states'), offset, string.rep(to, count))
+  if COUNTED[from] then batch[COUNTED[from]] = batch[COUNTED[from]] - count end
+  if COUNTED[to] then batch[COUNTED[to]] = batch[COUNTED[to]] + count end
+  if to == 'p' then call('ZADD', batch_key(batch, 'open'), page, page) end
+  batch.changed = true
+end
+
+local function set_runs(batch, page, runs, from, to)
+  for i = 1, #runs, 2 do set_states(batch, page, runs[i], runs[i + 1], from, to) end
+end
+
+local function runs_size(runs)
+  local size = 0
+  for i = 2, #runs, 2 do size = size + runs[i] end
+  return size
+end
+
+-- The first `count` points of `runs`, and the others.
+local function split_runs(runs, count)
+  local head, tail = {}, {}
+  for i = 1, #runs, 2 do
+    local taken = math.min(count, runs[i + 1])
+    if taken > 0 then
+      head[#head + 1] = runs[i]
+      head[#head + 1] = taken
+    end
+    if taken < runs[i + 1] then
+      tail[#tail + 1] = runs[i] + taken
+      tail[#tail + 1] = runs[i + 1] - taken
+    end
+    count = count - taken
+  end
+  return head, tail
+end
+
+-- Appends to `runs` up to `limit` points in `state` among positions first..last (from 1). Returns how many.
+local function find_runs(states, state, first, last, limit, runs)
+  local found = 0
+  while found < limit and #runs < 512 do
+    local start = string.find(states, state, first, true)
+    if not start or start > last then break end
+    local window = string.sub(states, start, math.min(last, start + limit - found - 1))
+    local _, count = string.find(window, '^' .. state .. '+')
+    runs[#runs + 1] = start - 1
+    runs[#runs + 1] = count
+    found, first = found + count, start + count
+  end
+  return found
+end
+
+local function load_tries(batch, page, offset)
+  return unpacked(call('HGET', page_key(batch, page, 'tries'), offset)) or {n = 0}
+end
+
+-- Gives a point a full set of retries again. Its history stays.
+local function forgive_tries(batch, page, offset)
+  local tries = load_tries(batch, page, offset)
+  if tries.n > 0 then
+    call('HSET', page_key(batch, page, 'tries'), offset, pack({n = tries.n, since = tries.n}))
+  end
+end
+
+local function forget_attempt(batch, page, offset, number)
+  call('HDEL', page_key(batch, page, 'history'), offset .. ':' .. number)
+  call('HDEL', page_key(batch, page, 'logs'), offset .. ':' .. number)
+end
+
+local function record_attempt(batch, page, offset, tries, attempt, log)
+  call('HSET', page_key(batch, page, 'tries'), offset, pack(tries))
+  call('HSET', page_key(batch, page, 'history'), offset .. ':' .. tries.n, attempt)
+  if log and #log > 0 then call('HSET', page_key(batch, page, 'logs'), offset .. ':' .. tries.n, log) end
+  if tries.n > HISTORY then forget_attempt(batch, page, offset, tries.n - HISTORY) end
+end
+
+-- `conditions`: avoid (workers), hosts (to avoid while others exist), machine (class), memory, need (seconds), probe, witness.
+local function defer(batch, page, runs, conditions, delay)
+  call('ZADD', batch_key(batch, 'later'), now + (delay or 0), pack({page = page, runs = runs, conditions = conditions}))
+end
+
+local function drop_blob(batch, name)
+  call('SREM', batch_key(batch, 'blobs'), name)
+  call('SREM', P .. 'blob:' .. name .. ':holders', batch.id)
+  if call('EXISTS', P .. 'blob:' .. name .. ':holders') == 0 then call('UNLINK', P .. 'blob:' .. name) end
+end
+
+local function drop_page(batch, page)
+  for _, part in ipairs({'states', 'owners', 'blocks', 'refs', 'tries', 'history', 'logs'}) do
+    call('UNLINK', page_key(batch, page, part))
+  end
+  call('HDEL', batch_key(batch, 'versions'), page)
+  call('ZREM', batch_key(batch, 'open'), page)
+end

@@ -1,0 +1,66 @@
+-- Moves chosen points of one page to pending (retry), cancelled or freed.
+-- args: batch, page, runs, from (letters), to (p, c or x), afresh (forget their attempts)
+-- Returns how many moved, how many are running and so could not, and the blobs of blocks that nothing uses now.
+
+local batch = live_batch(args.batch)
+if not batch then return reply({gone = true}) end
+if batch.stopped and args.to ~= 'x' then return reply({stopped = true}) end
+local page = args.page
+if page < (batch.freed_pages or 0) then return reply({moved = 0, running = 0, blobs = {}}) end
+local states = page_states(batch, page)
+local has_tries = call('EXISTS', page_key(batch, page, 'tries')) == 1
+local moved, running, unused, blobs = 0, 0, {}, {}
+
+local function forget_tries(offset)
+  local count = load_tries(batch, page, offset).n
+  for number = math.max(1, count - HISTORY + 1), count do forget_attempt(batch, page, offset, number) end
+  if count > 0 then call('HDEL', page_key(batch, page, 'tries'), offset) end
+end
+
+local function move(offset, count, from)
+  if from == 'd' then
+    local owners = call('GETRANGE', page_key(batch, page, 'owners'), 4 * offset, 4 * (offset + count) - 1)
+    for at = 1, #owners, 4 do
+      local number = struct.unpack('<I4', owners, at)
+      unused[number] = (unused[number] or 0) + 1
+    end
+  end
+  if has_tries and args.to ~= 'c' then
+    for each = offset, offset + count - 1 do
+      if args.afresh then forget_tries(each) else forgive_tries(batch, page, each) end
+    end
+  end
+  -- A freed failure must still count as one, so it keeps its letter.
+  set_states(batch, page, offset, count, from, args.to == 'x' and from ~= 'd' and from or args.to)
+  moved = moved + count
+end
+
+for i = 1, #args.runs, 2 do
+  local chosen = string.sub(states, args.runs[i] + 1, args.runs[i] + args.runs[i + 1])
+  running = running + select(2, string.gsub(chosen, 'r', ''))
+  for from in string.gmatch(args.from, '.') do
+    for start, run in string.gmatch(chosen, '()(' .. from .. '+)') do move(args.runs[i] + start - 1, #run, from) end
+  end
+end
+
+for number, count in pairs(unused) do
+  local refs = unpacked(call('HGET', page_key(batch, page, 'refs'), number))
+  if call('HINCRBY', batch_key(batch, 'codes'), refs[2], -count) == 0 then call('HDEL', batch_key(batch, 'codes'), refs[2]) end
+  refs[1] = refs[1] - count
+  if refs[1] > 0 then
+    call('HSET', page_key(batch, page, 'refs'), number, pack(refs))
+  else
+    for _, part in ipairs({'refs', 'blocks', 'logs'}) do call('HDEL', page_key(batch, page, part), number) end
+    for _, name in ipairs(refs[3]) do
+      drop_blob(batch, name)
+      blobs[#blobs + 1] = name
+    end
+  end
+end
+
+if moved > 0 and args.to ~= 'x' then
+  call('HINCRBY', batch_key(batch, 'versions'), page, 1)
+  if args.to == 'p' then batch.old_failures = math.min(batch.failed, batch.settled and batch.failed or batch.old_failures or 0) end
+  refresh(batch)
+end
+return reply({moved = moved, running = running, blobs = blobs})

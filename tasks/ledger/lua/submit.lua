@@ -1,0 +1,61 @@
+-- Creates a batch or changes it, provided that it is still as the submitter saw it.
+-- args: id, owner, name, seen (its layout token, if it exists), layout (a new one), sizes (of the segments to append),
+--       settings (header fields to set), unset (those to remove), after (batches), data (names)
+-- ARGV[3...]: the segments, then a value for each of `data`.
+
+local full_name = args.owner .. '/' .. args.name
+local known = call('HGET', P .. 'names', full_name)
+local batch = known and load_batch(known)
+if (batch and batch.layout) ~= (args.seen or false) or (known and known ~= args.id) then
+  return reply({conflict = true})
+end
+if batch and batch.stopped and #args.sizes > 0 then return reply({conflict = true}) end
+if not batch then
+  batch = {
+    id = args.id, name = args.name, owner = args.owner, created = now, generation = 0, revision = 0, total = 0,
+    running = 0, done = 0, failed = 0, cancelled = 0, seconds = 0, measured = 0, peak = 0,
+  }
+  headers[args.id] = batch
+  call('HSET', P .. 'names', full_name, args.id)
+  call('ZREM', P .. 'trash', args.id)
+end
+
+leave_lane(batch)
+local new_code = batch.code and args.settings.code and batch.code ~= args.settings.code
+if new_code then -- what is running with the old code is void
+  batch.generation = batch.generation + 1
+  batch.mean, batch.longest, batch.measured, batch.resumable = nil, nil, 0, nil
+  if batch.running > 0 then call('PUBLISH', P .. 'check', '') end
+end
+for _, field in ipairs(args.unset) do batch[field] = nil end
+for field, value in pairs(args.settings) do batch[field] = value end
+batch.layout = args.layout
+
+local first = batch.total
+for i, size in ipairs(args.sizes) do
+  call('ZADD', batch_key(batch, 'segments'), batch.total, ARGV[2 + i])
+  batch.total = batch.total + size
+end
+if batch.total > first then
+  for page = math.floor(first / PAGE), math.floor((batch.total - 1) / PAGE) do
+    call('ZADD', batch_key(batch, 'open'), page, page)
+  end
+end
+for i, name in ipairs(args.data) do call('HSET', batch_key(batch, 'data'), name, ARGV[2 + #args.sizes + i]) end
+
+if args.after then
+  batch.blockers = nil
+  for _, id in ipairs(args.after) do
+    local earlier = live_batch(id)
+    if earlier and not earlier.settled then
+      batch.blockers = batch.blockers or {}
+      batch.blockers[id] = earlier.name
+      call('SADD', batch_key(earlier, 'dependents'), batch.id)
+    elseif earlier and earlier.done < earlier.total and not batch.despite_failure and batch.done < batch.total then
+      batch.settled = nil
+      stop(batch, unmet_reason(earlier))
+    end
+  end
+end
+refresh(batch)
+return reply({})

@@ -1,0 +1,21 @@
+"""The Lua operations, each put together from the shared library and a file of its own."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+FOLDER = Path(__file__).with_name("lua")
+
+_LIBRARY = ("keys", "pages", "batches", "leases")
+_EXTRA = {"claim": ("suspects", "placing"), "commit": ("suspects",)}
+# A Redis at maxmemory refuses an operation whole, before it starts. These keep leases alive or make room.
+_EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge", "drop_page"}
+
+
+@cache
+def script(operation: str) -> tuple[str, str]:
+    """An operation's SHA-1 and source."""
+    files = [FOLDER / "lib" / f"{name}.lua" for name in (*_LIBRARY, *_EXTRA.get(operation, ()))]
+    shebang = "#!lua flags=allow-oom\n" if operation in _EVEN_WHEN_FULL else "#!lua\n"
+    source = shebang + "\n".join(file.read_text() for file in [*files, FOLDER / f"{operation}.lua"])
+    return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source

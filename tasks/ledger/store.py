@@ -1,0 +1,125 @@
+"""Where one batch's blobs and folders are: files in the home where it is shared, else Redis, in pieces."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from sweepery.tasks.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.ledger.ledger import Ledger, new_id
+
+# Inputs go to Redis, where any worker can reach them. Larger ones stay in the home if there is one to share.
+INPUT_BYTES_IN_REDIS = 128 * 2**20
+# Stands in for a batch as the holder of what belongs to the whole ledger, such as published tasks.
+LASTING = "lasting"
+
+
+class Store:
+    """`root` stands in for the home's `batches` folder on a worker that does not share it."""
+
+    def __init__(self, ledger: Ledger, batch: str, root: Path | None = None) -> None:
+        self._ledger = ledger
+        self._batch = batch
+        self.shared = ledger.endpoint.shares_home
+        self.folder = (root or ledger.endpoint.home.path / "batches") / batch
+        self._own_root = root is not None
+        self._files = BlobFolder(self.folder / "blobs", durable=self.shared)
+
+    def put(self, parts: Iterable[Bytes]) -> str:
+        """Store an input by content."""
+        held: list[Bytes] = []
+        size, rest = 0, iter(parts)
+        for part in rest:
+            held.append(part)
+            size += memoryview(part).nbytes
+            if size > INPUT_BYTES_IN_REDIS:
+                self._make_folder()
+                digest = self._files.put(each for source in (held, rest) for each in source)
+                if not self.shared:
+                    self.upload(digest)
+                return digest
+        content = hashlib.sha256()
+        for part in held:
+            content.update(part)
+        self._upload(content.hexdigest(), held)
+        return content.hexdigest()
+
+    def local(self, name: str) -> Path:
+        """Where the blob is, or would be, on this machine."""
+        return self._files.folder / name
+
+    def upload(self, name: str) -> None:
+        """Copy a blob that is on this machine to Redis."""
+        self._upload(name, pieces(self.local(name)))
+
+    def _upload(self, name: str, parts: Iterable[Bytes]) -> None:
+        step = partial(self._ledger.run, "blob", batch=self._batch, name=name, lasting=self._batch == LASTING)
+        if step()["whole"]:
+            return
+        count = 0
+        for count, piece in enumerate(_in_pieces(parts), 1):
+            step(piece, piece=count)
+        if not step(pieces=count)["whole"]:
+            raise SweeperyError("Redis restarted while a large value was being stored. Try again.")
+
+    def path(self, digest: str) -> Path:
+        target = self.local(digest)
+        if target.exists():
+            return target
+        key = f"{self._ledger.prefix}blob:{digest}"
+        count = self._ledger.read(lambda redis: redis.hget(key, "pieces"))
+        if count is None:
+            raise SweeperyError(
+                f"The stored value {target} is missing: it is neither in Redis nor in this machine's view of the home. "
+                "If it was removed, `sweepery retry BATCH --where EXPR` computes its points again."
+            )
+        self._make_folder()
+        draft = target.with_name(f".draft-{new_id()}")
+        try:
+            with draft.open("wb") as file:
+                for number in range(1, int(count) + 1):
+                    file.write(self._piece(key, number))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        return target
+
+    def _piece(self, key: str, number: int) -> bytes:
+        piece: bytes | None = self._ledger.read(lambda redis: redis.hget(key, number))
+        if piece is None:
+            raise SweeperyError("A stored value was deleted while it was being read.")
+        return piece
+
+    def _make_folder(self) -> None:
+        if not self._own_root:
+            self._ledger.endpoint.home.ensure()
+        self._files.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def forget(self, names: Iterable[str]) -> None:
+        """Remove this machine's files of blobs that the ledger has let go."""
+        for name in names:
+            self.local(name).unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _in_pieces(parts: Iterable[Bytes]) -> Iterator[bytes]:
+    """The same content cut the same way, however it arrives: two writers of one blob may overlap."""
+    piece = bytearray()
+    for part in parts:
+        view = memoryview(part).cast("B") if len(part) else memoryview(b"")
+        while view:
+            taken = PIECE_BYTES - len(piece)
+            piece += view[:taken]
+            view = view[taken:]
+            if len(piece) == PIECE_BYTES:
+                yield bytes(piece)
+                piece.clear()
+    if piece:
+        yield bytes(piece)

@@ -1,0 +1,106 @@
+"""A recipe: a function or a program with its options, before it meets any parameters."""
+
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sweepery.tasks.blobs import BlobSink
+from sweepery.tasks.code import package
+from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, origin
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.messages import say
+from sweepery.tasks.options import Options
+from sweepery.tasks.programs.command import Command
+from sweepery.tasks.spec import Spec
+
+_Kind = inspect.Parameter
+
+
+@dataclass(frozen=True)
+class Recipe:
+    work: Callable[..., Any] | Command
+    options: Options
+    celery_task: Any = None  # set when the function relies on Celery: `bind`, `autoretry_for` or a base class
+    bound: bool = False
+
+    @property
+    def label(self) -> str:
+        if isinstance(self.work, Command):
+            return self.work.name
+        named = getattr(self.work, "func", self.work)  # a partial goes by its function
+        return str(getattr(named, "__name__", type(named).__name__)).strip("<>")
+
+    def batch_name(self, code: str) -> str:
+        # Lambdas have no name to tell them apart, or to say that one is an edit of another.
+        return self.options.name or (f"lambda-{code[:6]}" if self.label == "lambda" else self.label)
+
+    @property
+    def origin(self) -> str:
+        return self.work.origin if isinstance(self.work, Command) else origin(self.work)
+
+    def parameters(self) -> list[inspect.Parameter] | None:
+        """None when any name will do."""
+        if isinstance(self.work, Command):
+            return None
+        try:
+            return list(inspect.signature(self.work).parameters.values())[self.bound :]
+        except (TypeError, ValueError):  # some built-in functions do not tell
+            return None
+
+    def check(self, names: Sequence[str]) -> dict[str, Any]:
+        """Refuse parameters that do not suit it. Returns the defaults of those left out."""
+        if isinstance(self.work, Command):
+            for warning in self.work.check(names) or ():
+                say(warning)
+        elif any(test(self.work) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
+            raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
+        parameters = self.parameters()
+        if parameters is None:
+            return {}
+        named = {each.name: each for each in parameters if each.kind not in (_Kind.VAR_KEYWORD, _Kind.VAR_POSITIONAL)}
+        if not any(each.kind is _Kind.VAR_KEYWORD for each in parameters):
+            for name in names:
+                if name not in named:
+                    hint = suggest(name, named)
+                    if name in Options.__dataclass_fields__ and not hint:
+                        hint = f" If you mean the option, write .options({name}=...).sweep(...)."
+                    raise InputError(
+                        f"{self.label} has no parameter {name!r}.{hint} It takes: {', '.join(named) or 'none'}."
+                    )
+        missing = [name for name, each in named.items() if each.default is _Kind.empty and name not in names]
+        if missing:
+            raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
+        return {name: each.default for name, each in named.items() if name not in names}
+
+    def _hooks(self) -> dict[str, Any]:
+        hooks = {name: getattr(self.options, name) for name in ("before_point", "after_point", "validate", "compare")}
+        return {name: hook for name, hook in hooks.items() if hook is not None}
+
+    def fingerprint(self) -> Fingerprint:
+        """Of all that shapes a result. `validate` and `compare` only judge one."""
+        roots = {name: hook for name, hook in self._hooks().items() if name.endswith("_point")}
+        if self.celery_task is not None and "base" in self.celery_task.given:
+            roots["base"] = self.celery_task.given["base"]
+        extra = {}
+        if self.options.seed is not None or self.options.seed_by is not None:
+            extra["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
+        if isinstance(self.work, Command):
+            return fingerprint(roots, {**self.work.parts(), **extra})
+        return fingerprint({"function": self.work, **roots}, extra)
+
+    def spec(self, code: str, sink: BlobSink, also: Sequence[Any] = ()) -> Spec:
+        """Store the code as it is now."""
+        command = self.work if isinstance(self.work, Command) else None
+        function = command.stage(sink) if command else self.celery_task or self.work
+        return Spec(
+            kind="command" if command else "celery" if self.celery_task else "function",
+            task=self.label,
+            origin=self.origin,
+            code=code,
+            manifest=package.pack({"function": function, **self._hooks()}, sink, also=also),
+            positional=[each.name for each in self.parameters() or () if each.kind is _Kind.POSITIONAL_ONLY],
+            folder=os.getcwd(),
+            settings=self.options.stored(),
+        )

@@ -1,0 +1,256 @@
+"""Submitting a sweep: making or extending its batch, and deciding which stored results may be reused."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgpack
+
+from sweepery.tasks import changes, marked
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.client import Client
+from sweepery.tasks.code import pickling, provenance
+from sweepery.tasks.code.fingerprint import changes as code_changes
+from sweepery.tasks.code.reach import trial_imports
+from sweepery.tasks.codec import Encoder
+from sweepery.tasks.errors import CodeChangedError, InputError
+from sweepery.tasks.layout import Layout, Segment, View, with_backfill
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import new_id
+from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.messages import say
+from sweepery.tasks.recipe import Recipe
+from sweepery.tasks.spaces import Space, combine, complete
+from sweepery.tasks.spec import Spec
+from sweepery.tasks.stored import StoredBatch
+from sweepery.tasks.units import plural
+
+if TYPE_CHECKING:
+    from sweepery.tasks.reading import Indices
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_STEP = 2**20
+
+
+def submit(client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None) -> Batch:
+    """Returns once the submission is on disk."""
+    space = combine(spaces, axes or {})
+    space = complete(space, recipe.check(space.names), recipe.options.repeat)
+    for name in recipe.options.seed_by or ():
+        if name not in space.names:
+            raise InputError(f"seed_by names {name!r}, which is not among the parameters: {', '.join(space.names)}.")
+    while True:
+        with trial_imports():
+            batch = _Submission(client, recipe, space).attempt()
+        if batch is not None:
+            return batch
+
+
+def settings(spec: Spec, owner: str) -> dict[str, Any]:
+    """The header fields that follow from a spec. None removes one."""
+    options = spec.options
+    shape = {"queue": options.queue, "python": PYTHON, "owner": owner}
+    return {
+        "spec": spec.digest,
+        "code": spec.code,
+        "shape": shape | {"cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus},
+        "priority": options.priority,
+        "stack": options.stack,
+        "time_limit": options.time_limit,
+        "max_failures": options.max_failures,
+        "hedge": options.stragglers or None,
+        "replicas": options.verify if (options.verify or 1) > 1 else None,
+        "despite_failure": options.after_failure == "run" or None,
+    }
+
+
+def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> bytes:
+    record = {
+        "parts": parts,
+        "spec": spec.digest,
+        "provenance": provenance.record({"function": recipe.work}),
+        "seed": recipe.options.seed or 0,
+        "seed_by": recipe.options.seed_by,
+    }
+    return bytes(msgpack.packb(record))
+
+
+class _Submission:
+    """One try, against the batch as it is now. All that can be refused is, before the batch changes."""
+
+    def __init__(self, client: Client, recipe: Recipe, space: Space) -> None:
+        self.client, self.ledger = client, client.ledger
+        self.recipe, self.options, self.space = recipe, recipe.options, space
+        self.fingerprint = recipe.fingerprint()
+        self.code = self.fingerprint.digest
+        self.name = recipe.batch_name(self.code)
+        header = self.ledger.find(client.owner, self.name)
+        self.old = StoredBatch(self.ledger, header) if header else None
+        self.id = header.id if header else new_id()
+        self.store = Store(self.ledger, self.id)
+        self.pickled: list[Any] = []
+        self.encoder = Encoder(self.store, self._dumps)
+
+    def _dumps(self, value: Any, **how: Any) -> bytes:
+        self.pickled.append(value)  # the snapshot must hold the modules of these too
+        return pickling.dumps(value, **how)
+
+    def attempt(self) -> Batch | None:
+        """None if another submission came between."""
+        try:
+            return self._attempt()
+        finally:
+            if not self.old and not self.ledger.header(self.id):
+                changes.purge(self.ledger, self.id)
+
+    def _attempt(self) -> Batch | None:
+        old, data = self.old, dict[str, bytes]()
+        self._check_name()
+        after = self._earlier_batches()
+        backfill = self.ledger.data(self.id, "backfill") if old else None
+        if self.options.backfill:
+            backfill = data["backfill"] = with_backfill(backfill, self.options.backfill, self.encoder)
+        stored = [(start, Segment.decode(each)) for start, each in self.ledger.segments(self.id)] if old else []
+        before = Layout(stored, backfill, self.store)
+        added, view = before.extend(self.space, self.encoder, self.store)
+        for segment in added:
+            stored.append((stored[-1][0] + stored[-1][1].size if stored else 0, segment))
+        known = old.value("files", {}) if old else {}
+        marks = marked.mark(Layout(stored, backfill, self.store).files(), known)
+        changed_files = marked.changed(known, marks)
+        kept, stale = self._judge_code(view, before, changed_files) if old else ([], set())
+        spec = self.recipe.spec(self.code, self.store, self.pickled)
+        data |= {f"spec:{spec.digest}": spec.encode(), "kept": msgpack.packb(kept)}
+        data[f"code:{self.code}"] = code_record(self.recipe, spec, self.fingerprint.parts)
+        # A changed file's new mark is stored only once its points are reopened, so that a crash forgets neither.
+        data["files"] = msgpack.packb(marks | {path: known[path] for path in changed_files})
+
+        if old and old.header.stopped:
+            self.ledger.run_steps("resume", batch=self.id)
+        same = (
+            old
+            and not added
+            and old.header.code == self.code
+            and not changed_files
+            and before.names == old.layout().names
+        )
+        layout = old.header.layout if old and same else new_id()
+        if not self._store(spec, added, data, layout, after):
+            return None
+        header = self.ledger.header(self.id)
+        if header is None:
+            return None
+        batch = StoredBatch(self.ledger, header)
+        again = 0
+        if old:
+            again += changes.reopen(batch, before.using(changed_files), afresh=True)
+            again += changes.reopen(batch, self._done_by(batch, view, stale), afresh=True)
+            if changed_files:
+                self._store(spec, [], {"files": msgpack.packb(marks)}, layout, None, seen=layout)
+        retried = 0
+        if old and not header.stopped and header.failed + header.cancelled:
+            retried = changes.reopen(batch, _parts(view))
+        self._set_expiry(header)
+        self.ledger.sync()
+        self._report(batch.refresh(), view, sum(segment.size for segment in added), retried, again, changed_files)
+        return Batch(self.client, batch.header, view)
+
+    def _store(
+        self,
+        spec: Spec,
+        added: list[Segment],
+        data: dict[str, bytes],
+        layout: str,
+        after: list[str] | None,
+        seen: str | None = None,
+    ) -> bool:
+        fields = settings(spec, self.client.owner)
+        reply = self.ledger.run(
+            "submit",
+            *(segment.data for segment in added),
+            *data.values(),
+            id=self.id,
+            owner=self.client.owner,
+            name=self.name,
+            seen=seen or (self.old.header.layout if self.old else None),
+            layout=layout,
+            sizes=[segment.size for segment in added],
+            data=list(data),
+            settings=fields,
+            unset=[name for name, value in fields.items() if value is None],
+            after=after,
+        )
+        return not reply.get("conflict")
+
+    def _set_expiry(self, header: Header) -> None:
+        if self.options.expire_after:
+            self.ledger.run("adjust", batch=header.id, settings={}, unset=[], expires_in=self.options.expire_after)
+
+    def _check_name(self) -> None:
+        if self.old and self.old.header.transient:
+            raise InputError(f"The name {self.name!r} belongs to a stream or an executor. Give this sweep another.")
+        if self.old and not self.options.name and (origin := self.old.spec().origin) != self.recipe.origin:
+            raise InputError(
+                f"The batch {self.name!r} was made from {origin}, and this {self.name} comes from {self.recipe.origin}. "
+                f"Give this sweep a name of its own (--name, or options(name=...)). If the file has only moved, say "
+                f"--name {self.name}."
+            )
+
+    def _earlier_batches(self) -> list[str]:
+        headers = []
+        for each in self.options.after or ():
+            if not isinstance(each, str | Batch):
+                raise InputError(f"after takes batches or their names, not {each!r}.")
+            headers.append(self.client.header(each) if isinstance(each, str) else each._stored.refresh())
+        waiting = list(headers)
+        while waiting:
+            header = waiting.pop()
+            if header.id == self.id:
+                raise InputError(f"{self.name!r} cannot start after a batch that is itself, or that waits for it.")
+            waiting += filter(None, map(self.ledger.header, header.blockers or ()))
+        return [header.id for header in headers]
+
+    def _judge_code(self, view: View, layout: Layout, changed_files: list[str]) -> tuple[list[str], set[str]]:
+        """The other codes whose results are accepted from now on, and those whose results are to be computed again."""
+        assert self.old
+        others = {code: count for code, count in self.old.done_by_code().items() if code != self.code}
+        changed = self.old.header.code != self.code
+        # Naming what the old points had is a way of saying that their results stand.
+        choice = self.options.if_changed
+        if choice == "keep" or (choice == "error" and layout.names != self.old.layout().names):
+            return list(others), set()
+        if choice == "rerun":
+            return [], set(others)
+        kept = [] if changed else self.old.value("kept", [])
+        stale = {code: count for code, count in others.items() if code not in kept}
+        if stale and (changed or any(len(part) for part in self._done_by(self.old, view, set(stale)))):
+            latest = self.old.header.code if self.old.header.code in stale else max(stale, key=stale.__getitem__)
+            differences = code_changes(self.old.code(latest)["parts"], self.fingerprint.parts)
+            listing = "".join(f"\n  {line}" for line in differences[:12])
+            raise CodeChangedError(
+                f"The code of {self.name!r} has changed since {plural(sum(stale.values()), 'point')} finished:{listing}\n"
+                "Nothing was submitted. Say what becomes of the finished points:\n"
+                "  --if-changed keep    they stay, and only the others run the new code\n"
+                "  --if-changed rerun   they are computed again\n"
+                "In Python that is options(if_changed=...). Another --name keeps the two tables apart."
+            )
+        return kept, set()
+
+    def _done_by(self, batch: StoredBatch, view: View, codes: set[str]) -> "Iterator[Indices]":
+        if codes:
+            from sweepery.tasks.reading import done_by
+
+            for indices in _parts(view):
+                yield done_by(batch, indices[indices < batch.header.total], codes)
+
+    def _report(self, header: Header, view: View, new: int, retried: int, again: int, changed_files: list[str]) -> None:
+        shape = self.space.shape_text()
+        line = f"{self.name}: {'' if shape.replace(',', '').isdigit() else f'{shape} = '}{plural(view.size, 'point')}, {new:,} new"
+        line += f", {retried:,} to retry" * bool(retried) + f", {again:,} to compute again" * bool(again)
+        say(line + (f" (changed: {', '.join(changed_files[:3])})" if changed_files else ""))
+        if header.stopped:
+            say(f"{self.name} is cancelled: {header.stopped}. To run it regardless, set after_failure='run'.")
+
+
+def _parts(view: View) -> "Iterator[Indices]":
+    return (view.indices(start, start + _STEP) for start in range(0, view.size, _STEP))

@@ -1,0 +1,46 @@
+import os
+import uuid
+
+import psutil
+import pytest
+
+from support.projects import Pool, Project
+from support.waiting import until
+
+for name in [name for name in os.environ if name.startswith("SWEEPERY_") and not name.startswith("SWEEPERY_TEST")]:
+    del os.environ[name]
+os.environ["SWEEPERY_BIND"] = "127.0.0.1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_process_is_left():
+    mark = os.environ["SWEEPERY_TEST_SESSION"] = uuid.uuid4().hex
+
+    def survivors():
+        found = psutil.process_iter(["environ", "cmdline", "status"])
+        marked = [each for each in found if (each.info["environ"] or {}).get("SWEEPERY_TEST_SESSION") == mark]
+        # multiprocessing's tracker lives as long as the process that uses it.
+        return [
+            each.info["cmdline"] for each in marked if "resource_tracker" not in " ".join(each.info["cmdline"] or ())
+        ]
+
+    yield
+    try:
+        until(lambda: not survivors(), timeout=20)
+    except AssertionError:
+        pytest.fail(f"processes were left behind: {survivors()}")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty working folder with a home of its own. Its server and all that it started end with the test."""
+    with Project(tmp_path / "project") as made:
+        monkeypatch.chdir(made.folder)
+        yield made
+
+
+@pytest.fixture(scope="module")
+def pool(tmp_path_factory):
+    """A project with a running two-slot worker, shared by a module's tests, which must name their batches apart."""
+    with Pool(tmp_path_factory.mktemp("pool")) as made:
+        yield made

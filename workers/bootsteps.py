@@ -1,0 +1,155 @@
+"""What makes any Celery worker of a Sweepery app drain sweeps: a foreman beside it, and a queue of its own."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from celery import bootsteps, signals
+
+from sweepery.tasks import celery_internals, published
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.server.endpoint import SECRET_VARIABLES
+from sweepery.workers import celery_tasks, processes
+from sweepery.workers.foreman import END_NOW, Foreman
+from sweepery.workers.lease import Shift
+from sweepery.workers.resources import Resources
+from sweepery.workers.runners import Runners
+from sweepery.workers.settings import Settings
+
+STEPS = {"worker": f"{__name__}:ForemanStep", "consumer": f"{__name__}:ConsumerStep"}
+
+
+class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Forks the foreman while the worker still has one thread and no pool."""
+
+    def __init__(self, worker: Any, **options: Any) -> None:
+        app, settings = worker.app, Settings.take()
+        ledger: Ledger = app.sweepery_client.ledger
+        try:
+            ledger.open()
+        except SweeperyError as error:
+            raise SystemExit(f"sweepery: {error}") from None
+        ledger.endpoint.may_start = False  # a worker follows the server; it must not undo `server stop`
+        queues = celery_internals.consumed_queues(app)
+        inbox = f"sweepery.{settings.id}"
+        celery_internals.add_queue(app, inbox, alone=bool(settings.only))
+        app.tasks.resolve = published.resolver(app)
+
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(address := f"\0sweepery-{os.urandom(16).hex()}")
+            listener.listen(1024)
+            app.sweepery_line = self._line = celery_tasks.ForemanLine(address)
+            celery_tasks.register(app, self._line)
+            self._main = os.getpid()
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*processes.STOP_SIGNALS, END_NOW))
+            self._pid = os.fork()
+            if not self._pid:
+                self._be_foreman(worker, settings, queues, inbox, listener)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signals.task_prerun.connect(self._before_task)
+        signals.task_postrun.connect(self._after_task)
+        signals.worker_shutting_down.connect(self._on_signal)
+
+    def _be_foreman(
+        self, worker: Any, settings: Settings, queues: list[str], inbox: str, listener: socket.socket
+    ) -> NoReturn:
+        scratch, status, orphaned = None, 1, False
+        try:
+            processes.signal_on_parent_death(END_NOW, self._main)
+            endpoint = worker.app.sweepery_client.ledger.endpoint
+            scratch = None if endpoint.shares_home else Path(tempfile.mkdtemp(prefix="sweepery-"))
+            resources = Resources(settings, getattr(worker, "max_concurrency", None) or worker.concurrency)
+            shift = Shift(
+                app=worker.app,
+                settings=settings,
+                ledger=Ledger(endpoint, patience=0),
+                resources=resources,
+                runners=Runners(_runner_environment(endpoint), spare=resources.slots + 2),
+                host=settings.host or socket.gethostname(),
+                inbox=inbox,
+                scratch=scratch,
+            )
+            orphaned = Foreman(shift, worker.hostname, queues, listener).run()
+            status = 0
+        except BaseException:
+            traceback.print_exc(file=sys.__stderr__)
+        finally:
+            if scratch:
+                shutil.rmtree(scratch, ignore_errors=True)
+            # A worker for chosen batches holds no plain task, so there is nothing to wait for.
+            if os.getppid() == self._main and (orphaned or settings.only):
+                celery_internals.announce_offline(worker)
+                os.kill(self._main, signal.SIGKILL)
+            os._exit(status)
+
+    def _before_task(self, task: Any, **_: Any) -> None:
+        if not task.name.startswith("sweepery.") and not task.request.is_eager:
+            self._line.ask("busy")
+
+    def _after_task(self, task: Any, **_: Any) -> None:
+        if not task.name.startswith("sweepery.") and not task.request.is_eager:
+            self._line.ask("free")
+
+    def _on_signal(self, how: str, **_: Any) -> None:
+        self._signal(signal.SIGTERM if how == "Warm" else END_NOW)
+
+    def _signal(self, number: int) -> None:
+        if self._pid and os.getpid() == self._main:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, number)
+
+    def _reap(self, flags: int) -> None:
+        with contextlib.suppress(ChildProcessError):
+            if self._pid and not os.waitpid(self._pid, flags)[0]:
+                return
+        self._pid = 0
+
+    def start(self, worker: Any) -> None:
+        def watch() -> None:
+            alive = self._pid
+            self._reap(os.WNOHANG)
+            if alive and not self._pid:
+                os.kill(self._main, signal.SIGTERM)
+
+        worker.timer.call_repeatedly(1, watch)
+
+    def close(self, worker: Any) -> None:
+        self._signal(signal.SIGTERM)
+
+    def stop(self, worker: Any) -> None:
+        self._signal(signal.SIGTERM)
+        self._reap(0)
+
+    def terminate(self, worker: Any) -> None:
+        self._signal(END_NOW)
+        self._reap(0)
+
+    requires = ("celery.worker.components:Timer",)
+
+
+class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    requires = ("celery.worker.consumer:Tasks",)
+
+    def __init__(self, consumer: Any, **options: Any) -> None:
+        celery_internals.accept_unknown_tasks(consumer)
+
+    def start(self, consumer: Any) -> None:
+        consumer.app.sweepery_line.ask("ready")
+
+
+def _runner_environment(endpoint: Any) -> dict[str, str]:
+    """Runners find the same server, without its password in their environment if that can be arranged."""
+    try:
+        return {
+            name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES
+        } | endpoint.environment()
+    except SweeperyError:  # there is nowhere to make a home
+        return dict(os.environ)

@@ -1,0 +1,106 @@
+"""The worker that `wait(workers=N)` and `-j N` run on this machine, for as long as they wait."""
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from sweepery.tasks.errors import InputError, SweeperyError
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.submission import PYTHON
+from sweepery.tasks.units import format_bytes
+from sweepery.workers import resources
+from sweepery.workers.launch import WorkerProcess
+from sweepery.workers.settings import Settings
+
+GRACE_SECONDS = 2
+MOST_SLOTS = 1024
+_STARTS, _HEALTHY_SECONDS = 3, 10
+
+
+def check_fit(name: str, shape: dict[str, Any], slots: int | None) -> None:
+    """Refuse points that no local worker could take."""
+    cores, memory, gpus = (
+        max(slots or 0, resources.machine_cores()),
+        resources.machine_memory(),
+        len(resources.machine_gpus()),
+    )
+    if (slots or 0) > MOST_SLOTS:
+        raise InputError(f"A worker has at most {MOST_SLOTS} slots, not {slots}. For more, use hpc-spawn.")
+    if shape["python"] != PYTHON:
+        raise InputError(
+            f"{name} was submitted with Python {shape['python']}, and this is {PYTHON}. Submit it again from here."
+        )
+    for need, has, text in (
+        (shape["cores"], cores, f"{shape['cores']} cores, and this machine has {cores}"),
+        (
+            shape["memory"],
+            memory,
+            f"{format_bytes(shape['memory'])} of memory, and this machine has {format_bytes(memory)}",
+        ),
+        (shape["gpus"], gpus, f"{shape['gpus']:g} GPUs, and this machine has {gpus}"),
+    ):
+        if need > has:
+            raise InputError(f"A point of {name} needs {text}. Ask for less, or get workers that fit with hpc-spawn.")
+
+
+class LocalWorker:
+    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+        self._ledger = ledger
+        self._log = ledger.endpoint.home.folder("logs") / f"worker-{settings.id}.log"
+        self._short_lives = 0
+        self._start(settings)
+
+    def _start(self, settings: Settings) -> None:
+        with self._log.open("ab") as log:
+            self._worker = WorkerProcess(self._ledger, settings, log)
+        self._started = time.monotonic()
+
+    def check(self) -> None:
+        if self._worker.process.poll() is None:
+            return
+        status = self._worker.end()
+        # Being killed is no reason to give up, but failing to start is.
+        failed = status > 0 and time.monotonic() - self._started < _HEALTHY_SECONDS
+        self._short_lives = self._short_lives + 1 if failed else 0
+        if self._short_lives >= _STARTS:
+            evidence = "\n".join(self._log.read_text(errors="replace").splitlines()[-15:])
+            raise SweeperyError(f"The local worker cannot start. The batch is kept. From {self._log}:\n{evidence}")
+        self._start(replace(self._worker.settings, id=Settings().id))
+
+    def close(self, *, gently: bool) -> None:
+        try:
+            if gently:
+                self._worker.stop()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._worker.process.wait(GRACE_SECONDS + 2)
+        finally:
+            self._worker.end()
+        if self._log.exists() and not self._log.stat().st_size:
+            self._log.unlink()
+
+
+@contextlib.contextmanager
+def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> Iterator[LocalWorker]:
+    """`slots` are cores too, so wider points run fewer at once; but always at least one."""
+    unsettled = [header for header in batches if not header.settled]
+    for header in unsettled:
+        check_fit(header.name, header.shape, slots)
+    slots = slots or resources.machine_cores()
+    settings = Settings(
+        slots=slots,
+        cores=max([slots, *(header.shape["cores"] for header in unsettled)]),
+        only=[header.id for header in batches],
+        grace_seconds=GRACE_SECONDS,
+    )
+    worker = LocalWorker(ledger, settings)
+    try:
+        yield worker
+    finally:
+        header = None
+        with contextlib.suppress(SweeperyError):
+            header = Ledger(ledger.endpoint, patience=0).header(batches[0].id)
+        worker.close(gently=bool(header and header.running))

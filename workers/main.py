@@ -1,0 +1,37 @@
+"""`python -m sweepery.workers.main`: a Celery worker that needs no module of the user's. `Settings` say the rest."""
+
+import json
+import logging
+import os
+import socket
+import sys
+import warnings
+
+from sweepery.tasks.app import LedgerApp
+from sweepery.workers import bootsteps
+from sweepery.workers.settings import VARIABLE, Settings
+
+
+def main() -> None:
+    settings = Settings(**json.loads(os.environ[VARIABLE]))
+    app = LedgerApp("sweepery")
+    for kind, step in bootsteps.STEPS.items():
+        app.steps[kind].add(step)
+    app.conf.worker_log_format = "%(asctime)s %(message)s"
+    logging.getLogger("sweepery").setLevel(logging.WARNING if settings.only else logging.INFO)
+    warnings.filterwarnings("ignore", "You're running the worker with superuser")  # as one does in a container
+    worker = app.Worker(
+        hostname=f"{settings.id}@{settings.host or socket.gethostname()}",
+        concurrency=settings.slots,
+        queues=settings.queues,
+        loglevel="WARNING",
+        quiet=True,
+        without_gossip=True,  # its traffic grows with the square of the workers
+        without_mingle=True,
+    )
+    worker.start()
+    sys.exit(worker.exitcode)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What runs inside a runner, the process for user code. It imports neither Celery nor Redis unless the user does."""

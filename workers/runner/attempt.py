@@ -1,0 +1,132 @@
+"""The running attempt, as the user's code and programs see it through `current()`."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweepery.tasks import files
+from sweepery.tasks.blobs import BlobSource, Bytes
+from sweepery.tasks.layout import Reader
+from sweepery.tasks.units import format_bytes
+from sweepery.workers.runner.failures import ResultError
+from sweepery.workers.runner.journal import PROGRAM_PEAK, RESUMABLE, STOPPING
+
+if TYPE_CHECKING:
+    from sweepery.workers.runner.execution import Execution
+
+MAX_RESULT_BYTES = 16 * 2**30
+
+
+class RunningAttempt:
+    """Made only for a point that asks for it, or whose result is large, so that a short point pays nothing."""
+
+    def __init__(self, execution: "Execution", index: int, reader: Reader, offset: int, params: dict[str, Any]) -> None:
+        self._execution = execution
+        self._job = job = execution.job
+        self._reader, self._offset = reader, offset
+        self._started = execution.journal.clock[0]
+        self._batch_folder = Path(job["batch_folder"])
+        self._name = files.attempt_name(index, job["token"])
+        self._dir: Path | None = None
+        self._blob_names: list[str] = []
+        self._blob_bytes = 0
+        self.index = index
+        self.params = params
+        self.saw_stop = False
+        self.stop_callback: Callable[[], None] | None = None
+
+    @property
+    def seed(self) -> int:
+        options = self._execution.spec.options
+        return self._reader.seed(self._offset, options.seed or 0, options.seed_by)
+
+    @property
+    def attempt(self) -> int:
+        return int(self.tries.get("n", 0)) + 1
+
+    @property
+    def tries(self) -> dict[str, Any]:
+        tries: dict[str, Any] = self._job["tries"].get(self.index, {})
+        return tries
+
+    @property
+    def dir(self) -> Path:
+        if self._dir is None:
+            self._dir = files.attempt_folder(self._batch_folder, self._name)
+            self._dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self._dir
+
+    @property
+    def checkpoint_path(self) -> Path:
+        return files.checkpoint_folder(self._batch_folder, self._execution.spec.code, self.index)
+
+    @property
+    def checkpoint(self) -> Path:
+        self._execution.journal.head[RESUMABLE] = 1
+        self.checkpoint_path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.checkpoint_path
+
+    @property
+    def deadline(self) -> float | None:
+        options = self._execution.spec.options
+        limits = [limit for limit in (options.time_limit, options.soft_time_limit) if limit]
+        ends = [time.time() - time.monotonic() + self._started + limit for limit in limits]
+        return min(filter(None, [*ends, self._job["deadline"]]), default=None)
+
+    @property
+    def stopping(self) -> bool:
+        self.saw_stop = self.saw_stop or bool(self._execution.journal.head[STOPPING])
+        return self.saw_stop
+
+    @property
+    def blobs(self) -> BlobSource:
+        return self._execution.blobs
+
+    def on_stop(self, callback: Callable[[], None] | None, /) -> None:
+        self.stop_callback = callback
+
+    def note_memory(self, size: int, /) -> None:
+        head = self._execution.journal.head
+        head[PROGRAM_PEAK] = max(head[PROGRAM_PEAK], size)
+
+    def put(self, parts: Iterable[Bytes]) -> str:
+        """Store a large part of the result, under a name that no other attempt has."""
+        name = f"{self._name}-{len(self._blob_names)}"
+        self._blob_names.append(name)
+        path = self._batch_folder / "blobs" / name
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            for part in parts:
+                self._blob_bytes += memoryview(part).nbytes
+                if self._blob_bytes > MAX_RESULT_BYTES:
+                    raise ResultError(
+                        f"the result is over the limit of {format_bytes(MAX_RESULT_BYTES)}. "
+                        "Write it to a file in sweepery.current().dir instead."
+                    )
+                file.write(part)
+            file.flush()
+            os.fsync(file.fileno())
+        return name
+
+    def close(self, *, done: bool) -> dict[str, Any]:
+        """Tidy up, and say what the attempt leaves behind."""
+        note: dict[str, Any] = {}
+        if self._dir:
+            try:
+                self._dir.rmdir()
+            except OSError:
+                note = {"folder": self._name} if self._dir.exists() else {}
+        if os.path.exists(self.checkpoint_path):
+            note["checkpoint"] = True
+            with contextlib.suppress(OSError):
+                self.checkpoint_path.rmdir()
+                del note["checkpoint"]
+        if not done:
+            for name in self._blob_names:
+                (self._batch_folder / "blobs" / name).unlink(missing_ok=True)
+        elif self._blob_names:
+            note |= {"blobs": self._blob_names, "blob_bytes": self._blob_bytes}
+        return note

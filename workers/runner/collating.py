@@ -1,0 +1,63 @@
+"""The steps of a collation. Unlike a point, they read the ledger themselves."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+from sweepery.tasks import collators
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.blobs import BlobFolder
+from sweepery.tasks.client import Client
+from sweepery.tasks.codec import Encoder
+from sweepery.tasks.layout import View
+from sweepery.tasks.ledger.pages import BatchGoneError
+from sweepery.tasks.server.endpoint import Endpoint
+from sweepery.tasks.stored import StoredBatch
+from sweepery.workers.runner.failures import ResultError
+
+
+@functools.cache
+def _client() -> Client:
+    return Client(Endpoint(may_start=False))
+
+
+def _open(batch: str, root: str | None, view: View | None = None) -> Batch:
+    if not (header := _client().ledger.header(batch)):
+        raise BatchGoneError
+    opened = Batch(_client(), header, view)
+    opened._stored = StoredBatch(_client().ledger, header, Path(root) if root else None)
+    return opened
+
+
+def write_shard(batch: str, root: str | None, start: int, stop: int, path: str) -> None:
+    from sweepery.tasks.tables import shards
+
+    Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shards.write_shard(_open(batch, root)._source("bounded", start, stop), Path(path))
+
+
+def merge_shards(batch: str, root: str | None, paths: list[str], target: str) -> None:
+    from sweepery.tasks.tables import shards
+
+    Path(target).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    shards.merge_shards([Path(path) for path in paths], Path(target))
+
+
+def call_collator(batch: str, root: str | None, name: str) -> dict[str, Any]:
+    from sweepery.tasks.code import package, pickling
+
+    stored = _open(batch, root)._stored
+    collator = collators.due(stored)[name]
+    with contextlib.suppress(OSError):
+        os.chdir(collator.folder)
+    function = package.unpack(collator.manifest, stored.store)["function"]
+    value = function(_open(batch, root, View.decode(collator.view) if collator.view else None).to_pandas())
+    blobs = BlobFolder(stored.store.folder / "blobs", durable=True)
+    try:
+        return {"packed": Encoder(blobs, pickling.dumps).pack(value), "blobs": blobs.written}
+    except Exception as error:
+        raise ResultError(
+            f"the result of {collator.label}, of type {type(value).__name__}, cannot be stored: {error}"
+        ) from None

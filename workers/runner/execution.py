@@ -1,0 +1,235 @@
+"""Running a stack's points, each outcome into the journal. A point's overhead here is a few microseconds."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import signal
+import termios
+import time
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sweepery.tasks import context
+from sweepery.tasks.blobs import BlobSource, Bytes
+from sweepery.tasks.code import package
+from sweepery.tasks.codec import Encoder
+from sweepery.tasks.layout import Reader
+from sweepery.tasks.spec import Spec
+from sweepery.tasks.units import format_bytes
+from sweepery.workers.runner import calling
+from sweepery.workers.runner.attempt import RunningAttempt
+from sweepery.workers.runner.failures import ResultError, describe
+from sweepery.workers.runner.journal import (
+    BYTES_READ,
+    ENDED,
+    FULL_BYTES,
+    LIMIT,
+    MARKS,
+    NOTES_END,
+    READS,
+    STOPPING,
+    Journal,
+)
+
+_NOTHING = b"\xc0"
+_FAILURES_A_STACK = 256  # each is a record of its own in the commit
+
+
+def _dumps(value: Any, **how: Any) -> bytes:
+    from sweepery.tasks.code.pickling import dumps
+
+    return dumps(value, **how)
+
+
+class Execution:
+    def __init__(self, journal: Journal, blobs: BlobSource) -> None:
+        self.journal = journal
+        self.blobs = blobs
+        self.job: dict[str, Any] = {}
+        self.spec: Spec
+        self.spent = False  # it must run nothing more
+        self.forked = False
+        self.signal_handler: Any = None
+        self._objects: dict[str, Any] | None = None
+        self._readers: dict[bytes, Reader] = {}
+        self._part: tuple[int, int, Reader, int]  # first position, its index, its segment and its offset there
+        self._params: dict[str, Any] = {}
+        self._attempt: RunningAttempt | None = None
+        self._output = os.dup(1)
+        self._unread = array("i", [0])
+        self._printed = 0
+        context.provide(self.attempt)
+
+    def attempt(self) -> RunningAttempt:
+        if self._attempt is None:
+            first, index, reader, offset = self._part
+            ahead = self.journal.head[ENDED] - first
+            self._attempt = RunningAttempt(self, index + ahead, reader, offset + ahead, dict(self._params))
+        return self._attempt
+
+    def put(self, parts: Iterable[Bytes]) -> str:
+        return self.attempt().put(parts)
+
+    def stop(self) -> None:
+        self.journal.head[STOPPING], self.journal.head[LIMIT], self.spent = 1, 0, True
+        if (attempt := self._attempt) and attempt.stop_callback:
+            attempt.saw_stop = True
+            attempt.stop_callback()
+
+    def run(self, job: dict[str, Any]) -> None:
+        if job["spec"] != self.job.get("spec"):
+            self.spec = Spec.decode(job["spec"])
+        self.job, self._failures = job, 0
+        with contextlib.suppress(OSError):  # a worker that lacks the submitter's folder stays in its own
+            os.chdir(self.spec.folder)
+        folder = os.open(".", os.O_PATH)
+        try:
+            if self._objects is None:
+                self._objects = package.unpack(self.spec.manifest, self.blobs)
+            call = calling.build(self.spec, self._objects, self.attempt, job["batch"], job["host"])
+        except BaseException as error:
+            self._fail_all(error)
+        else:
+            self._run_points(call, folder)
+        finally:
+            os.close(folder)
+
+    def _fail_all(self, error: BaseException) -> None:
+        failure = describe(error) | {"unfit": True}
+        failure["error"] += " (while loading the code on the worker)"
+        head, self.spent = self.journal.head, True
+        for position in range(min(head[LIMIT], _FAILURES_A_STACK)):
+            self.journal.values[position : position + 1] = _NOTHING
+            self.journal.offsets[position + 1], self.journal.seconds[position] = position + 1, 0
+            self.journal.add_note(position, {"failure": failure})
+            self._mark_output(position)
+            head[ENDED] = position + 1
+            if head[NOTES_END] > FULL_BYTES:
+                break
+
+    def _rows(self) -> Iterator[Iterator[dict[str, Any]]]:
+        """The stack's parameters, in parts that each lie within one run and one segment."""
+        segments, position = self.job["segments"], 0
+        starts = [start for start, _ in segments]
+        known, self._readers = self._readers, {}
+        for index, count in zip(self.job["runs"][::2], self.job["runs"][1::2], strict=True):
+            while count:
+                start, data = segments[bisect_right(starts, index) - 1]
+                reader = known.get(key := data + (self.job["backfill"] or b""))
+                reader = self._readers[key] = reader or Reader(data, self.job["backfill"], self.blobs)
+                taken = min(count, start + reader.size - index)
+                self._part = position, index, reader, index - start
+                yield reader.rows(index - start, taken)
+                position, index, count = position + taken, index + taken, count - taken
+
+    def _run_points(self, call: calling.Call, folder: int) -> None:
+        journal = self.journal
+        head, clock, seconds, offsets, values = (
+            journal.head,
+            journal.clock,
+            journal.seconds,
+            journal.offsets,
+            journal.values,
+        )
+        pack, now, fchdir = Encoder(self, _dumps).pack, time.monotonic, os.fchdir
+        ioctl, output, unread, reads = fcntl.ioctl, self._output, self._unread, -1
+        memory = self.job["memory"]
+        position = end = 0
+        began = clock[0] = now()
+        late = began + self.job["budget_seconds"]
+        try:
+            for rows in self._rows():
+                for self._params in rows:
+                    if position >= head[LIMIT] or began > late or end > FULL_BYTES:
+                        return
+                    failure = None
+                    try:
+                        value = call(**self._params)
+                    except BaseException as error:
+                        failure = self._describe(error)
+                    else:
+                        if self.forked:
+                            os._exit(0)
+                        try:
+                            data = pack(value)
+                        except BaseException as error:
+                            failure = _unstorable(value, error)
+                        del value
+                    if (failure or self._attempt or memory or head[STOPPING]) and not self._close(position, failure):
+                        data = _NOTHING
+                    values[end : (end := end + len(data))] = data
+                    ioctl(output, termios.FIONREAD, unread)
+                    if unread[0] or head[READS] != reads:
+                        reads = self._mark_output(position)
+                    fchdir(folder)
+                    seconds[position] = -began + (began := now())
+                    position += 1
+                    offsets[position], clock[0] = end, began
+                    head[ENDED] = position
+        except Exception as error:  # only loading a point's arguments is left to raise
+            if position < head[LIMIT]:
+                failure = describe(error) | {"unfit": True}
+                failure["error"] += " (while loading the point's arguments on the worker)"
+                journal.add_note(position, {"failure": failure})
+                values[end : end + 1], offsets[position + 1], seconds[position] = _NOTHING, end + 1, 0
+                head[ENDED] = position + 1
+        finally:
+            self._params = {}
+
+    def _describe(self, error: BaseException) -> dict[str, Any]:
+        if self.forked:  # a fork of the user's must not go on as a second runner
+            os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
+        return describe(error)
+
+    def _close(self, position: int, failure: dict[str, Any] | None) -> bool:
+        """The slow end of a point. Returns whether it is done."""
+        head, attempt, limit = self.journal.head, self._attempt, self.job["memory"]
+        if limit and (peak := resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024) > limit:
+            failure = {"ending": "memory", "error": over_memory(peak, limit)}
+        # A point that knew of the stop, or could have through a handler of its own, may have returned unfinished.
+        knew = (attempt and attempt.saw_stop) or signal.getsignal(signal.SIGTERM) is not self.signal_handler
+        if head[STOPPING] and (failure or knew):
+            failure = {"ending": "lost"}
+        note = attempt.close(done=not failure) if attempt else {}
+        self._attempt = None
+        if failure:
+            note["failure"] = failure
+            self._failures += 1
+            self.spent = self.spent or failure["ending"] == "memory"
+        if note:
+            self.journal.add_note(position, note)
+        if self.spent or self._failures >= _FAILURES_A_STACK or head[NOTES_END] > FULL_BYTES:
+            head[LIMIT] = 0
+        return not failure
+
+    def _mark_output(self, position: int) -> int:
+        """Note where this point's output ends in the stream: what the foreman has read, plus what waits in the pipe."""
+        head = self.journal.head
+        while True:
+            reads, printed = head[READS], head[BYTES_READ]
+            fcntl.ioctl(self._output, termios.FIONREAD, self._unread)
+            if reads % 2 == 0 and head[READS] == reads:
+                break
+            time.sleep(0.0001)
+        if (printed := printed + self._unread[0]) > self._printed:
+            count, self._printed = head[MARKS], printed
+            self.journal.marks[2 * count], self.journal.marks[2 * count + 1] = position, printed
+            head[MARKS] = count + 1
+        return reads
+
+
+def over_memory(used: int, limit: int) -> str:
+    return (
+        f"Out of memory: it used {format_bytes(used)}, more than its memory={format_bytes(limit)}. "
+        "Submit it again with more, or give max_memory= to have it retried with more."
+    )
+
+
+def _unstorable(value: Any, error: BaseException) -> dict[str, Any]:
+    if isinstance(error, MemoryError | ResultError):
+        return describe(error)
+    problem = "could not be stored" if isinstance(error, OSError) else "cannot be pickled"
+    return describe(ResultError(f"the result, of type {type(value).__name__}, {problem}: {error}"))

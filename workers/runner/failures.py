@@ -1,0 +1,70 @@
+"""Turning an exception from user code into a plain record."""
+
+import os
+import signal
+import traceback
+from typing import Any
+
+from sweepery.tasks.codec import preview
+from sweepery.tasks.context import RetryRequest
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.programs.errors import ProgramError
+
+_MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _PICKLE_BYTES = 2000, 16000, 64000
+_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_MACHINERY = (_OWN_FOLDER, "<frozen ")
+
+
+class ResultError(SweeperyError):
+    """A point returned, but its result is not acceptable."""
+
+
+def _cut(text: str, most: int) -> str:
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= most else f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """`ending`, `error`, and where they apply `traceback`, `exception` and `retry_in`."""
+    if isinstance(error, RetryRequest):
+        return describe(error.cause) | {"retry_in": error.delay_seconds}
+    try:
+        message = str(error)
+    except Exception:
+        message = preview(error)
+    name = type(error).__name__
+    failure = {"ending": _ending(error), "error": _cut(f"{name}: {message}" if message else name, _MESSAGE_CHARACTERS)}
+    if isinstance(error, ProgramError | ResultError):
+        return failure
+    return failure | {"traceback": _cut(_traceback(error), _TRACEBACK_CHARACTERS), "exception": _pickled(error)}
+
+
+def _ending(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "memory"
+    if isinstance(error, ProgramError) and error.signal not in (None, signal.SIGPIPE):
+        return "crash"
+    return "timeout" if type(error).__name__ == "SoftTimeLimitExceeded" else "error"
+
+
+def _traceback(error: BaseException) -> str:
+    """From the user's first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_next:
+        name = frames.tb_frame.f_code.co_filename
+        if not name.startswith(_MACHINERY) and f"{os.sep}celery{os.sep}app{os.sep}" not in name:
+            break
+        frames = frames.tb_next
+    if frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        frames = None
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _pickled(error: BaseException) -> bytes | None:
+    from sweepery.tasks.code.pickling import dumps
+
+    try:
+        data = dumps(error)
+    except Exception:
+        return None
+    return data if len(data) <= _PICKLE_BYTES else None

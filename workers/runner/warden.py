@@ -1,0 +1,54 @@
+"""A runner's start. The process forks: the child runs user code, and the parent, the warden, outlives it.
+
+The warden ends every process that user code started, when the runner dies or when the foreman lets go or is killed.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+
+from sweepery.workers import processes
+
+
+def main() -> None:
+    lifeline, control, journal = map(int, sys.argv[1:])
+    del sys.argv[1:]
+    processes.adopt_orphans()
+    signal.pthread_sigmask(signal.SIG_SETMASK, processes.STOP_SIGNALS)
+    warden = os.getpid()
+    if runner := os.fork():
+        os.close(control)
+        _attend(runner, lifeline)
+    os.close(lifeline)
+    processes.signal_on_parent_death(signal.SIGKILL, warden)
+    from sweepery.workers.runner.service import serve
+
+    serve(control, journal)
+
+
+def _attend(runner: int, lifeline: int) -> None:
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    waiting = select.poll()
+    waiting.register(lifeline, select.POLLIN)
+    waiting.register(woken, select.POLLIN)
+    status = None
+    with contextlib.suppress(OSError):
+        os.write(lifeline, runner.to_bytes(4))
+        while status is None:
+            pid, result = os.waitpid(-1, os.WNOHANG)
+            if pid == runner:
+                status = result
+            elif not pid:
+                if lifeline in dict(waiting.poll()):
+                    break
+                os.read(woken, 4096)
+    processes.kill_children()
+    if status is not None:
+        with contextlib.suppress(OSError):
+            os.write(lifeline, status.to_bytes(4))
+    os._exit(0)

@@ -1,0 +1,159 @@
+"""Deciding what becomes of points that have ended, and putting that into one commit."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweepery.tasks.ledger.blocks import Attempt, Block, encode_logs
+from sweepery.tasks.options import Options
+
+CRASH_LIMIT = 3
+KILL_LIMIT = 6  # being killed from outside says less about the point
+
+
+@dataclass
+class Ended:
+    """Consecutive points of a lease, as they came out of the runner."""
+
+    runs: list[int]
+    seconds: memoryview  # float32
+    values: bytes
+    notes: dict[int, dict[str, Any]]  # by position: failure, folder, checkpoint, blobs, blob_bytes
+    logs: dict[int, bytes]  # by position
+    memory: int
+
+    @property
+    def offsets(self) -> list[int]:
+        return [
+            offset
+            for start, count in zip(self.runs[::2], self.runs[1::2], strict=True)
+            for offset in range(start, start + count)
+        ]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Who ran them, with what."""
+
+    worker: str
+    host: str
+    code: str
+    generation: int
+    memory_limit: int  # 0 if there is none
+    conditions: dict[str, Any]  # under which they were claimed
+    cut_by_walltime: bool
+
+
+@dataclass
+class Commit:
+    """The arguments and attachments of the ledger's `commit`."""
+
+    states: list[Any] = field(default_factory=list)
+    attempts: list[Any] = field(default_factory=list)
+    later: list[dict[str, Any]] = field(default_factory=list)
+    blobs: list[str] = field(default_factory=list)
+    attachments: list[bytes] = field(default_factory=lambda: [b"", b""])
+    done: int = 0
+
+    def settle(self, state: str, count: int = 1) -> None:
+        self.done += count * (state == "d")
+        if self.states[-2:-1] == [state]:
+            self.states[-1] += count
+        elif count:
+            self.states += [state, count]
+
+    def record(self, offset: int, tries: dict[str, Any], attempt: Attempt, log: bytes) -> None:
+        self.attempts.append([offset, tries])
+        self.attachments += [attempt.encode(), log]
+
+    def defer(self, offset: int, conditions: dict[str, Any], delay: float = 0) -> None:
+        """Points that wait for the same share an entry, so that they can share a stack."""
+        self.settle("w")
+        item = next((each for each in self.later if (each["conditions"], each["delay"]) == (conditions, delay)), None)
+        if item is None:
+            self.later.append({"runs": [offset, 1], "conditions": conditions, "delay": delay})
+        elif sum(item["runs"][-2:]) == offset:
+            item["runs"][-1] += 1
+        else:
+            item["runs"] += [offset, 1]
+
+
+def judge(ended: Ended, tries: dict[int, dict[str, Any]], options: Options, stamp: Stamp) -> Commit:
+    """`tries` has, by offset, the counts of the points that have had an attempt before."""
+    commit, size = Commit(), len(ended.seconds)
+    offsets = ended.offsets if ended.notes or ended.logs or tries else []
+    block_notes: dict[int, dict[str, Any]] = {}
+    logs = {} if options.diary == "never" else dict(ended.logs)
+    if not ended.notes and not tries:
+        commit.settle("d", size)
+    for position, offset in enumerate(offsets if ended.notes or tries else ()):
+        note, counts = ended.notes.get(position, {}), dict(tries.get(offset, {}))
+        counts["n"] = counts.get("n", 0) + 1
+        if failure := note.get("failure"):
+            attempt = _attempt(failure, note, ended.seconds[position], ended.memory, stamp)
+            _after_failure(commit, offset, counts, attempt, failure, note, options, stamp)
+            commit.record(offset, counts, attempt, logs.pop(position, b""))
+            continue
+        commit.settle("d")
+        commit.blobs += note.get("blobs", ())
+        kept = {name: note[name] for name in ("folder", "blob_bytes") if name in note}
+        if kept := kept | ({"attempts": counts["n"]} if counts["n"] > 1 else {}):
+            block_notes[position] = kept
+    if commit.done:
+        block = Block(
+            *(ended.runs, stamp.worker, stamp.host, stamp.code, stamp.generation, time.time(), ended.memory),
+            *(ended.seconds.tobytes(), ended.values, block_notes),
+        )
+        commit.attachments[:2] = block.encode(), encode_logs({offsets[position]: log for position, log in logs.items()})
+    return commit
+
+
+def _attempt(failure: dict[str, Any], note: dict[str, Any], seconds: float, memory: int, stamp: Stamp) -> Attempt:
+    return Attempt(
+        ending=failure["ending"],
+        worker=stamp.worker,
+        host=stamp.host,
+        code=stamp.code,
+        ended=time.time(),
+        seconds=seconds,
+        memory=memory,
+        error=failure.get("error", "Lost: its worker was stopped"),
+        traceback=failure.get("traceback"),
+        exception=failure.get("exception"),
+        folder=note.get("folder"),
+    )
+
+
+def _after_failure(
+    commit: Commit,
+    offset: int,
+    counts: dict[str, Any],
+    attempt: Attempt,
+    failure: dict[str, Any],
+    note: dict[str, Any],
+    options: Options,
+    stamp: Stamp,
+) -> None:
+    """Fail the point or have it run again, and count the attempt against the allowance that it falls under."""
+
+    def allows(counter: str, most: float) -> bool:
+        if allowed := counts.get(counter, 0) < most:
+            counts[counter] = counts.get(counter, 0) + 1
+        return allowed
+
+    conditions = {name: value for name, value in stamp.conditions.items() if name not in ("probe", "witness")}
+    if attempt.ending == "lost":
+        if stamp.cut_by_walltime and not note.get("checkpoint"):  # starting over with no more time would be in vain
+            conditions["need"] = 1.1 * attempt.seconds
+        commit.defer(offset, conditions)
+    elif attempt.ending == "memory" and stamp.memory_limit < (options.max_memory or 0):
+        commit.defer(offset, conditions | {"memory": min(2 * stamp.memory_limit, options.max_memory or 0)})
+    elif "retry_in" in failure:  # Celery has applied max_retries already
+        counts["retries"] = counts.get("retries", 0) + 1
+        commit.defer(offset, conditions, failure["retry_in"])
+    elif (attempt.ending == "crash" and (
+        allows("kills", KILL_LIMIT - 1) if failure.get("killed") else allows("crashes", CRASH_LIMIT - 1)
+    )) or allows("errors", options.retries):
+        commit.defer(offset, conditions)
+    else:
+        commit.settle("f")
