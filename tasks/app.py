@@ -161,14 +161,15 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
 
 def _as_function(function: Any) -> Any:
     """Celery needs a real function, with a name, where users may give a partial, a built-in or a callable object."""
-    if inspect.isfunction(function):
+    if inspect.isfunction(function) and function.__name__.isidentifier():
         return function
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     named = getattr(function, "func", function)
-    call.__name__ = call.__qualname__ = getattr(named, "__name__", type(named).__name__)
+    name = getattr(named, "__name__", type(named).__name__)
+    call.__name__ = call.__qualname__ = name if name.isidentifier() else f"lambda_{id(function):x}"
     call.__module__ = getattr(named, "__module__", None) or "builtins"
     return call
 

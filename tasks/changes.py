@@ -24,15 +24,28 @@ def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = Fal
     """Make failed and cancelled points pending. `afresh` takes done and running ones too, and drops all they had."""
     if not afresh:
         return sum(_move(batch, indices, "fc", "p")[0] for indices in parts)
+    return _start_over(batch, parts, "p")
+
+
+def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
+    """Drop all that these points have, and leave them cancelled. Their indices stay theirs."""
+    parts = list(parts)
+    cancel(batch, parts)
+    count = _start_over(batch, parts, "c")
+    batch.ledger.sync()
+    return count
+
+
+def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", to: str) -> int:
     moved = 0
     for indices in parts:
         _revoke(batch, indices)
         chosen = set(indices.tolist())
         # Once a point is pending, its next attempt may be reading and writing. Until then its outputs are still its.
-        files.remove(files.checkpoints(batch.store.folder, chosen))
+        files.remove(files.checkpoints(batch.store.checkpoints, chosen))
         outputs = files.outputs(batch.store.folder, batch.links, chosen)
         files.remove(place for place in outputs if place.is_symlink())
-        moved += _move(batch, indices, "dfcw", "p", afresh=True)[0]
+        moved += _move(batch, indices, "dfcw", to, afresh=True)[0]
         if outputs:
             batch.ledger.sync()
             files.remove(place for place in outputs if place.parent != batch.links)
@@ -108,6 +121,8 @@ def delete(ledger: Ledger, header: Header) -> None:
         ledger.sync()  # before the files go, or a crash could bring the batch back without them
         shutil.rmtree(files.results_folder(ledger.endpoint.home.path, header.owner, header.name), ignore_errors=True)
     empty_trash(ledger)
+    if not header.transient:
+        ledger.read(lambda _: ledger.endpoint.compact())
 
 
 def empty_trash(ledger: Ledger) -> None:

@@ -1,6 +1,6 @@
 """The folders of points: outputs and checkpoints, and the links by which users find them.
 
-    batches/ID/points/INDEX-TOKEN/   one attempt's folder. Its name is unique, so a losing copy cannot touch the winner's.
+    batches/ID/points/INDEX-TOKEN/   one attempt's folder; a losing copy has another, and cannot touch the winner's
     batches/ID/checkpoints/CODE/INDEX/
     results/NAME/INDEX               a link to the accepted attempt's folder
     results/NAME/table.parquet       a link to the collated table
@@ -28,8 +28,8 @@ def attempt_folder(batch_folder: Path, attempt: str) -> Path:
     return batch_folder / "points" / attempt
 
 
-def checkpoint_folder(batch_folder: Path, code: str, index: int) -> Path:
-    return batch_folder / "checkpoints" / code / str(index)
+def checkpoint_folder(checkpoints: Path, code: str, index: int) -> Path:
+    return checkpoints / code / str(index)
 
 
 def results_folder(home: Path, owner: str, name: str) -> Path:
@@ -69,8 +69,8 @@ def fetch_folder(batch_folder: Path, attempt: str, blobs: BlobSource) -> Path:
     return folder
 
 
-def checkpoints(batch_folder: Path, indices: Container[int]) -> list[Path]:
-    return _of_points(batch_folder.glob("checkpoints/*/*"), indices)
+def checkpoints(folder: Path, indices: Container[int]) -> list[Path]:
+    return _of_points(folder.glob("*/*"), indices)
 
 
 def outputs(batch_folder: Path, links: Path, indices: Container[int]) -> list[Path]:

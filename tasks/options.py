@@ -88,6 +88,7 @@ def _option(check: Check, default: Any = None, *, stored: bool = True) -> Any:
     return field(default=default, metadata={"check": check, "stored": stored})
 
 
+# ruff: noqa: RUF009
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """`docs/options.md` says what each means. Those not `stored` matter only while submitting, or travel as code."""

@@ -10,6 +10,7 @@ from sweepery.tasks.outcomes import State
 from sweepery.tasks.units import format_bytes, format_seconds, plural
 
 Worker = dict[str, Any]  # as `workers.foreman` describes itself
+REPUTATIONS = "reputations"  # the kind of record in which verification keeps each worker's account
 NO_WORKER = "No worker is running."
 
 
@@ -32,9 +33,8 @@ class Status:
             finished = header.done + header.failed - header.old_settled
             notes = [f"Stopped: {header.stopped}."] if header.stopped and header.stopped != "it was cancelled" else []
             notes += [f"Its table could not be written: {header.collation_error}"] if header.collation_error else []
-            return Status(
-                header, counts, finished / elapsed if elapsed and finished > 0 else None, None, elapsed, [], notes
-            )
+            rate = finished / elapsed if elapsed and finished > 0 else None
+            return Status(header, counts, rate, None, elapsed, [], notes + _outvoted(ledger, header))
 
         live = [each for each in (ledger.workers() if workers is None else workers) if not each["overdue"]]
         live = [each for each in live if header.id in each.get("only", [header.id])]
@@ -50,9 +50,9 @@ class Status:
         notes += [
             f"{each['name']} is set aside: {misfits[each['id']]}."
             for each in live
-            if standing.get(each["id"]) == b"aside" or each["id"] in aside
+            if standing.get(each["id"]) == b"aside"
         ]
-        return Status(header, counts, rate, eta, elapsed, able, notes)
+        return Status(header, counts, rate, eta, elapsed, able, notes + _outvoted(ledger, header))
 
     def as_json(self) -> dict[str, Any]:
         header = self.header
@@ -71,6 +71,19 @@ class Status:
             "slots": sum(each["slots"] for each in self.workers),
             "notes": self.notes,
         }
+
+
+def _outvoted(ledger: Ledger, header: Header) -> list[str]:
+    if not header.replicas:
+        return []
+    aside = ledger.hash(f"{ledger.prefix}aside")
+    return [
+        f"The worker {record['name']} is set aside: {aside[worker].decode()}."
+        if worker in aside
+        else f"The worker {record['name']} was outvoted on {plural(record['outvoted'], 'result')}."
+        for worker, record in ledger.records(REPUTATIONS).items()
+        if header.id in record["outvoted_in"]
+    ]
 
 
 def _rate(ledger: Ledger, header: Header, now: float) -> float | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgpack
 
-from sweepery.tasks import changes, marked
+from sweepery.tasks import changes, files, marked
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import Client
 from sweepery.tasks.code import pickling, provenance
@@ -34,7 +34,7 @@ _STEP = 2**20
 
 def submit(client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None) -> Batch:
     """Returns once the submission is on disk."""
-    space = combine(spaces, axes or {})
+    space = combine(spaces, axes or {}, [each.name for each in recipe.parameters() or ()])
     space = complete(space, recipe.check(space.names), recipe.options.repeat)
     for name in recipe.options.seed_by or ():
         if name not in space.names:
@@ -143,6 +143,7 @@ class _Submission:
         batch = StoredBatch(self.ledger, header)
         again = 0
         if old:
+            files.remove(folder for folder in self.store.checkpoints.glob("*") if folder.name != self.code)
             again += changes.reopen(batch, before.using(changed_files), afresh=True)
             again += changes.reopen(batch, self._done_by(batch, view, stale), afresh=True)
             if changed_files:

@@ -12,6 +12,7 @@ from sweepery.tasks import celery_internals
 from sweepery.workers import wire
 
 STACK, SHARD, COLLATE = "sweepery.stack", "sweepery.shard", "sweepery.collate"
+_NEVER_SECONDS = 10**9
 
 
 class PointFailed(Exception):
@@ -60,7 +61,13 @@ def register(app: Any, line: ForemanLine) -> None:
         return relay(token, None)
 
     # Leases, not the broker, bring back lost work; and limits meant for the user's tasks are applied by the runner.
-    options = {"ignore_result": True, "acks_late": False, "track_started": False, "throws": (PointFailed,)}
+    options: dict[str, Any] = {
+        "ignore_result": True,
+        "acks_late": False,
+        "track_started": False,
+        "throws": (PointFailed,),
+    }
+    options |= {f"{kind}_limit": _NEVER_SECONDS for kind in ("time", "soft_time") if app.conf.get(f"task_{kind}_limit")}
     for name, function in ((STACK, stack), (SHARD, shard), (COLLATE, collate)):
         task = app.task(function, name=name, shared=False, lazy=False, serializer="json", **options)
         task.rate_limit = task.store_errors_even_if_ignored = None

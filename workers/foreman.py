@@ -303,7 +303,8 @@ class Foreman:
 
     def _finish(self) -> None:
         shift = self._shift
-        log.info("The worker is ending: %s.", shift.stop_reason)
+        if not self._orphaned:
+            log.info("The worker is ending: %s.", shift.stop_reason)
         with contextlib.suppress(ServerError):
             if not self._away:
                 self._beat()

@@ -71,36 +71,59 @@ class LocalWorker:
             raise SweeperyError(f"The local worker cannot start. The batch is kept. From {self._log}:\n{evidence}")
         self._start(replace(self._worker.settings, id=Settings().id))
 
-    def close(self, *, gently: bool) -> None:
+    def stop(self) -> None:
+        self._worker.stop()
+
+    def close(self, patience_seconds: float) -> None:
         try:
-            if gently:
-                self._worker.stop()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._worker.process.wait(GRACE_SECONDS + 2)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._worker.process.wait(patience_seconds)
         finally:
             self._worker.end()
         if self._log.exists() and not self._log.stat().st_size:
             self._log.unlink()
 
 
+class LocalWorkers(list[LocalWorker]):
+    def check(self) -> None:
+        for worker in self:
+            worker.check()
+
+
 @contextlib.contextmanager
-def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> Iterator[LocalWorker]:
-    """`slots` are cores too, so wider points run fewer at once; but always at least one."""
+def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> Iterator[LocalWorkers]:
+    """`slots` are cores too, so wider points run fewer at once; but always at least one.
+
+    They are one worker's, unless results are verified: then each replica, and one to break a tie, needs its own.
+    """
     unsettled = [header for header in batches if not header.settled]
     for header in unsettled:
         check_fit(header.name, header.shape, slots)
-    slots = slots or resources.machine_cores()
-    settings = Settings(
-        slots=slots,
-        cores=max([slots, *(header.shape["cores"] for header in unsettled)]),
-        only=[header.id for header in batches],
-        grace_seconds=GRACE_SECONDS,
-    )
-    worker = LocalWorker(ledger, settings)
+    replicas = max((header.replicas or 0 for header in unsettled), default=0)
+    slots = slots or max(resources.machine_cores(), replicas)
+    count = min(slots, replicas + 1)
+    workers = LocalWorkers()
     try:
-        yield worker
+        for number in range(count):
+            own = len(range(number, slots, count))
+            cores = max([own, *(header.shape["cores"] for header in unsettled)])
+            only = [header.id for header in batches]
+            workers.append(
+                LocalWorker(ledger, Settings(slots=own, cores=cores, only=only, grace_seconds=GRACE_SECONDS))
+            )
+        yield workers
     finally:
-        header = None
-        with contextlib.suppress(SweeperyError):
-            header = Ledger(ledger.endpoint, patience=0).header(batches[0].id)
-        worker.close(gently=bool(header and header.running))
+        with contextlib.ExitStack() as closing:
+            interrupted = _has_running_points(ledger, batches[0])
+            for worker in workers:
+                closing.callback(worker.close, (GRACE_SECONDS + 2) * interrupted)
+                if interrupted:  # they get a moment to save
+                    worker.stop()
+
+
+def _has_running_points(ledger: Ledger, batch: Header) -> bool:
+    try:
+        header = Ledger(ledger.endpoint, patience=0).header(batch.id)
+    except SweeperyError:
+        return False
+    return bool(header and header.counts()["running"])

@@ -1,5 +1,6 @@
 """What a worker has, and which of it is in use."""
 
+import functools
 import os
 import platform
 import re
@@ -44,6 +45,7 @@ def machine_gpus() -> list[str]:
     return [name for name in visible.replace(" ", "").split(",") if re.fullmatch(r"\d{1,3}|(GPU|MIG)-\S+", name)]
 
 
+@functools.cache
 def machine_class() -> str:
     """Machines of one class are expected to compute the same bits."""
     if given := os.environ.get("SWEEPERY_MACHINE_CLASS"):

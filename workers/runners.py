@@ -111,11 +111,11 @@ class Runner:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
-    def memory(self, exact_above: int | None) -> int:
-        """Of the runner and all below it."""
+    def memory(self, exact_above: float) -> int:
+        """Of the runner and all below it. Counting shared pages once is slow, so it is done only when it matters."""
         tree = processes.descendants(self.warden.pid)
         resident = sum(map(processes.resident_bytes, tree))
-        if len(tree) > 1 and exact_above is not None and resident > exact_above:
+        if len(tree) > 1 and resident > exact_above:
             return sum(map(processes.proportional_bytes, tree))
         return resident
 

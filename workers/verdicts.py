@@ -1,10 +1,11 @@
 """Deciding what becomes of points that have ended, and putting that into one commit."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sweepery.tasks.ledger.blocks import Attempt, Block, encode_logs
+from sweepery.tasks.ledger.blocks import Attempt, Block, encode_logs, split_values
 from sweepery.tasks.options import Options
 
 CRASH_LIMIT = 3
@@ -18,7 +19,7 @@ class Ended:
     runs: list[int]
     seconds: memoryview  # float32
     values: bytes
-    notes: dict[int, dict[str, Any]]  # by position: failure, folder, checkpoint, blobs, blob_bytes
+    notes: dict[int, dict[str, Any]]  # by position: failure, folder, checkpoint, blobs, blob_bytes, agrees, outputs
     logs: dict[int, bytes]  # by position
     memory: int
 
@@ -54,6 +55,8 @@ class Commit:
     blobs: list[str] = field(default_factory=list)
     attachments: list[bytes] = field(default_factory=lambda: [b"", b""])
     done: int = 0
+    accepted: dict[int, str] = field(default_factory=dict)  # by offset, the folders of points that are done
+    spent_checkpoints: list[int] = field(default_factory=list)
 
     def settle(self, state: str, count: int = 1) -> None:
         self.done += count * (state == "d")
@@ -78,15 +81,33 @@ class Commit:
             item["runs"] += [offset, 1]
 
 
-def judge(ended: Ended, tries: dict[int, dict[str, Any]], options: Options, stamp: Stamp) -> Commit:
+@dataclass(frozen=True)
+class Ruling:
+    """What verification makes of a result: one of `canonical`, `failure` and `conditions` for another replica."""
+
+    canonical: Attempt | None = None
+    log: bytes | None = None  # of the canonical attempt, if that is an earlier one
+    unchecked: bool = False
+    failure: Attempt | None = None
+    conditions: dict[str, Any] = field(default_factory=dict)
+
+
+Weigh = Callable[[int, dict[str, Any], Attempt, list[int]], Ruling]
+
+
+def judge(
+    ended: Ended, tries: dict[int, dict[str, Any]], options: Options, stamp: Stamp, weigh: Weigh | None
+) -> Commit:
     """`tries` has, by offset, the counts of the points that have had an attempt before."""
     commit, size = Commit(), len(ended.seconds)
-    offsets = ended.offsets if ended.notes or ended.logs or tries else []
+    one_by_one = bool(ended.notes or tries or weigh)
+    offsets = ended.offsets if one_by_one or ended.logs else []
+    values = split_values(ended.values, size) if weigh else [ended.values]
     block_notes: dict[int, dict[str, Any]] = {}
     logs = {} if options.diary == "never" else dict(ended.logs)
-    if not ended.notes and not tries:
+    if not one_by_one:
         commit.settle("d", size)
-    for position, offset in enumerate(offsets if ended.notes or tries else ()):
+    for position, offset in enumerate(offsets if one_by_one else ()):
         note, counts = ended.notes.get(position, {}), dict(tries.get(offset, {}))
         counts["n"] = counts.get("n", 0) + 1
         if failure := note.get("failure"):
@@ -94,18 +115,40 @@ def judge(ended: Ended, tries: dict[int, dict[str, Any]], options: Options, stam
             _after_failure(commit, offset, counts, attempt, failure, note, options, stamp)
             commit.record(offset, counts, attempt, logs.pop(position, b""))
             continue
+        commit.spent_checkpoints += [offset] * ("checkpoint" in note)
+        kept = {name: note[name] for name in ("folder", "blob_bytes") if name in note}
+        if weigh:
+            attempt = _attempt({"ending": "done"}, note, ended.seconds[position], ended.memory, stamp)
+            attempt = replace(attempt, value=values[position], outputs=note.get("outputs"))
+            ruling = weigh(offset, counts, attempt, note["agrees"])
+            if ruling.canonical is not attempt:
+                commit.record(offset, counts, ruling.failure or attempt, logs.pop(position, b""))
+                values[position], note = b"\xc0", {}
+            if not (canonical := ruling.canonical):
+                commit.settle("f") if ruling.failure else commit.defer(offset, _lasting(stamp) | ruling.conditions)
+                continue
+            if canonical is not attempt:
+                values[position], logs[position] = canonical.value or b"", ruling.log or b""
+                kept = {"worker": canonical.worker, "host": canonical.host, "folder": canonical.folder}
+            kept |= {"unchecked": True} if ruling.unchecked else {}
         commit.settle("d")
         commit.blobs += note.get("blobs", ())
-        kept = {name: note[name] for name in ("folder", "blob_bytes") if name in note}
+        if kept.get("folder"):
+            commit.accepted[offset] = kept["folder"]
         if kept := kept | ({"attempts": counts["n"]} if counts["n"] > 1 else {}):
             block_notes[position] = kept
     if commit.done:
         block = Block(
             *(ended.runs, stamp.worker, stamp.host, stamp.code, stamp.generation, time.time(), ended.memory),
-            *(ended.seconds.tobytes(), ended.values, block_notes),
+            *(ended.seconds.tobytes(), b"".join(values), block_notes),
         )
-        commit.attachments[:2] = block.encode(), encode_logs({offsets[position]: log for position, log in logs.items()})
+        commit.attachments[:2] = block.encode(), encode_logs({offsets[at]: log for at, log in logs.items() if log})
     return commit
+
+
+def _lasting(stamp: Stamp) -> dict[str, Any]:
+    """What a point was found to need, which holds for its other replicas too."""
+    return {name: stamp.conditions[name] for name in ("memory", "need") if name in stamp.conditions}
 
 
 def _attempt(failure: dict[str, Any], note: dict[str, Any], seconds: float, memory: int, stamp: Stamp) -> Attempt:
@@ -117,7 +160,7 @@ def _attempt(failure: dict[str, Any], note: dict[str, Any], seconds: float, memo
         ended=time.time(),
         seconds=seconds,
         memory=memory,
-        error=failure.get("error", "Lost: its worker was stopped"),
+        error="Lost: its worker was stopped" if failure["ending"] == "lost" else failure.get("error"),
         traceback=failure.get("traceback"),
         exception=failure.get("exception"),
         folder=note.get("folder"),
@@ -151,9 +194,10 @@ def _after_failure(
     elif "retry_in" in failure:  # Celery has applied max_retries already
         counts["retries"] = counts.get("retries", 0) + 1
         commit.defer(offset, conditions, failure["retry_in"])
-    elif (attempt.ending == "crash" and (
-        allows("kills", KILL_LIMIT - 1) if failure.get("killed") else allows("crashes", CRASH_LIMIT - 1)
-    )) or allows("errors", options.retries):
+    elif (
+        attempt.ending == "crash"
+        and (allows("kills", KILL_LIMIT - 1) if failure.get("killed") else allows("crashes", CRASH_LIMIT - 1))
+    ) or allows("errors", options.retries):
         commit.defer(offset, conditions)
     else:
         commit.settle("f")

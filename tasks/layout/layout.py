@@ -171,11 +171,19 @@ class Layout:
 
     def params(self, index: int, *, safe: bool) -> dict[str, Any]:
         """A point's keyword arguments, so without `_repeat`. If `safe`, nothing is unpickled."""
+        return {name: self._value(cell, safe) for name, cell in self._cells(index).items()}
+
+    def previews(self, index: int) -> dict[str, Any]:
+        """Like safe `params`, but large values are not loaded either."""
+        cells = self._cells(index)
+        return {name: codec.decode_safely(cell.data) if type(cell) is Packed else cell for name, cell in cells.items()}
+
+    def _cells(self, index: int) -> dict[str, Any]:
         at = self._holding(index)
         box, offset = self._box(at), index - self._starts[at]
         names = [name for name in self.names if name in box.factor_of and name != REPEAT]
         (point,) = next(box.blocks(names, offset, offset + 1))
-        return {name: self._value(cell, safe) for name, cell in point.items() if cell is not ABSENT}
+        return {name: cell for name, cell in point.items() if cell is not ABSENT}
 
     def _file_cells(self, at: int) -> Iterator[tuple[int, int, list[str]]]:
         """The factor, row and paths of each value in a segment that mentions marked files."""

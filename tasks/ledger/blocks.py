@@ -29,7 +29,6 @@ class Attempt:
     folder: str | None = field(default=None, repr=False)  # see `PointFiles`
     value: bytes | None = field(default=None, repr=False)  # packed; only of a candidate under verification
     outputs: str | None = field(default=None, repr=False)  # a digest of a candidate's files
-    agrees: list[int] | None = field(default=None, repr=False)  # the earlier attempts whose values match this one's
 
     def encode(self) -> bytes:
         data: bytes = msgpack.packb({name: value for name, value in vars(self).items() if value is not None})

@@ -25,6 +25,8 @@ class Store:
         self._batch = batch
         self.shared = ledger.endpoint.shares_home
         self.folder = (root or ledger.endpoint.home.path / "batches") / batch
+        # These must outlive the worker, so they stay in its own home, which at least its cluster's pilots share.
+        self.checkpoints = ledger.endpoint.home.path / "batches" / batch / "checkpoints"
         self._own_root = root is not None
         self._files = BlobFolder(self.folder / "blobs", durable=self.shared)
 

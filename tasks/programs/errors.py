@@ -1,5 +1,8 @@
 """How a program's point fails. The runner imports this, so it imports nothing."""
 
+# Copies of a program's code are in temporary folders named by this prefix and variable, which a runner's warden removes.
+SCRATCH_PREFIX, SCRATCH_VARIABLE = "sweepery-code-", "SWEEPERY_SCRATCH"
+
 
 class ProgramError(Exception):
     """A program could not start, failed, or left no usable result. `signal` is the signal that ended it, if any."""

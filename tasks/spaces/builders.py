@@ -47,25 +47,40 @@ def points(source: Any) -> Space:
     """One point for each row of `source`: dicts, a DataFrame, or the path of a table such as a CSV file."""
     if isinstance(source, Space):
         return source
-    what = "points()"
-    if isinstance(source, str | os.PathLike):
+    what, is_file = "points()", isinstance(source, str | os.PathLike)
+    if is_file:
         from sweepery.tasks.inputs.point_files import read_points
 
         what, source = os.fspath(source), read_points(Path(source))
     pandas = sys.modules.get("pandas")
     columns = _frame_columns(source) if pandas and isinstance(source, pandas.DataFrame) else _row_columns(source, what)
-    return Space(columns, [Box([table(columns, what)] if columns else [])])
+    return Space(columns, [Box([table(columns, what)] if columns else [])], columns if is_file else ())
 
 
-def combine(spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
-    """What `task.sweep(*spaces, **axes)` means: the product of the spaces, then of the axes."""
+def combine(spaces: Sequence[Any], axes: Mapping[str, Any], parameters: Sequence[str] = ()) -> Space:
+    """What `task.sweep(*spaces, **axes)` means: the product of the spaces, then of the axes.
+
+    Headers from files are matched to the function's `parameters`.
+    """
     product = grid()
     for space in spaces:
         product *= _as_it_is_now(space) if isinstance(space, Space) else points(space)
     product *= grid(**axes)
     if not product.size:
         raise InputError("The space has no points: where() kept none. Check its condition.")
-    return product
+    headers = product.headers.union(*(space.headers for space in spaces if isinstance(space, Space)))
+    return _respelt(product, headers, parameters) if headers and parameters else product
+
+
+def _respelt(space: Space, headers: frozenset[str], parameters: Sequence[str]) -> Space:
+    from sweepery.tasks.inputs.names import match_names
+
+    free = [name for name in parameters if name in headers or name not in space.names]
+    meant = {name: name for name in space.names} | match_names(sorted(headers), free)
+    factors = [
+        [{meant[name]: column for name, column in f.columns.items()} for f in box.factors] for box in space.boxes
+    ]
+    return Space(meant.values(), [Box(map(Factor, own)) for own in factors])
 
 
 def complete(space: Space, defaults: Mapping[str, Any], repeat: int | None) -> Space:

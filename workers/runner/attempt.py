@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks import files
 from sweepery.tasks.blobs import BlobSource, Bytes
+from sweepery.tasks.codec import decode
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.units import format_bytes
 from sweepery.workers.runner.failures import ResultError
@@ -61,7 +62,7 @@ class RunningAttempt:
 
     @property
     def checkpoint_path(self) -> Path:
-        return files.checkpoint_folder(self._batch_folder, self._execution.spec.code, self.index)
+        return files.checkpoint_folder(Path(self._job["checkpoints"]), self._execution.spec.code, self.index)
 
     @property
     def checkpoint(self) -> Path:
@@ -110,6 +111,24 @@ class RunningAttempt:
             file.flush()
             os.fsync(file.fileno())
         return name
+
+    def compare(self, data: bytes, how: Any) -> dict[str, Any]:
+        """Which of the point's earlier candidates this result, with its files, agrees with."""
+        from sweepery.workers.runner import comparing
+
+        outputs = comparing.folder_digest(self._dir) if self._dir and any(self._dir.iterdir()) else None
+        agrees = []
+        for number, their_data, their_outputs, their_folder in self._job["candidates"].get(self.index, ()):
+            if outputs != their_outputs:
+                if not (self._dir and their_outputs and isinstance(how, int | float)):
+                    continue
+                theirs = files.fetch_folder(self._batch_folder, their_folder, self.blobs)
+                if not comparing.folders_close(self._dir, theirs, how):
+                    continue
+            same = data == their_data and not callable(how)
+            if same or comparing.values_agree(decode(their_data, self.blobs), decode(data, self.blobs), how):
+                agrees.append(number)
+        return {"agrees": agrees, "outputs": outputs}
 
     def close(self, *, done: bool) -> dict[str, Any]:
         """Tidy up, and say what the attempt leaves behind."""

@@ -42,7 +42,10 @@ def merge_shards(batch: str, root: str | None, paths: list[str], target: str) ->
     from sweepery.tasks.tables import shards
 
     Path(target).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    shards.merge_shards([Path(path) for path in paths], Path(target))
+    if len(paths) == 1:
+        os.replace(paths[0], target)
+    else:
+        shards.merge_shards([Path(path) for path in paths], Path(target))
 
 
 def call_collator(batch: str, root: str | None, name: str) -> dict[str, Any]:

@@ -18,10 +18,9 @@ from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.spec import Spec
-from sweepery.tasks.units import format_bytes
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.attempt import RunningAttempt
-from sweepery.workers.runner.failures import ResultError, describe
+from sweepery.workers.runner.failures import ResultError, describe, over_memory
 from sweepery.workers.runner.journal import (
     BYTES_READ,
     ENDED,
@@ -136,7 +135,7 @@ class Execution:
         )
         pack, now, fchdir = Encoder(self, _dumps).pack, time.monotonic, os.fchdir
         ioctl, output, unread, reads = fcntl.ioctl, self._output, self._unread, -1
-        memory = self.job["memory"]
+        careful = self.job["memory"] or self.job["candidates"] is not None
         position = end = 0
         began = clock[0] = now()
         late = began + self.job["budget_seconds"]
@@ -145,7 +144,7 @@ class Execution:
                 for self._params in rows:
                     if position >= head[LIMIT] or began > late or end > FULL_BYTES:
                         return
-                    failure = None
+                    failure, data = None, _NOTHING
                     try:
                         value = call(**self._params)
                     except BaseException as error:
@@ -158,7 +157,7 @@ class Execution:
                         except BaseException as error:
                             failure = _unstorable(value, error)
                         del value
-                    if (failure or self._attempt or memory or head[STOPPING]) and not self._close(position, failure):
+                    if (failure or self._attempt or careful or head[STOPPING]) and self._fails(position, failure, data):
                         data = _NOTHING
                     values[end : (end := end + len(data))] = data
                     ioctl(output, termios.FIONREAD, unread)
@@ -184,16 +183,23 @@ class Execution:
             os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
         return describe(error)
 
-    def _close(self, position: int, failure: dict[str, Any] | None) -> bool:
-        """The slow end of a point. Returns whether it is done."""
+    def _fails(self, position: int, failure: dict[str, Any] | None, data: bytes) -> bool:
+        """The slow end of a point."""
         head, attempt, limit = self.journal.head, self._attempt, self.job["memory"]
         if limit and (peak := resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024) > limit:
-            failure = {"ending": "memory", "error": over_memory(peak, limit)}
+            failure = over_memory(peak, limit)
         # A point that knew of the stop, or could have through a handler of its own, may have returned unfinished.
         knew = (attempt and attempt.saw_stop) or signal.getsignal(signal.SIGTERM) is not self.signal_handler
         if head[STOPPING] and (failure or knew):
             failure = {"ending": "lost"}
-        note = attempt.close(done=not failure) if attempt else {}
+        note: dict[str, Any] = {}
+        if not failure and self.job["candidates"] is not None and self._objects:
+            try:
+                note = (attempt := self.attempt()).compare(data, self._objects.get("compare"))
+            except Exception as error:
+                failure = describe(error)
+                failure["error"] += " (while comparing results)"
+        note |= attempt.close(done=not failure) if attempt else {}
         self._attempt = None
         if failure:
             note["failure"] = failure
@@ -203,7 +209,7 @@ class Execution:
             self.journal.add_note(position, note)
         if self.spent or self._failures >= _FAILURES_A_STACK or head[NOTES_END] > FULL_BYTES:
             head[LIMIT] = 0
-        return not failure
+        return bool(failure)
 
     def _mark_output(self, position: int) -> int:
         """Note where this point's output ends in the stream: what the foreman has read, plus what waits in the pipe."""
@@ -219,13 +225,6 @@ class Execution:
             self.journal.marks[2 * count], self.journal.marks[2 * count + 1] = position, printed
             head[MARKS] = count + 1
         return reads
-
-
-def over_memory(used: int, limit: int) -> str:
-    return (
-        f"Out of memory: it used {format_bytes(used)}, more than its memory={format_bytes(limit)}. "
-        "Submit it again with more, or give max_memory= to have it retried with more."
-    )
 
 
 def _unstorable(value: Any, error: BaseException) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from sweepery.tasks.codec import preview
 from sweepery.tasks.context import RetryRequest
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.errors import ProgramError
+from sweepery.tasks.units import format_bytes
 
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _PICKLE_BYTES = 2000, 16000, 64000
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -68,3 +69,11 @@ def _pickled(error: BaseException) -> bytes | None:
     except Exception:
         return None
     return data if len(data) <= _PICKLE_BYTES else None
+
+
+def over_memory(used: int, limit: int) -> dict[str, Any]:
+    error = (
+        f"Out of memory: it used {format_bytes(used)}, more than its memory={format_bytes(limit)}. "
+        "Submit it again with more, or give max_memory= to have it retried with more."
+    )
+    return {"ending": "memory", "error": error}

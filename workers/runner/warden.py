@@ -9,6 +9,7 @@ import select
 import signal
 import sys
 
+from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE
 from sweepery.workers import processes
 
 
@@ -18,6 +19,7 @@ def main() -> None:
     processes.adopt_orphans()
     signal.pthread_sigmask(signal.SIG_SETMASK, processes.STOP_SIGNALS)
     warden = os.getpid()
+    os.environ[SCRATCH_VARIABLE] = os.urandom(8).hex()
     if runner := os.fork():
         os.close(control)
         _attend(runner, lifeline)
@@ -48,7 +50,18 @@ def _attend(runner: int, lifeline: int) -> None:
                     break
                 os.read(woken, 4096)
     processes.kill_children()
+    _remove_scratch()
     if status is not None:
         with contextlib.suppress(OSError):
             os.write(lifeline, status.to_bytes(4))
     os._exit(0)
+
+
+def _remove_scratch() -> None:
+    prefix = SCRATCH_PREFIX + os.environ[SCRATCH_VARIABLE]
+    with contextlib.suppress(OSError), os.scandir(os.environ.get("TMPDIR") or "/tmp") as entries:
+        for entry in entries:
+            if entry.name.startswith(prefix):
+                import shutil
+
+                shutil.rmtree(entry.path, ignore_errors=True)
