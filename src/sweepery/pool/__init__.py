@@ -1,0 +1,1 @@
+"""A pool that several owners share: their shares, published tasks, and submitters who come over HTTP."""

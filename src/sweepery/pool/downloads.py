@@ -1,0 +1,95 @@
+"""What a submitter takes away: a batch's table, logs and output files. Nothing here unpickles."""
+
+import os
+import shutil
+import stat
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+from sweepery.pool.refusals import NotFoundError
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.inputs.values import shown
+from sweepery.tasks.logs import logs
+from sweepery.tasks.point import Point
+from sweepery.tasks.tables.writers import FORMATS, write
+
+TABLE_FORMATS = FORMATS[1:]
+
+
+def table(batch: Batch, format: str, offset: int, limit: int | None) -> IO[bytes]:
+    """`offset` and `limit` count points."""
+    if format not in TABLE_FORMATS:
+        raise InputError(f"There is no format {shown(format)}. Choose from {', '.join(TABLE_FORMATS)}.")
+    with tempfile.TemporaryDirectory(dir=_scratch(batch), prefix=".download-") as folder:
+        path = Path(folder, f"table.{format}")
+        write(batch._source("safe", offset, None if limit is None else offset + limit), None, path)
+        return path.open("rb")
+
+
+def all_logs(batch: Batch) -> IO[bytes]:
+    file = tempfile.TemporaryFile(dir=_scratch(batch))  # noqa: SIM115 - the caller sends it, then closes it
+    for log in logs(batch):
+        file.write(f"== point {log.index} ({log.state})\n{log.text.rstrip()}\n".encode())
+    return file
+
+
+def all_outputs(batch: Batch) -> IO[bytes]:
+    """A zip archive with a folder for each point that left files."""
+    file = tempfile.TemporaryFile(dir=_scratch(batch))  # noqa: SIM115 - as above
+    with zipfile.ZipFile(file, "w") as archive:
+        for each in batch:
+            for name, path in _outputs(each).items():
+                with _opened(path) as source, archive.open(f"{each.index}/{name}", "w", force_zip64=True) as target:
+                    shutil.copyfileobj(source, target)
+    return file
+
+
+def point(batch: Batch, index: int) -> dict[str, Any]:
+    """It has no traceback, which would show the owner's code."""
+    chosen = _point(batch, index)
+    return {
+        "index": index,
+        "state": chosen.state,
+        "attempts": chosen.attempts,
+        "error": chosen.error,
+        "log": chosen.log,
+        "files": [{"name": name, "size": path.lstat().st_size} for name, path in _outputs(chosen).items()],
+    }
+
+
+def output(batch: Batch, index: int, name: str) -> IO[bytes]:
+    if not (path := _outputs(_point(batch, index)).get(name)):
+        raise NotFoundError(f"Point {index} of {batch.name} left no file {shown(name)}.")
+    return _opened(path)
+
+
+def _point(batch: Batch, index: int) -> Point:
+    if index >= len(batch):
+        raise NotFoundError(f"{batch.name} has no point {index}: its points are 0 to {len(batch) - 1}.")
+    return batch[index]
+
+
+def _outputs(point: Point) -> dict[str, Path]:
+    """The plain files of a point that has ended.
+
+    A link may lead anywhere on this machine, and a running program's folder still holds the owner's inputs.
+    """
+    folder = point._folder() if point.state in ("done", "failed") else None
+    found = {}
+    for parent, _, names in os.walk(folder) if folder else ():
+        for path in (Path(parent, name) for name in names):
+            if folder and stat.S_ISREG(path.lstat().st_mode):
+                found[os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")] = path
+    return dict(sorted(found.items()))
+
+
+def _opened(path: Path) -> IO[bytes]:
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb")
+
+
+def _scratch(batch: Batch) -> Path:
+    """In the home, since a login node's /tmp is often small, or memory."""
+    return batch._stored.ledger.endpoint.home.folder("sandboxes")

@@ -1,0 +1,220 @@
+"""Published tasks: code that is stored once, so that submitting needs no file, no import and no unpickling."""
+
+import inspect
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import msgpack
+
+from sweepery.pool.delivery import Delivery
+from sweepery.tasks import changes, codec, identity
+from sweepery.tasks.blobs import Bytes
+from sweepery.tasks.code import provenance
+from sweepery.tasks.code.fingerprint import fingerprint
+from sweepery.tasks.code.reach import trial_imports
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.ledger.ledger import Ledger, new_id
+from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.messages import say
+from sweepery.tasks.options import check_name
+from sweepery.tasks.programs.command import Command
+from sweepery.tasks.recipe import Recipe
+from sweepery.tasks.spec import Spec
+from sweepery.tasks.submission import PYTHON
+
+ORIGIN = "the published task "
+
+_KIND = "published"  # `publish.lua` writes these records
+_Kind = inspect.Parameter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Publication:
+    name: str
+    about: str
+    source: str  # the file or program that it came from, which submitters are not told
+    published: float
+    python: str
+    stored_spec: bytes
+    parts: dict[str, str]  # of its fingerprint
+    provenance: dict[str, Any]
+    required: list[str]
+    names: list[str]  # of all its parameters
+    any_name: bool
+    defaults: dict[str, bytes]  # in the codec's form; those that would need a pickle are left to the function
+    files: list[str]  # the parameters that take nothing but uploads
+    holder: str  # stands in for a batch as the holder of `blobs`
+    blobs: list[str]
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.decode(self.stored_spec)
+
+    def as_json(self) -> dict[str, Any]:
+        """What a submitter may know."""
+        options = self.spec.options
+        shown = {name: _shown(codec.decode_safely(data)) for name, data in self.defaults.items()}
+        return {
+            "name": self.name,
+            "about": self.about,
+            "code": self.spec.code,
+            "parameters": [
+                {
+                    "name": name,
+                    "required": name in self.required,
+                    "file": name in self.files,
+                    "default": shown.get(name),
+                }
+                for name in self.names
+            ],
+            "any_name": self.any_name,
+            "options": {name: getattr(options, name) for name in ("cores", "memory", "gpus", "time_limit", "retries")},
+        }
+
+
+def publish(
+    ledger: Ledger,
+    name: str,
+    recipe: Recipe,
+    *,
+    about: str | None = None,
+    files: Sequence[str] = (),
+    extra: Sequence[str] = (),
+) -> Publication:
+    """Store the code as it is now. `extra` are parameters that a command reads from its environment."""
+    check_name(name, "A published task's name")
+    if recipe.options.after or recipe.options.backfill:
+        raise InputError("after and backfill concern one batch, so a published task cannot have them. Leave them out.")
+    names, required, any_name = _parameters(recipe, extra)
+    if strays := [each for each in files if each not in names]:
+        raise InputError(f"{name} has no parameter {strays[0]!r} to take a file.{suggest(strays[0], names)}")
+    defaults, hidden = _defaults(recipe.check(required))
+    sink = _Recorder(Store(ledger, f"published-{new_id()}"))
+    try:
+        with trial_imports():
+            code = fingerprint({}, recipe.fingerprint().parts | hidden)
+            delivering = replace(recipe.options, before_point=Delivery(recipe.options.before_point))
+            spec = replace(recipe, options=delivering).spec(code.digest, sink)
+        publication = Publication(
+            name=name,
+            about=_about(recipe) if about is None else about,
+            source=recipe.origin,
+            published=ledger.now(),
+            python=PYTHON,
+            stored_spec=replace(spec, task=name, origin=ORIGIN + name).encode(),
+            parts=code.parts,
+            provenance=provenance.record({"function": recipe.work}),
+            required=required,
+            names=names,
+            any_name=any_name,
+            defaults=defaults,
+            files=list(files),
+            holder=sink.holder,
+            blobs=sorted(sink.names),
+        )
+        reply = ledger.run("publish", msgpack.packb(asdict(publication)), name=name, holder=sink.holder)
+    finally:
+        changes.purge(ledger, sink.holder)  # once it is published, this takes only its local copies
+    _free(ledger, reply)
+    return publication
+
+
+def unpublish(ledger: Ledger, name: str) -> None:
+    """Batches hold their code themselves, and go on."""
+    if not find(ledger, name):
+        known = [each.name for each in publications(ledger)]
+        raise InputError(f"No task {name!r} is published.{suggest(name, known)} `sweepery pool tasks` lists them.")
+    _free(ledger, ledger.run("publish", b"", name=name))
+
+
+def find(ledger: Ledger, name: str) -> Publication | None:
+    record = ledger.record(_KIND, name)
+    return _decoded(record) if record else None
+
+
+def publications(ledger: Ledger) -> list[Publication]:
+    return [_decoded(record) for _, record in sorted(ledger.records(_KIND).items())]
+
+
+def _decoded(record: dict[str, Any]) -> Publication:
+    return Publication(**{name: value for name, value in record.items() if name in Publication.__dataclass_fields__})
+
+
+def _free(ledger: Ledger, reply: dict[str, Any]) -> None:
+    ledger.sync()
+    if "replaced" in reply:
+        changes.purge(ledger, reply["replaced"])
+
+
+class _Recorder:
+    """Puts even the largest blob in Redis, since no batch looks in another holder's folder."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.holder = store.folder.name
+        self.names: set[str] = set()
+
+    def put(self, parts: Iterable[Bytes]) -> str:
+        name = self._store.put(parts)
+        self._store.upload(name)
+        self.names.add(name)
+        return name
+
+
+def _parameters(recipe: Recipe, extra: Sequence[str]) -> tuple[list[str], list[str], bool]:
+    """All the names, those that need a value, and whether other names will do too."""
+    if isinstance(recipe.work, Command):
+        if recipe.work.name == "command":
+            raise InputError("The program depends on a parameter, so a submitter could run any. Name the program.")
+        names = list(dict.fromkeys([*recipe.work.placeholders, *extra]))
+        return names, names, False
+    if extra:
+        raise InputError("--parameter is for a command. A function's parameters are in its signature.")
+    parameters = recipe.parameters()
+    if parameters is None:
+        say(f"{recipe.label} does not tell its parameters, so submitters may pass any.")
+        return [], [], True
+    named = [each for each in parameters if each.kind not in (_Kind.VAR_KEYWORD, _Kind.VAR_POSITIONAL)]
+    required = [each.name for each in named if each.default is _Kind.empty]
+    return [each.name for each in named], required, any(each.kind is _Kind.VAR_KEYWORD for each in parameters)
+
+
+class _NotPlainError(Exception):
+    pass
+
+
+class _Refuser:
+    def put(self, parts: Iterable[Bytes]) -> str:
+        raise _NotPlainError
+
+    def dumps(self, value: Any, **how: Any) -> bytes:
+        raise _NotPlainError
+
+
+def _defaults(defaults: dict[str, Any]) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Plain defaults become part of each point. The others stay with the function, and so count as its code."""
+    plain, hidden = {}, {}
+    for name, value in defaults.items():
+        if type(value) is object:
+            continue
+        if type(value) is codec.File:  # the monitor fingerprints it, from another folder
+            value = codec.File(os.path.abspath(value))
+        try:
+            plain[name] = codec.Encoder(_Refuser(), _Refuser().dumps).pack(value)
+        except _NotPlainError:
+            hidden[f"the default of {name}"] = identity.digest(value).hex()
+    return plain, hidden
+
+
+def _about(recipe: Recipe) -> str:
+    if isinstance(recipe.work, Command):
+        return ""
+    text = inspect.getdoc(getattr(recipe.work, "func", recipe.work)) or ""
+    return " ".join(text.partition("\n\n")[0].split())
+
+
+def _shown(value: Any) -> str:
+    return codec.preview(os.path.basename(value) if type(value) is codec.File else value)
