@@ -1,0 +1,178 @@
+"""What `sweepery status` says: about every batch, and about one."""
+
+import time
+from typing import Any
+
+from sweepery.cli.finishing import current_collators, how_to_get_workers, verdict
+from sweepery.cli.shared import aligned, hint, name_of, short_path, show
+from sweepery.tasks import collators, progress
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.client import Client
+from sweepery.tasks.code import provenance
+from sweepery.tasks.messages import say
+from sweepery.tasks.outcomes import State
+from sweepery.tasks.status import NO_WORKER, Status, Worker
+from sweepery.tasks.units import format_bytes, format_seconds, plural
+
+_COLUMNS: tuple[State, ...] = ("done", "failed", "cancelled", "running", "pending")
+_LISTED_WORKERS = 8
+_SIZES, _TIMES = ("memory", "max_memory"), ("time_limit", "soft_time_limit")
+
+
+class Overview:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._statuses: list[Status] = []
+        self._workers: list[Worker] = []
+
+    def read(self) -> bool:
+        """Whether nothing more will change, which is never known of a whole ledger."""
+        ledger = self._client.ledger
+        headers = self._client.headers()
+        workers = ledger.workers() if self._client._has_ledger() else []
+        self._statuses = [Status.read(ledger, header, workers) for header in headers]
+        self._workers = [each for each in workers if not each["overdue"]]
+        return False
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [status.as_json() for status in self._statuses]
+
+    def lines(self) -> list[str]:
+        rows, notes = [["batch", "total", *_COLUMNS, "rate", "left"]], []
+        for status in self._statuses:
+            name, going = self._client.full_name(status.header), not status.header.settled
+            rate = progress.format_rate(status.rate) if status.rate and going else ""
+            counts = (f"{count:,}" for count in (status.header.total, *(status.counts[state] for state in _COLUMNS)))
+            rows.append([name, *counts, rate, format_seconds(status.eta) if status.eta else ""])
+            notes += [f"{name}: {note}" for note in status.notes if self._workers or not note.startswith(NO_WORKER)]
+        if not self._statuses:
+            lines = [f"There is no batch in {self._client.ledger.endpoint.describe()}. `sweepery run` makes one."]
+        else:
+            lines = [*aligned(rows, right=range(1, len(rows[0]))), "", *notes]
+        return lines + (_workers(self._workers) if self._workers else [NO_WORKER] * bool(self._statuses))
+
+
+class BatchReport:
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._stored = batch, batch._stored
+        self._status: Status
+
+    def read(self) -> bool:
+        """Whether the batch is settled."""
+        self._status = Status.read(self._stored.ledger, self._stored.refresh())
+        return bool(self._status.header.settled)
+
+    def as_json(self) -> dict[str, Any]:
+        table = self._batch.table_path
+        return self._status.as_json() | {
+            "options": self._options(),
+            "table": table and str(table),
+            "code": self._status.header.code,
+            "provenance": self._stored.code()["provenance"],
+            "changed_files": self._changed_files,
+        }
+
+    def lines(self) -> list[str]:
+        status, name = self._status, name_of(self._batch)
+        going = "" if status.header.settled else progress.pace(status)
+        lines = [f"{name}: {', '.join(filter(None, [progress.summary(status.counts), going]))}"]
+        facts = {
+            "note": self._notes(),
+            "workers": _workers(status.workers) if status.workers else [],
+            "used": [progress.usage(status)],
+            "task": [f"{self._stored.spec().task} from {short_path(self._stored.spec().origin)}"],
+            "params": [", ".join(self._stored.layout().names)],
+            "options": [", ".join(f"{name}={_with_unit(name, value)}" for name, value in self._options().items())],
+            "created": [_moment(status.header.created)],
+            "expires": [status.header.expires and _moment(status.header.expires)],
+            **self._places(),
+            "collate": self._collators(),
+            "code": self._code(),
+        }
+        for label, texts in facts.items():
+            lines += [f"  {'' if at else label:8} {text}" for at, text in enumerate(filter(None, texts))]
+        return lines
+
+    def print_diff(self) -> None:
+        if difference := provenance.diff_since(self._stored.spec().manifest, self._stored.store):
+            show(difference.removesuffix("\n"))
+        else:
+            say(f"No source file of {name_of(self._batch)} has changed since it was submitted.")
+
+    def _notes(self) -> list[str]:
+        batch, status = self._batch, self._status
+        notes = list(status.notes)
+        if any(note.startswith(NO_WORKER) for note in notes):
+            supply = batch._client.supply
+            if supply and supply.pilots_expected(self._stored.ledger):
+                notes.append("Pilots are on their way; `hpc-spawn status` says why they have not started.")
+            else:
+                notes.append(how_to_get_workers(batch))
+        if failed := status.counts["failed"]:
+            notes.append(f"{hint('errors', batch)} shows why {plural(failed, 'point')} failed.")
+        return notes
+
+    def _options(self) -> dict[str, Any]:
+        """Those that differ from the defaults. Priority and expiry may have been set since the submission."""
+        spec, priority = self._stored.spec(), self._status.header.priority
+        options = {name: value for name, value in spec.settings.items() if name != "expire_after"}
+        return options | ({"priority": priority} if priority != spec.options.priority else {})
+
+    def _places(self) -> dict[str, list[str]]:
+        links, table = self._stored.links, self._batch.table_path
+        if table and (links / "table.parquet").exists():
+            table = links / "table.parquet"
+        has_files = links.is_dir() and any(each.name.isdigit() for each in links.iterdir())
+        return {
+            "table": [short_path(table)] if table else [],
+            "files": [f"{short_path(links)}/INDEX/"] if has_files else [],
+        }
+
+    def _collators(self) -> list[str]:
+        return [
+            f"{label} {verdict(outcome[0]) if (outcome := collators.outcome(self._stored, name)) else 'is yet to run'}"
+            for name, label in current_collators(self._batch).items()
+        ]
+
+    def _code(self) -> list[str]:
+        code = self._status.header.code
+        lines = [code, *provenance.describe(self._stored.code()["provenance"])]
+        lines += [
+            f"{plural(count, 'done point')} came from the earlier code {other}"
+            for other, count in self._stored.done_by_code().items()
+            if other != code
+        ]
+        if changed := self._changed_files:
+            lines.append(f"changed since: {', '.join(changed)} ({hint('status', self._batch, '--diff')} shows how)")
+        return lines
+
+    @property
+    def _changed_files(self) -> list[str]:
+        return provenance.files_differ(self._stored.spec().manifest, self._stored.store)
+
+
+def _workers(workers: list[Worker]) -> list[str]:
+    slots, busy = (sum(each[key] for each in workers) for key in ("slots", "busy"))
+    rows = [
+        [each["name"], f"{each['busy']}/{each['slots']} busy", plural(each["points"], "point"), _walltime(each)]
+        for each in sorted(workers, key=lambda each: each["name"].split("@")[::-1])[:_LISTED_WORKERS]
+    ]
+    more = [f"and {len(workers) - len(rows):,} more"] * (len(workers) > len(rows))
+    head = f"{plural(len(workers), 'worker')}, {busy:,} of {plural(slots, 'slot')} busy"
+    return [head, *(f"  {line}" for line in [*aligned(rows, right=range(1, 3)), *more])]
+
+
+def _walltime(worker: Worker) -> str:
+    return (
+        f"{format_seconds(max(0, worker['deadline'] - time.time()))} of walltime left" if "deadline" in worker else ""
+    )
+
+
+def _with_unit(name: str, value: Any) -> str:
+    if name in _SIZES or name in _TIMES:
+        return format_bytes(value) if name in _SIZES else format_seconds(value)
+    return ",".join(value) if isinstance(value, list) else str(value)
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

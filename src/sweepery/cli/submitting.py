@@ -1,0 +1,163 @@
+"""From the words and flags of `sweepery run` to a submitted batch. All that can be refused is, before that."""
+
+import inspect
+import math
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sweepery
+from sweepery.cli.shared import hint, open_client
+from sweepery.tasks import collators
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.client import Client
+from sweepery.tasks.code.loading import load_function
+from sweepery.tasks.errors import InputError, SweeperyError
+from sweepery.tasks.inputs.arguments import space_from_arguments
+from sweepery.tasks.inputs.axes import parse_values
+from sweepery.tasks.messages import say
+from sweepery.tasks.options import NAMES, Options
+from sweepery.tasks.programs.command import Command
+from sweepery.tasks.recipe import Recipe
+from sweepery.tasks.submission import PYTHON, submit
+from sweepery.workers.local import check_fit
+
+Flags = dict[str, Any]  # only those that were given
+
+_ASSIGNMENT = re.compile(r"[\w.-]+=")
+
+
+def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[Batch, list[str]]:
+    """The batch, and the name of its collator if it has one."""
+    client, recipe, assignments = _target(words, flags)
+    options = recipe.options
+    space = space_from_arguments(
+        assignments,
+        points=[Path(each) for each in flags.get("points", ())],
+        zips=flags.get("zip", ()),
+        sample=flags.get("sample"),
+        method=flags.get("method", "random"),
+        seed=flags.get("seed", 0),
+        where=flags.get("where"),
+        names=_parameter_names(recipe),
+    )
+    if "after_failure" in flags and not options.after:
+        raise InputError("--after-failure has a meaning only with --after. Add that, or leave it out.")
+    if collate := "collate" in flags and _function(flags["collate"]):
+        collators.check_function(collate)
+    if flags.get("slots"):
+        shape = {"python": PYTHON, "cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus}
+        check_fit(options.name or recipe.label, shape, flags["slots"])
+    if "spawn" in flags:
+        _spawn(client, options, flags, dry_run=True)
+
+    batch = submit(client, recipe, [space])
+    try:
+        names = [collators.register(batch, collate).rpartition("-")[2]] if collate else []
+        if "spawn" in flags and (batch.counts()["pending"] or (collate and "detach" in flags)):
+            _spawn(client, options, flags, dry_run=False)
+    except SweeperyError as error:
+        raise SweeperyError(
+            f"{error}\nThe points are submitted and kept. Run the command again, or {hint('cancel', batch)}."
+        ) from error
+    return batch, names
+
+
+def _target(words: Sequence[str], flags: Flags) -> tuple[Client, Recipe, Sequence[str]]:
+    given = _options(flags)
+    named = bool(words) and not _ASSIGNMENT.match(words[0])
+    if "command" in flags:
+        if named and ":" in words[0]:
+            raise InputError(f"Both {words[0]} and --command say what to run. Give one of them.")
+        command = Command(
+            flags["command"],
+            inputs=flags.get("input", ()),
+            templates=flags.get("template", ()),
+            outputs=flags.get("collect", ()),
+            shell=flags.get("shell", False),
+        )
+        return open_client(), Recipe(command, Options.parse(given)), words
+    if not named:
+        raise InputError(
+            "Say first what to run: FILE.py:FUNCTION, MODULE:FUNCTION or --command. "
+            "For example: sweepery run sim.py:f a=1..20"
+        )
+    target = load_function(words[0])
+    # Only a module that makes tasks has imported these. A plain function does not pay for Celery.
+    if (tasks := sys.modules.get("sweepery.tasks.task")) and isinstance(target, tasks.Sweepable):
+        _mention_other_ledger(target.sweepery_client)
+        return target.sweepery_client, target.options(**given).recipe(), words[1:]
+    if (celery := sys.modules.get("celery")) and isinstance(target, celery.Task):
+        raise InputError(
+            f"{words[0]} is a task of a plain Celery app, which cannot be swept. "
+            "Make the app with sweepery.App(), or name the function without its decorator."
+        )
+    return open_client(), Recipe(target, Options.parse(given)), words[1:]
+
+
+def _mention_other_ledger(client: Client) -> None:
+    ours, usual = client.ledger.endpoint, open_client().ledger.endpoint
+    if ours.describe() != usual.describe():
+        setting = f"SWEEPERY_HOME={ours.home.path}" if ours.embedded else "SWEEPERY_URL"
+        say(f"The task's App uses {ours.describe()}. Set {setting} for other commands to find the batch.")
+
+
+def _options(flags: Flags) -> dict[str, Any]:
+    given = {name: value for name, value in flags.items() if name in NAMES}
+    for name in ("before_point", "after_point", "validate"):
+        if name in given:
+            given[name] = _function(given[name])
+    if "seed_by" in given:
+        given["seed_by"] = given["seed_by"].replace(",", " ").split()
+    if "backfill" in given:
+        given["backfill"] = dict(map(_old_value, given["backfill"]))
+    if "gpus" in given and given["gpus"].is_integer():
+        given["gpus"] = int(given["gpus"])
+    if (how := given.get("compare", "bitwise")) != "bitwise":
+        try:
+            given["compare"] = float(how)
+        except ValueError:
+            given["compare"] = _function(how) if ":" in how else how
+    return given
+
+
+def _function(spec: str) -> Any:
+    """A task stands for its function."""
+    found = load_function(spec)
+    tasks = sys.modules.get("sweepery.tasks.task")
+    return type(found).function if tasks and isinstance(found, tasks.Task) else found
+
+
+def _old_value(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    values = parse_values(value) if name and equals and value else []
+    if len(values) != 1:
+        raise InputError(f"--backfill takes one value, as in --backfill rho=0.0, not {text!r}.")
+    return name, next(iter(values))
+
+
+def _parameter_names(recipe: Recipe) -> list[str] | None:
+    """What the headers of a points file may mean. None if any name will do."""
+    if isinstance(recipe.work, Command):
+        return recipe.work.placeholders or None
+    parameters = recipe.parameters()
+    if parameters is None or any(each.kind is inspect.Parameter.VAR_KEYWORD for each in parameters):
+        return None
+    return [each.name for each in parameters]
+
+
+def _spawn(client: Client, options: Options, flags: Flags, *, dry_run: bool) -> None:
+    memory = options.max_memory or options.memory
+    sweepery.hpc.spawn(
+        n=flags["spawn"],
+        backend=flags.get("backend"),
+        profile=flags.get("profile"),
+        cores=options.cores if options.cores > 1 else None,
+        memory=f"{memory}B" if memory else None,
+        gpus=math.ceil(options.gpus) or None,
+        queues=[options.queue],
+        client=client,
+        dry_run=dry_run,
+    )
