@@ -15,7 +15,9 @@ class Supply:
         return local_worker(ledger, slots, batches)
 
     def pilots_expected(self, ledger: Ledger) -> bool:
-        return any(pilot["state"] in ("pending", "starting") for pilot in ledger.records("pilots").values())
+        from sweepery.hpc.pilots import expected
+
+        return expected(ledger)
 
     def advice(self) -> str | None:
         from sweepery.hpc.schedulers.detection import installed

@@ -1,0 +1,210 @@
+"""The pilot: it owns the job's signals and its deadline, and keeps one worker running until there is a reason not to."""
+
+import contextlib
+import json
+import math
+import os
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from dataclasses import replace
+
+from sweepery.hpc.orders import Orders, walltime_reserve
+from sweepery.hpc.pilot import checks
+from sweepery.hpc.pilot.reporter import Reporter, read_json
+from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.units import format_bytes, format_seconds, plural
+from sweepery.workers import processes
+from sweepery.workers.launch import WORKER, WorkerProcess
+from sweepery.workers.settings import Settings
+
+_GRACE_SECONDS = 25.0  # without a walltime: just within the commonest gap between a scheduler's TERM and KILL
+_FINAL = ("idle", "walltime", "the server is gone", "set aside")
+_STARTS, _SOUND_SECONDS = 3, 10
+_RESTARTS = 20  # in a row, of a worker that is killed at once
+_LEAVING_SECONDS = 30
+
+
+def log(message: str) -> None:
+    with contextlib.suppress(OSError):  # a full disk is no reason to stop
+        os.write(2, os.fsencode(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n"))
+
+
+class Supervisor:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._job = job = allocation(orders.backend)
+        alias = job.id.rpartition(":")[0]
+        threads, speed = orders.nodes.get(alias, (1, 1))
+        self._grace, self._margin = walltime_reserve(job.ends - job.started) if job.ends else (_GRACE_SECONDS, 4)
+        self._settings = Settings(
+            slots=max(1, job.cores // threads),
+            cores=job.cores,
+            memory=job.memory_bytes,
+            gpus=list(job.gpus),
+            queues=orders.queues,
+            host=alias.rpartition("@")[2] if alias in orders.nodes else job.node,
+            speed=speed,
+            pilot=job.name,
+            deadline=job.ends and job.ends - self._grace - self._margin,
+            grace_seconds=self._grace,
+            idle_seconds=orders.idle_seconds,
+            server_seconds=orders.server_seconds,
+        )
+        self._signalled: str | None = None
+        self._woken, self._wake_end = os.pipe()
+        self._ledger = Ledger(checks.find_endpoint(orders), patience=0)
+        facts = {
+            **{"id": job.id, "backend": orders.backend, "home": orders.home, "app": orders.app},
+            **{"node": self._settings.host},
+            **{"cores": job.cores, "slots": self._settings.slots, "memory": job.memory_bytes, "gpus": len(job.gpus)},
+            **{"started": job.started, "deadline": job.ends, "warnings": job.warnings},
+        }
+        self._reporter = Reporter(self._ledger, job.name, facts, self._wake)
+
+    def run(self) -> int:
+        """Returns the exit status, which is never one of those to which Grid Engine gives a meaning."""
+        self._take_signals()
+        self._introduce()
+        failed = unfit = False
+        try:
+            reason = self._work()
+        except SweeperyError as error:
+            reason, failed, unfit = str(error), True, isinstance(error, checks.UnfitNodeError)
+        except Exception as error:
+            traceback.print_exc()
+            reason, failed = f"{type(error).__name__}: {error}", True
+        processes.kill_children()
+        reason = "cancelled" if self._reporter.cancelled else reason
+        log(f"The pilot {'failed' if failed else 'is leaving'}: {reason}")
+        unfit = unfit or reason.startswith("set aside")
+        state = "failed" if failed else "ended"
+        if unheard := self._reporter.close(state, reason, gone=not self._signalled, unfit=unfit):
+            print("exit record:", json.dumps(unheard), flush=True)
+        return int(failed)
+
+    def _take_signals(self) -> None:
+        def note(number: int, _frame: object) -> None:
+            self._signalled = self._signalled or f"signal {signal.Signals(number).name}"
+
+        os.set_blocking(self._wake_end, False)
+        signal.set_wakeup_fd(self._wake_end, warn_on_full_buffer=False)
+        for number in STOP_SIGNALS:
+            signal.signal(number, note)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        processes.adopt_orphans()
+
+    def _introduce(self) -> None:
+        job = self._job
+        has = [plural(job.cores, "core")]
+        has += [format_bytes(job.memory_bytes)] if job.memory_bytes else []
+        has += [f"GPU {','.join(job.gpus)}"] if job.gpus else []
+        has += [format_seconds(job.ends - job.started) if job.ends else "no time limit"]
+        log(f"Pilot {job.id} on {self._settings.host}: {', '.join(has)}.")
+        for warning in job.warnings:
+            log(warning)
+
+    def _wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._wake_end, b"\0")
+
+    def _sleep_until(self, moment: float) -> None:
+        if select.select([self._woken], [], [], max(0, min(moment - time.time(), 60)))[0]:
+            os.read(self._woken, 4096)
+
+    def _reason_to_stop(self) -> str | None:
+        if time.time() >= (self._settings.deadline or math.inf):
+            return "walltime"
+        return self._signalled or ("cancelled" if self._reporter.cancelled else None)
+
+    def _work(self) -> str:
+        checks.check_versions(self._orders)
+        checks.check_node(self._orders, self._settings.slots or 1)
+        if self._orders.secrets:
+            os.environ.update(read_json(self._orders.secrets))
+        if self._reason_to_stop() == "walltime":
+            raise SweeperyError("Its walltime was over before it could take work. Ask for more --time.")
+        failures = deaths = 0
+        while not (reason := self._reason_to_stop()):
+            if not (self._orders.app or self._await_server()):
+                continue
+            begun = time.monotonic()
+            status, reason = self._run_worker()
+            if reason:
+                return reason
+            brief = time.monotonic() - begun < _SOUND_SECONDS or not self._reporter.healthy
+            failures, deaths = (failures + (status > 0), deaths + 1) if brief else (0, 0)
+            ending = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+            if failures >= _STARTS or deaths >= _RESTARTS:
+                raise SweeperyError(f"Its worker cannot run: it {ending} {deaths} times. See `hpc-spawn logs`.")
+            log(f"The worker {ending}. Starting another.")
+        if reason == "walltime" and not (self._reporter.reached or self._orders.app):
+            raise SweeperyError(f"{self._reporter.problem} `hpc-spawn doctor` says more.")
+        return reason
+
+    def _await_server(self) -> bool:
+        give_up = time.time() + self._orders.server_seconds
+        told = time.time() + 5
+        while not self._reporter.reached and not self._reason_to_stop():
+            if time.time() >= give_up or "Upgrade" in self._reporter.problem:
+                raise SweeperyError(f"{self._reporter.problem} `hpc-spawn doctor` says more.")
+            if time.time() >= told:
+                log(f"Waiting up to {format_seconds(give_up - time.time())} for the server: {self._reporter.problem}")
+                told = math.inf
+            self._sleep_until(time.time() + 1)
+        return not self._reason_to_stop()
+
+    def _run_worker(self) -> tuple[int, str | None]:
+        """Its exit status, and the reason to leave, if there is one."""
+        folder = tempfile.mkdtemp(prefix="sweepery-pilot-")
+        settings = replace(self._settings, id=Settings().id, report=f"{folder}/report")
+        argv = (sys.executable, "-m", "sweepery.hpc.pilot.stock", self._orders.app) if self._orders.app else WORKER
+        try:
+            self._reporter.follow(settings)
+            worker = WorkerProcess(self._ledger, settings, argv=argv)
+            stop = self._attend(worker)
+            # Handing back its points needs the server, which may never answer.
+            signal.signal(signal.SIGALRM, _time_out)
+            signal.alarm(_LEAVING_SECONDS)
+            with contextlib.suppress(_TimeOut):
+                worker.end()
+                signal.alarm(0)
+            processes.kill_children()
+            self._reporter.worker_ended(report := read_json(f"{folder}/report"))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        own = report.get("reason") or ""
+        return worker.process.returncode or 0, own if own.startswith(_FINAL) else stop or self._reason_to_stop()
+
+    def _attend(self, worker: WorkerProcess) -> str | None:
+        """Until it has ended, or must be made to."""
+        stop, kill_at, give_up = None, math.inf, time.time() + self._orders.server_seconds
+        while worker.process.poll() is None and time.time() < kill_at:
+            if not stop and (stop := self._reason_to_stop()):
+                log(f"Stopping: {stop}. Running points have {format_seconds(self._grace)} to end.")
+                self._reporter.note(state="ending", reason=stop)
+                kill_at = time.time() + self._grace + self._margin / 2
+                # A foreman keeps the deadline itself, and would take a signal for preemption.
+                if stop != "walltime" or not self._reporter.healthy:
+                    worker.stop()
+            if not (stop or self._reporter.healthy) and time.time() >= give_up:
+                waited = format_seconds(self._orders.server_seconds)
+                raise SweeperyError(f"Its worker was not ready after {waited}. See `hpc-spawn logs`.")
+            checkup = math.inf if self._reporter.healthy else give_up
+            self._sleep_until(kill_at if stop else min(self._settings.deadline or math.inf, checkup))
+        return stop
+
+
+class _TimeOut(BaseException):
+    """Not an error that anything on the way should handle."""
+
+
+def _time_out(*_: object) -> None:
+    raise _TimeOut

@@ -1,0 +1,109 @@
+"""`sweepery.hpc.spawn`, which is also what `hpc-spawn` does."""
+
+import os
+import subprocess
+import sys
+from typing import TYPE_CHECKING, Any
+
+from sweepery.hpc import sizing
+from sweepery.hpc.launcher import Launcher
+from sweepery.hpc.options import Lines, Time, combine
+from sweepery.hpc.pilots import Pilot, list_pilots
+from sweepery.hpc.profiles import Profile
+from sweepery.hpc.schedulers.jobs import SubmitLimitError
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.messages import say
+from sweepery.tasks.server.endpoint import Endpoint
+from sweepery.tasks.units import plural
+
+if TYPE_CHECKING:
+    from sweepery.tasks.app import LedgerApp
+
+
+def spawn(
+    n: int | None = None,
+    *,
+    backend: str | None = None,
+    cores: int | None = None,
+    memory: str | None = None,
+    gpus: int | None = None,
+    time: Time | None = None,
+    queue: str | None = None,
+    account: str | None = None,
+    setup: Lines | None = None,
+    option: Lines | None = None,
+    after_job: str | None = None,
+    idle: Time | None = None,
+    auto: bool | None = None,
+    profile: str | None = None,
+    via: str | None = None,
+    hosts: str | os.PathLike[str] | None = None,
+    app: "str | LedgerApp | None" = None,
+    celery_queues: Lines | None = None,
+    dry_run: bool = False,
+    **aliases: Any,
+) -> list[Pilot]:
+    """Submit `n` pilots, and return them at once. The keywords are `hpc-spawn`'s options.
+
+    `pilots`, `partition` and `options` also stand for `n`, `queue` and `option`. `app` is the name of a Celery app, as
+    for -A, or a `sweepery.App` with a home or URL of its own, whose batches the pilots are to drain.
+    """
+    if app is None or isinstance(app, str):
+        ledger = Ledger(Endpoint())
+    elif hasattr(app, "sweepery_client"):
+        ledger, app = app.sweepery_client.ledger, None
+    else:
+        raise InputError("Pilots must import a Celery app themselves, so give its name, as in app='proj.celery'.")
+    written = {"n": n, "backend": backend, "cores": cores, "memory": memory, "gpus": gpus, "time": time, "queue": queue}
+    written |= {"account": account, "setup": setup, "option": option, "after_job": after_job, "idle": idle}
+    everything = written | {"auto": auto, "via": via, "hosts": hosts, "app": app, "celery_queues": celery_queues}
+    return launch(ledger, combine(ledger.endpoint.home, profile, **everything, **aliases), dry_run=dry_run)
+
+
+def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[Pilot]:
+    launcher = Launcher(ledger, options)
+    count = options.pilots or sum(node.cpus // (options.cores or node.cpus) for node in launcher.nodes)
+    if not count and not launcher.nodes:
+        raise InputError("Say how many pilots, as in `hpc-spawn -n 10`; with --auto, that is the most at once.")
+    waiting = sizing.demands(ledger, ledger.headers()) if has_ledger(ledger) else []
+    size = sizing.size_for(options, launcher.backend, waiting)
+    submissions = launcher.scheduler.render(launcher.request(max(1, count) if dry_run else 1, size))
+    _check_app(options)
+    for warning in sizing.warnings(options, waiting):
+        say(f"Warning: {warning}")
+    if dry_run:
+        print("\n".join(map(str, submissions)), end="", flush=True)
+        return []
+    if options.auto:
+        from sweepery.hpc.scaling import begin
+
+        jobs = begin(launcher, count)
+    else:
+        jobs, failure = launcher.submit(count, size)
+        if failure and not jobs:
+            raise failure
+        ids = jobs[0].id + (f" to {jobs[-1].id}" if len(jobs) > 1 else "")
+        each = f", each with {size}" if str(size) else ""
+        say(f"Submitted {plural(len(jobs), 'pilot')} to {launcher.title} ({ids}){each}. See `hpc-spawn status`.")
+        if failure:
+            advice = " With --auto, more are submitted as these end." * isinstance(failure, SubmitLimitError)
+            say(f"Warning: {count - len(jobs)} of {count} were not submitted. {failure}{advice}")
+    names = {job.name for job in jobs}
+    return [pilot for pilot in list_pilots(ledger, refresh=False) if pilot.name in names]
+
+
+def has_ledger(ledger: Ledger) -> bool:
+    """Merely looking should not leave a home and a server in a folder."""
+    return not ledger.endpoint.embedded or ledger.endpoint.home.exists
+
+
+def _check_app(options: Profile) -> None:
+    """Only where the pilots' surroundings are these: set-up lines, or another machine, may provide what is missing."""
+    if not options.app or options.setup or options.via or options.hosts or options.python or options.folder:
+        return
+    code = "import sys; from celery.app.utils import find_app; find_app(sys.argv[1]).conf"
+    tried = subprocess.run([sys.executable, "-c", code, options.app], capture_output=True, text=True, errors="replace")
+    if tried.returncode:
+        cause = "".join(tried.stderr.splitlines()[-1:])
+        raise InputError(f"Cannot load the Celery app {options.app!r}: {cause}. Name it as for `celery -A`, from here.")
