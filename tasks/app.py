@@ -36,6 +36,7 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
 
     supply: ClassVar[Supply | None] = None
     registry_cls = celery_internals.Registry
+    amqp_cls = celery_internals.AMQP
 
     def __init__(
         self,
@@ -85,9 +86,11 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
         attributes = {"function": staticmethod(function), "given": given, "__module__": Task.__module__}
         # Ours comes first for pickling and sweeping, but leaves the handlers to the user's base class.
         theirs["base"] = type(base.__name__, (base,) if issubclass(base, Task) else (Task, base), attributes)
+        routing = {name: theirs.pop(name) for name in ("queue", "priority") if name in theirs}
         displaced = next((task for task in celery_internals.registered(self) if task.name == name), None)
         celery_internals.forget_task(self, name)
         task: Task = super().task(_as_function(function), **theirs | {"name": name, "shared": False, "lazy": False})
+        vars(task).update(routing)  # as attributes of the class, Celery would warn that they are deprecated
         if not register:
             celery_internals.forget_task(self, name)
             if displaced:

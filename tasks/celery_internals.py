@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import kombu
+from celery.app import amqp
 from celery.app.registry import TaskRegistry
 from celery.backends.redis import RedisBackend
 from kombu.transport import TRANSPORT_ALIASES
@@ -42,6 +44,18 @@ class Channel(redis_transport.Channel):  # type: ignore[misc]
 
 class Transport(redis_transport.Transport):  # type: ignore[misc]
     Channel = Channel
+
+
+class Connection(kombu.Connection):  # type: ignore[misc]
+    def ensure_connection(self, errback: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Celery's worker backs off to half a minute, for which a sweep would stand still. It need complain only once."""
+        complaints = [errback] if errback else []
+        eager = {"interval_start": 1, "interval_step": 0, "interval_max": 1}
+        return super().ensure_connection(lambda *why: complaints and complaints.pop()(*why), *args, **eager | kwargs)
+
+
+class AMQP(amqp.AMQP):  # type: ignore[misc]
+    Connection = Connection
 
 
 class Backend(RedisBackend):  # type: ignore[misc]

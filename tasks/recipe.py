@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweepery.tasks.blobs import BlobSink
-from sweepery.tasks.code import package
+from sweepery.tasks.code import package, provenance
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, origin
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.messages import say
@@ -73,6 +73,12 @@ class Recipe:
         if missing:
             raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
         return {name: each.default for name, each in named.items() if name not in names}
+
+    def admit(self, total: int) -> None:
+        """Called with the size that the batch would have. A published task may refuse it."""
+
+    def provenance(self) -> dict[str, Any]:
+        return provenance.record({"function": self.work})
 
     def _hooks(self) -> dict[str, Any]:
         hooks = {name: getattr(self.options, name) for name in ("before_point", "after_point", "validate", "compare")}

@@ -143,7 +143,7 @@ def _holdups(
     if waiting:
         return (
             [note]
-            if (note := _waiting_for(header, unpack(waiting[0][0])["conditions"], waiting[0][1] - now, able, now))
+            if (note := _waiting_for(header, unpack(waiting[0][0])["conditions"] or {}, waiting[0][1] - now, able, now))
             else []
         )
     if all(each["busy"] >= each["slots"] for each in able):

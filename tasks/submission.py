@@ -9,7 +9,7 @@ import msgpack
 from sweepery.tasks import changes, files, marked
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import Client
-from sweepery.tasks.code import pickling, provenance
+from sweepery.tasks.code import pickling
 from sweepery.tasks.code.fingerprint import changes as code_changes
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.codec import Encoder
@@ -68,7 +68,7 @@ def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> bytes:
     record = {
         "parts": parts,
         "spec": spec.digest,
-        "provenance": provenance.record({"function": recipe.work}),
+        "provenance": recipe.provenance(),
         "seed": recipe.options.seed or 0,
         "seed_by": recipe.options.seed_by,
     }
@@ -113,6 +113,7 @@ class _Submission:
         stored = [(start, Segment.decode(each)) for start, each in self.ledger.segments(self.id)] if old else []
         before = Layout(stored, backfill, self.store)
         added, view = before.extend(self.space, self.encoder, self.store)
+        self.recipe.admit(before.total + sum(segment.size for segment in added))
         for segment in added:
             stored.append((stored[-1][0] + stored[-1][1].size if stored else 0, segment))
         known = old.value("files", {}) if old else {}

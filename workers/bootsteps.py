@@ -54,6 +54,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
             if not self._pid:
                 self._be_foreman(worker, settings, queues, inbox, listener)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._ending = False
         signals.task_prerun.connect(self._before_task)
         signals.task_postrun.connect(self._after_task)
         signals.worker_shutting_down.connect(self._on_signal)
@@ -61,7 +62,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def _be_foreman(
         self, worker: Any, settings: Settings, queues: list[str], inbox: str, listener: socket.socket
     ) -> NoReturn:
-        scratch, status, orphaned = None, 1, False
+        scratch, status, foreman = None, 1, None
         try:
             processes.signal_on_parent_death(END_NOW, self._main)
             endpoint = worker.app.sweepery_client.ledger.endpoint
@@ -77,7 +78,8 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 inbox=inbox,
                 scratch=scratch,
             )
-            orphaned = Foreman(shift, worker.hostname, queues, listener).run()
+            foreman = Foreman(shift, worker.hostname, queues, listener)
+            foreman.run()
             status = 0
         except BaseException:
             traceback.print_exc(file=sys.__stderr__)
@@ -85,9 +87,11 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
             if scratch:
                 shutil.rmtree(scratch, ignore_errors=True)
             # A worker for chosen batches holds no plain task, so there is nothing to wait for.
-            if os.getppid() == self._main and (orphaned or settings.only):
+            if os.getppid() == self._main and ((foreman and foreman.orphaned) or settings.only):
                 celery_internals.announce_offline(worker)
                 os.kill(self._main, signal.SIGKILL)
+            elif os.getppid() == self._main and foreman and foreman.left_by_itself:
+                os.kill(self._main, signal.SIGTERM)
             os._exit(status)
 
     def _before_task(self, task: Any, **_: Any) -> None:
@@ -99,6 +103,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
             self._line.ask("free")
 
     def _on_signal(self, how: str, **_: Any) -> None:
+        self._ending = True
         self._signal(signal.SIGTERM if how == "Warm" else END_NOW)
 
     def _signal(self, number: int) -> None:
@@ -116,7 +121,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         def watch() -> None:
             alive = self._pid
             self._reap(os.WNOHANG)
-            if alive and not self._pid:
+            if alive and not self._pid and not self._ending:
                 os.kill(self._main, signal.SIGTERM)
 
         worker.timer.call_repeatedly(1, watch)
@@ -143,6 +148,9 @@ class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, consumer: Any) -> None:
         consumer.app.sweepery_line.ask("ready")
+
+    def stop(self, consumer: Any) -> None:
+        consumer.app.sweepery_line.ask("deaf")
 
 
 def _runner_environment(endpoint: Any) -> dict[str, str]:

@@ -61,7 +61,7 @@ class Foreman:
         self._woken, self._wake_end = socket.socketpair()
         self._wake_end.setblocking(False)
         self._ready = False
-        self._orphaned = False
+        self.orphaned = False  # whoever started the worker has gone
         self._beat_at = 0.0
         self._claim_at = 0.0
         self._rest_until = 0.0
@@ -72,11 +72,14 @@ class Foreman:
         self._away = False
         self._expiring: threading.Thread | None = None
 
-    def run(self) -> bool:
-        """Returns whether whoever started the worker is gone."""
+    @property
+    def left_by_itself(self) -> bool:
+        return not (self._shift.stop_reason or "").startswith("signal")
+
+    def run(self) -> None:
         for number in processes.STOP_SIGNALS:
             signal.signal(number, lambda number, _: self._stop(f"signal {signal.Signals(number).name}"))
-        signal.signal(END_NOW, lambda *_: self._stop("ended at once", grace_seconds=0))
+        signal.signal(END_NOW, lambda *_: self._stop("signal to end at once", grace_seconds=0))
         signal.set_wakeup_fd(self._wake_end.fileno(), warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for listen in (self._accept, self._subscribe):
@@ -92,11 +95,10 @@ class Foreman:
                     self._woken.recv(4096)
                 if 0 in ready:
                     waiting.unregister(0)
-                    self._orphaned = True
+                    self.orphaned = True
                     self._stop("whoever started it has gone", grace_seconds=0)
         finally:
             self._finish()
-        return self._orphaned
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -280,7 +282,7 @@ class Foreman:
             self._rest_until = min(self._rest_until, 0 if request[0] not in self._leases else math.inf)
             lease = self._leases.get(request[0])
             return lease.answer(list(request[1:])) if lease else {"value": "a late message; nothing was run"}
-        self._ready = self._ready or kind == "ready"
+        self._ready = kind == "ready" or (self._ready and kind != "deaf")
         self._plain.add(peer) if kind == "busy" else self._plain.discard(peer)
         self._worked, self._claim_at = time.monotonic(), 0
         self._wake()
@@ -303,7 +305,7 @@ class Foreman:
 
     def _finish(self) -> None:
         shift = self._shift
-        if not self._orphaned:
+        if not self.orphaned:
             log.info("The worker is ending: %s.", shift.stop_reason)
         with contextlib.suppress(ServerError):
             if not self._away:

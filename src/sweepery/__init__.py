@@ -1,6 +1,6 @@
 """Run a function or a program over many parameter combinations, and get one table back.
 
-The names in `__all__` are the public ones. Each is imported when first used, so that commands and runners start quickly.
+The public names are those in `__all__`. Each is imported when first used, so that commands start quickly.
 """
 
 import importlib
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sweepery import hpc
     from sweepery.app import App
+    from sweepery.pool.submitter import Submitter
     from sweepery.tasks.batch import Batch
     from sweepery.tasks.context import current
     from sweepery.tasks.errors import (
@@ -40,6 +41,7 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "app": ("App",),
+    "pool.submitter": ("Submitter",),
     "tasks.batch": ("Batch",),
     "tasks.context": ("current",),
     "tasks.errors": ("CodeChangedError", "InputError", "PointError", "SchedulerError", "ServerError", "SweeperyError"),
@@ -52,8 +54,8 @@ _MODULES = {
 
 __all__ = [
     "App", "Batch", "CodeChangedError", "InputError", "Point", "PointError", "SchedulerError", "ServerError", "Space",
-    "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "grid", "hpc", "integer", "loguniform",
-    "points", "sample", "uniform", "zipped",
+    "Submitter", "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "grid", "hpc", "integer",
+    "loguniform", "points", "sample", "uniform", "zipped",
 ]  # fmt: skip
 
 

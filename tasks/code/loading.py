@@ -30,7 +30,7 @@ def load_function(spec: str) -> Any:
         if not hasattr(found, word):
             raise InputError(f"{place} has no function {name!r}.{_alternatives(found, word)}")
         found = getattr(found, word)
-    if not callable(found):
+    if not callable(found) and not hasattr(found, "recipe"):
         raise InputError(f"{spec} is not a function: its type is {type(found).__name__}. Name a function.")
     return found
 

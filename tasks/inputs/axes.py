@@ -4,14 +4,28 @@ import json
 import math
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from fractions import Fraction
-from typing import Any
+from typing import Any, Protocol
 
 from sweepery.tasks import spaces
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.values import NUMBER, parse_float, parse_value, shown, unify_numbers
 
 MAX_LISTED = 1_000_000
+
+
+class Confinement(Protocol):
+    """The bounds of text that comes from a submitter, who may use neither this machine's files nor all its memory."""
+
+    def find(self, call: str, path: str) -> list[Any]:
+        """The values of `file(path)` or `files(path)`."""
+
+    def spend(self, count: int) -> None:
+        """Called before `count` values are made. It may refuse."""
+
+
+confinement: ContextVar[Confinement | None] = ContextVar("confinement", default=None)
 
 _CALL = re.compile(r"([A-Za-z_][\w.]*)\((.*)\)", re.DOTALL)
 _RANGE = re.compile(rf"({NUMBER})(?<!\.)\.\.(?!\.)({NUMBER})(?::({NUMBER}))?")
@@ -123,6 +137,8 @@ def _call(name: str, inside: str) -> list[Any]:
         return [inside]
     if name in ("file", "files"):
         path = inside.strip()[1:-1] if _QUOTED.fullmatch(inside) else inside.strip()
+        if confined := confinement.get():
+            return confined.find(name, path)
         return [spaces.file(path)] if name == "file" else spaces.files(path)
     if name == "fixed":
         try:
@@ -200,3 +216,5 @@ def _spaced(name: str, inside: str) -> list[float]:
 def _check_count(count: int, text: str, limit: int = MAX_LISTED) -> None:
     if count > limit:
         raise InputError(f"{shown(text)} gives more than {limit:,} values. Use fewer, or draw some with --sample.")
+    if confined := confinement.get():
+        confined.spend(count)

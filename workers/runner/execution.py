@@ -7,6 +7,7 @@ import resource
 import signal
 import termios
 import time
+import warnings
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -207,7 +208,8 @@ class Execution:
             self.spent = self.spent or failure["ending"] == "memory"
         if note:
             self.journal.add_note(position, note)
-        if self.spent or self._failures >= _FAILURES_A_STACK or head[NOTES_END] > FULL_BYTES:
+        most = min(_FAILURES_A_STACK, self.spec.options.max_failures or _FAILURES_A_STACK)
+        if self.spent or self._failures >= most or head[NOTES_END] > FULL_BYTES:
             head[LIMIT] = 0
         return bool(failure)
 
@@ -224,6 +226,8 @@ class Execution:
             count, self._printed = head[MARKS], printed
             self.journal.marks[2 * count], self.journal.marks[2 * count + 1] = position, printed
             head[MARKS] = count + 1
+            with warnings.catch_warnings():  # makes Python forget what it has warned of: the next log is another
+                pass
         return reads
 
 
