@@ -18,7 +18,7 @@ from tornado import httputil, iostream, web
 
 from sweepery.pool import tokens
 from sweepery.pool.account import Account
-from sweepery.pool.refusals import LimitError, NotFoundError, RefusedError
+from sweepery.pool.refusals import LimitError, NotFoundError, ReadOnlyError, RefusedError
 from sweepery.tasks.client import Client
 from sweepery.tasks.errors import InputError, ServerError
 from sweepery.tasks.ledger.pages import BatchGoneError
@@ -93,6 +93,8 @@ class Handler(web.RequestHandler):
             client = self.service.client
             grant = await self.service.run(lambda: tokens.authenticate(client.ledger, token))
             self.account, self.desk = Account(client, grant), self.service.desks[grant.owner]
+            if self.settings.get("read_only") and self.request.method != "GET":
+                raise ReadOnlyError("This monitor is read-only. Ask the pool's owner for the address of another.")
             await self.begin()
             self.check_size(announced)
         except InputError as error:

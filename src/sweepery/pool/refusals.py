@@ -11,6 +11,10 @@ class TokenError(RefusedError):
     status = 401
 
 
+class ReadOnlyError(RefusedError):
+    status = 403
+
+
 class NotFoundError(RefusedError):
     """Also for what exists and is another's, in the same words."""
 
