@@ -1,0 +1,140 @@
+"""Groups: the units that share a command, needs and a place in the order, and so can be the points of one batch."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sweepery.hpc.troy.documents import within
+from sweepery.hpc.troy.relations import levels
+from sweepery.hpc.troy.stages import Stages
+from sweepery.hpc.troy.units import Unit
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.programs.command import Command
+
+_SHIPPED = {"mb_worker": "sweepery.hpc.troy.mb_worker"}
+
+
+class _UnitCommand(Command):
+    def check(self, names: Sequence[str]) -> list[str]:
+        """The other warnings are about placeholders, which the description's writer has not used."""
+        return list(self._needs.warnings)
+
+
+@dataclass(eq=False)
+class Group:
+    label: str
+    application: str  # as JSON
+    units: list[Unit] = field(default_factory=list)  # in the order of their points
+    earlier: "list[Group]" = field(default_factory=list)
+    wave: int = 0  # files are stored on submission, so a group that reads another's outputs is submitted later
+
+    @cached_property
+    def _form(self) -> tuple[list[str], list[str], list[dict[str, Any]]]:
+        """The arguments and the outputs, with a placeholder wherever units differ, and each unit's parameters."""
+        rows = [{"unit": unit.id, "cardinal": unit.cardinal, "card": unit.card} for unit in self.units]
+
+        def words(prefix: str, of: Callable[[Unit], Sequence[str]]) -> list[str]:
+            made = []
+            for position, values in enumerate(zip(*map(of, self.units), strict=True), 1):
+                if len(set(values)) == 1 and not re.search("[{}]", values[0]):
+                    made.append(values[0])
+                else:
+                    made.append(f"{{{prefix}{position}}}")
+                    for row, value in zip(rows, values, strict=True):
+                        row[f"{prefix}{position}"] = value
+            return made
+
+        args = words("arg", lambda unit: unit.args)
+        outputs = words("output", lambda unit: [name for _, name in unit.outputs])
+        return args, outputs, [row | {"application": self.application} for row in rows] if self.application else rows
+
+    @property
+    def points(self) -> list[dict[str, Any]]:
+        return self._form[2]
+
+    @cached_property
+    def stem(self) -> str:
+        """How its batch's name starts. A batch holds exactly these units, since `after` waits for a whole batch."""
+        model = self.units[0]
+        readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", self.label).strip("._-")[:60] or "units"
+        return f"{readable}-{digest([model.exe, model.inputs, self._form])}"
+
+    def command(self) -> Command:
+        model, (args, outputs, _) = self.units[0], self._form
+        program = [model.exe]
+        if model.exe in _SHIPPED and not shutil.which(model.exe):
+            program = [sys.executable, "-m", _SHIPPED[model.exe]]
+        with within(f"unit {model.id!r}"):
+            return _UnitCommand([*program, *args], inputs=model.inputs, outputs=outputs)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
+
+
+def group_units(stages: Stages) -> list[Group]:
+    """Each after all that it waits for."""
+    heads: dict[str, set[str]] = {}
+    for head, tail in stages.relations:
+        heads.setdefault(tail, set()).add(head)
+    awaited = {relation.head for relation in stages.relations}
+    writers = {os.path.abspath(path): unit.id for unit in stages.units for path, _ in unit.outputs}
+    application = json.dumps(stages.application, sort_keys=True) if stages.application else ""
+    groups: dict[Any, Group] = {}
+    holding: dict[str, dict[Group, None]] = {}  # by the id of a unit or a component
+    for units in levels(stages.units, stages.relations):
+        # The costliest start first, so that none of them is left to run alone at the end.
+        for unit in sorted(units, key=lambda unit: -(unit.flops or 0)):
+            before = tuple(sorted(heads.get(unit.component, set()) | heads.get(unit.id, set())))
+            named = [_file_in(arg, unit, writers) for arg in unit.args]
+            key = (
+                *(unit.component, before, unit.id in awaited and unit.id, unit.exe, unit.inputs, len(unit.outputs)),
+                *(unit.cores, unit.memory_bytes, unit.concurrent),
+                # A command brings along only the files that it names in so many words.
+                *(path and not os.path.isabs(path) and arg for path, arg in zip(named, unit.args, strict=True)),
+            )
+            if not (group := groups.get(key)):
+                group = groups[key] = Group(f"{stages.name}.{unit.component}", application)
+                group.earlier = list({each: None for head in before for each in holding[head]})
+                group.wave = max((each.wave for each in group.earlier), default=0)
+            group.units.append(unit)
+            for name in (unit.component, unit.id):
+                holding.setdefault(name, {})[group] = None
+            for path in filter(None, [unit.exe, *named, *(path for path, _ in unit.inputs)]):
+                if writer := writers.get(os.path.abspath(path)):
+                    source = next(iter(holding.get(writer, ())), None)
+                    if source is None or not _waits_for(group, source):
+                        raise InputError(
+                            f"{unit.id} reads {path}, which {writer} writes, and no relation makes it wait for that. "
+                            "Add one, or give the output another name."
+                        )
+                    group.wave = max(group.wave, source.wave + 1)
+    return list(groups.values())
+
+
+def _file_in(argument: str, unit: Unit, writers: dict[str, str]) -> str | bool:
+    """The file that an argument names, if there is one or another unit will make it."""
+    own = {name for _, name in unit.inputs + unit.outputs}
+    for path in (argument, argument.partition("=")[2]):
+        if (
+            path
+            and path not in own
+            and (os.path.isfile(path) or writers.get(os.path.abspath(path), unit.id) != unit.id)
+        ):
+            return path
+    return False
+
+
+def _waits_for(group: Group, other: Group) -> bool:
+    found, seen = list(group.earlier), set(group.earlier)
+    for each in found:
+        found += (more := [earlier for earlier in each.earlier if earlier not in seen])
+        seen.update(more)
+    return other in seen
