@@ -71,8 +71,6 @@ def results(
     batch = shared.open_batch(name)
     counts = batch.counts()
     print_table(batch, query, output, format)
-    # A filter or a mean can hide both of these.
     if counts["done"] < sum(counts.values()):
         say(f"{name}: {summary(counts)}.")
-    if len(codes := batch._stored.done_by_code()) > 1:
-        say(f"{name}: its results come from {len(codes)} versions of the code; the column _code tells them apart.")
+    shared.mention_mixed_code(batch)

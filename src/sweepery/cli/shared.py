@@ -92,6 +92,13 @@ def check_index(batch: "Batch", index: int) -> None:
         raise InputError(f"{name_of(batch)} has no point {index}: its points are 0 to {size - 1}.")
 
 
+def mention_mixed_code(batch: "Batch") -> None:
+    """A filter, a mean or a plot hides the column that would tell."""
+    if (count := len(batch._stored.done_by_code())) > 1:
+        name = name_of(batch)
+        click.echo(f"{name}: its results come from {count} versions of the code; _code tells them apart.", err=True)
+
+
 def show(text: str = "") -> None:
     """Print an answer that may hold text from points."""
     from sweepery.tasks.messages import printable

@@ -1,0 +1,118 @@
+"""`sweepery retry`, `cancel`, `delete` and `set`."""
+
+import sys
+
+import click
+
+from sweepery.cli import shared
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.units import format_seconds, parse_seconds, plural
+
+
+@click.command()
+@shared.batch_argument
+@shared.where_flag("Start these points over, done and running ones too.")
+@shared.slots_flag
+def retry(name: str, where: str | None, slots: int | None) -> None:
+    """Run a batch's failed and cancelled points again, with its stored code.
+
+    It returns at once, unless given -j. To use code that you have since changed, repeat `sweepery run`.
+
+    \b
+    Examples:
+      sweepery retry train
+      sweepery retry train --where "_host == 'node7'" -j 4
+    """
+    from sweepery.cli.finishing import current_collators, finish, how_to_run
+    from sweepery.tasks.messages import say
+    from sweepery.workers.local import check_fit
+
+    batch = shared.open_batch(name)
+    if slots:
+        check_fit(name, batch._stored.header.shape, slots)
+    if count := batch._retry(where):
+        say(f"{name}: {plural(count, 'point')} to run again. {how_to_run(batch) if slots is None else ''}".rstrip())
+    elif where:
+        say(f"{name}: no point that has run matches, so there is nothing to retry.")
+    else:
+        say(f"{name}: no point is failed or cancelled. To run done points again, choose them with --where.")
+    if slots is not None:
+        sys.exit(finish(batch, slots, list(current_collators(batch))))
+
+
+@click.command()
+@shared.batch_argument
+@shared.where_flag("Only the points that match.")
+def cancel(name: str, where: str | None) -> None:
+    """Cancel the points that are not settled, stopping those that run. Finished points stay.
+
+    \b
+    Examples:
+      sweepery cancel train
+      sweepery cancel train --where 'lr > 0.1'
+    """
+    from sweepery.tasks.messages import say
+
+    batch = shared.open_batch(name)
+    if count := batch._cancel(where):
+        say(f"{name}: cancelled {plural(count, 'point')}. {shared.hint('retry', batch)} takes that back.")
+    else:
+        say(f"{name}: no point {'that matches ' if where else ''}is pending or running, so nothing was cancelled.")
+
+
+@click.command()
+@shared.batch_argument
+@shared.where_flag("Drop only what the matching points have, and leave them cancelled.")
+def delete(name: str, where: str | None) -> None:
+    """Remove a batch with its results, logs and files. This cannot be undone.
+
+    With --where, the chosen points lose their results, logs and files but keep their rows, since indices never move.
+
+    \b
+    Examples:
+      sweepery delete train
+      sweepery delete train --where 'depth > 8'
+    """
+    from sweepery.tasks import changes
+    from sweepery.tasks.messages import say
+
+    batch = shared.open_batch(name)
+    if where is None:
+        size = len(batch)
+        batch.delete()
+        say(f"Deleted {name}, with its {plural(size, 'point')}.")
+    elif parts := batch._matching(where):
+        changes.discard(batch._stored, parts)
+        say(
+            f"{name}: dropped the results, logs and files of {plural(sum(map(len, parts)), 'point')}. "
+            f"The rows stay, as cancelled, until {shared.hint('retry', batch)} or a sweep asks for them again."
+        )
+    else:
+        say(f"{name}: no point matches, so nothing was deleted.")
+
+
+@click.command("set")
+@shared.batch_argument
+@click.option("--priority", type=shared.Count(0), metavar="N", help="From 0, which goes first, to 9.")
+@click.option("--expire-after", metavar="TIME", help="Delete the batch this long from now, such as 30d; or never.")
+def set_(name: str, priority: int | None, expire_after: str | None) -> None:
+    """Change a batch's priority or expiry, also while it runs.
+
+    \b
+    Examples:
+      sweepery set train --priority 0
+      sweepery set train --expire-after 30d
+    """
+    if priority is None and expire_after is None:
+        raise InputError("Say what to set: --priority N, --expire-after TIME, or both.")
+    seconds = None if expire_after in (None, "never") else parse_seconds(str(expire_after), "--expire-after")
+
+    from sweepery.tasks.messages import say
+
+    batch = shared.open_batch(name)
+    if priority is not None:
+        batch.set_priority(priority)
+        say(f"{name} has priority {priority}.")
+    if expire_after is not None:
+        batch.expire_after(seconds)
+        say(f"{name} will be deleted in {format_seconds(seconds)}." if seconds else f"{name} is kept until deleted.")

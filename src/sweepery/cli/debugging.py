@@ -1,0 +1,213 @@
+"""Running one point in this process, as a runner would, without a word to the ledger."""
+
+import contextlib
+import faulthandler
+import os
+import pdb
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import sweepery
+from sweepery.cli.running import INTERRUPTED, SOME_POINT_FAILED
+from sweepery.cli.shared import name_of, short_path, show
+from sweepery.tasks import codec, context, files
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.code import manifest, package, provenance
+from sweepery.tasks.code.importer import Importer
+from sweepery.tasks.code.loading import load_function
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.messages import describe_params, say
+from sweepery.tasks.programs.errors import SCRATCH_PREFIX
+from sweepery.tasks.programs.folder import Contents
+from sweepery.tasks.recipe import Recipe
+from sweepery.tasks.spec import Spec
+from sweepery.tasks.stored import StoredBatch
+from sweepery.workers.resources import THREAD_VARIABLES
+from sweepery.workers.runner import calling
+from sweepery.workers.runner.failures import describe
+
+_MACHINERY = (os.path.dirname(sweepery.__file__) + os.sep, "<frozen ")
+
+
+class _Attempt:
+    """`current()` for a point whose folders are scratch ones, and that no limit or worker will stop."""
+
+    deadline = None
+    stopping = False
+
+    def __init__(self, batch: Batch, index: int, scratch: Path) -> None:
+        import numpy as np
+
+        stored = batch._stored
+        self.index = index
+        self.params: dict[str, Any] = {}
+        self.seed = int(stored.layout().seeds(np.array([index]), *stored.seeding(None))[0])
+        self.attempt = max(1, batch[index].attempts)
+        self.tries: dict[str, Any] = {}
+        self.blobs = stored.store
+        self.dir = scratch / "point"
+        self.checkpoint = self.checkpoint_path = scratch / "checkpoint"
+        self.dir.mkdir()
+        self.checkpoint.mkdir()
+        if (saved := files.checkpoint_folder(stored.store.checkpoints, stored.header.code, index)).is_dir():
+            shutil.copytree(saved, self.checkpoint, symlinks=True, dirs_exist_ok=True)
+
+    def on_stop(self, callback: Callable[[], None] | None, /) -> None:
+        """Ctrl-C reaches a program by itself."""
+
+    def note_memory(self, size: int, /) -> None:
+        """Nothing is recorded."""
+
+
+def debug_point(batch: Batch, index: int, *, current: bool, function: str | None) -> int:
+    """Returns the exit status."""
+    stored, spec = batch._stored, batch._stored.spec()
+    if (current or function) and spec.kind == "command":
+        raise InputError(
+            "A program is debugged as it was stored. Leave the flag out: the command that is printed names your files "
+            "as they are now, and can be run by hand."
+        )
+    if function and (path := function.rpartition(":")[0]) and os.path.isfile(path):
+        function = os.path.abspath(path) + function[len(path) :]
+    function = function or (_locate(stored, spec) if current else None)
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(spec.options.cores)))  # before NumPy is imported
+    faulthandler.enable()
+    scratch = Path(tempfile.mkdtemp(prefix="sweepery-debug-"))
+    try:
+        attempt = _Attempt(batch, index, scratch)
+        _introduce(batch, attempt, function)
+        with contextlib.suppress(OSError):  # as on a worker that lacks the submitter's folder
+            os.chdir(spec.folder)
+        return _run(stored, spec, attempt, function)
+    finally:
+        for folder in (scratch / "point", scratch / "checkpoint", scratch):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        if scratch.exists():
+            say(f"Its files are in {scratch}.")
+
+
+def _locate(stored: StoredBatch, spec: Spec) -> str:
+    script = manifest.sources(spec.manifest, stored.store)["modules"].get("__main__", {}).get("file")
+    if spec.origin == "interactive" or not spec.task.isidentifier() or spec.task == "lambda":
+        raise InputError(f"{spec.task} is in no file that can be imported. Name one with --function FILE.py:FUNCTION.")
+    if script and os.path.realpath(script) == spec.origin:
+        raise InputError(
+            f"{short_path(spec.origin)} submitted this batch, and importing it might submit again. If it sweeps only "
+            f"under `if __name__ == '__main__':`, say --function {short_path(spec.origin)}:{spec.task}"
+        )
+    return f"{spec.origin}:{spec.task}"
+
+
+def _introduce(batch: Batch, attempt: _Attempt, function: str | None) -> None:
+    stored, point = batch._stored, batch[attempt.index]
+    params = describe_params(stored.layout().previews(point.index))
+    code = f"{short_path(function)} as it is now" if function else "its stored code"
+    say(f"Running point {point.index} of {name_of(batch)} ({params}) with seed {attempt.seed} and {code}.")
+    if not function and (changed := provenance.files_differ(stored.spec().manifest, stored.store)):
+        say(f"Changed since: {', '.join(changed)}. --current uses the files as they are now.")
+    if (history := point.history) and history[-1].code != stored.header.code:
+        say(f"Its last attempt ran the earlier code {history[-1].code}.")
+
+
+def _run(stored: StoredBatch, spec: Spec, attempt: Any, function: str | None) -> int:
+    context.provide(lambda: attempt)
+    if function:
+        spec, objects = _as_it_is_now(stored, spec, function)
+    try:
+        if not function:
+            objects = package.unpack(spec.manifest, stored.store)
+        if spec.kind == "command":
+            objects = objects | {"function": _announced(objects["function"], attempt.dir)}
+        params = stored.decoding(lambda: stored.layout().params(attempt.index, safe=False))
+        attempt.params = {name: value for name, value in params.items() if name != "_repeat"}
+        value = calling.build(spec, objects, lambda: attempt, stored.id, os.uname().nodename)(**attempt.params)
+    except BaseException as error:
+        failure = error.cause if isinstance(error, context.RetryRequest) else error
+    else:
+        say("It did not fail here. It returned:")
+        show(codec.preview(value))
+        return 0
+    _post_mortem(failure)
+    return INTERRUPTED if isinstance(failure, KeyboardInterrupt) else SOME_POINT_FAILED
+
+
+def _as_it_is_now(stored: StoredBatch, spec: Spec, function: str) -> tuple[Spec, dict[str, Any]]:
+    """Hooks stay as they were stored, unless the function is a task that names its own."""
+    hooks: dict[str, Any] = {}
+    try:
+        with contextlib.redirect_stdout(None):  # what its modules print, they print again below
+            hooks = dict(package.unpack(spec.manifest, stored.store))
+    except Exception as error:
+        say(f"The stored code does not load, so its hooks, if any, are left out: {describe(error)['error']}")
+    if Importer.current:
+        Importer.current.uninstall()
+        Importer.current = None
+    target = load_function(function)
+    recipe: Recipe = target.recipe() if hasattr(target, "sweepery_client") else Recipe(target, spec.options)
+    if not callable(recipe.work):
+        raise InputError(f"{function} is a program, and this batch runs a function. Name a function.")
+    positional = [each.name for each in recipe.parameters() or () if each.kind is each.POSITIONAL_ONLY]
+    spec = replace(spec, kind="celery" if recipe.celery_task else "function", positional=positional)
+    return spec, hooks | recipe._hooks() | {"function": recipe.celery_task or recipe.work}
+
+
+def _post_mortem(error: BaseException) -> None:
+    sys.stdout.flush()
+    if (frames := _users_frames(error.__traceback__)) is None or "traceback" not in describe(error):
+        say(describe(error)["error"])
+        return
+    say("".join(traceback.format_exception(type(error), error, frames)).rstrip())
+    say("Entering pdb: `p NAME` prints, `l` lists, `u` goes up a frame, `q` quits.")
+    debugger = pdb.Pdb(nosigint=True)
+    debugger.reset()
+    debugger.interaction(None, frames)
+
+
+def _users_frames(frames: TracebackType | None) -> TracebackType | None:
+    """From the user's first frame on. None if it has none."""
+    while frames:
+        name = frames.tb_frame.f_code.co_filename
+        if not name.startswith(_MACHINERY) and f"{os.sep}celery{os.sep}app{os.sep}" not in name:
+            break
+        frames = frames.tb_next
+    return frames
+
+
+class _KeptContents(Contents):
+    def clear(self, folder: str, values: Mapping[str, Any], *, failed: bool) -> None:
+        """Inputs stay, so that the command can be run there by hand."""
+
+
+def _announced(program: Any, folder: Path) -> Any:
+    """Have the command printed as it starts, from the very arguments that start it."""
+
+    def on_event(event: str, args: tuple[Any, ...]) -> None:
+        if event == "subprocess.Popen" and args[2] == str(folder):
+            _print_command(args[1], folder, args[3])
+
+    sys.addaudithook(on_event)
+    contents = _KeptContents(*(getattr(program.contents, each.name) for each in fields(Contents)))
+    return replace(program, contents=contents)
+
+
+def _print_command(argv: list[str], folder: Path, environment: Mapping[bytes, bytes]) -> None:
+    added = {
+        os.fsdecode(name): os.fsdecode(value) for name, value in environment.items() if os.environb.get(name) != value
+    }
+    # A script's stored copy lies in a mirror of its folder, which ends with this process.
+    mirror = re.compile(re.escape(os.path.join(tempfile.gettempdir(), SCRATCH_PREFIX)) + "[^/]*")
+    variables = [shlex.quote(mirror.sub("", f"{name}={value}")) for name, value in added.items() if name != "PWD"]
+    command = shlex.join(mirror.sub("", word) for word in argv)
+    say(" \\\n    ".join([f"  cd {shlex.quote(str(folder))} && env", *variables, command]))
+    if any(map(mirror.search, [*argv, *added.values()])):
+        say("Your scripts run from their stored copies.")

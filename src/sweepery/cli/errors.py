@@ -1,0 +1,94 @@
+"""`sweepery errors`."""
+
+import json
+import textwrap
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sweepery.cli import shared
+from sweepery.tasks.units import plural
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batch import Batch
+    from sweepery.tasks.causes import Cause
+
+_USUAL_CAUSES = 10
+_LISTED_RUNS = 8
+
+
+@click.command()
+@shared.batch_argument
+@click.option(
+    "--limit", type=shared.Count(1), metavar="N", help="Show this many causes; by default 10, or all as JSON."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a list with an object for each cause.")
+def errors(name: str, limit: int | None, as_json: bool) -> None:
+    """Group a batch's failures by cause, the commonest first.
+
+    Each has a count, one traceback, and the region of parameters in which it lies, where that is clear.
+
+    \b
+    Examples:
+      sweepery errors train
+      sweepery errors train --json
+    """
+    from sweepery.tasks.causes import causes
+    from sweepery.tasks.progress import summary
+
+    batch = shared.open_batch(name)
+    found = causes(batch)
+    if as_json:
+        shared.show(json.dumps([_as_json(cause) for cause in found[:limit]]))
+        return
+    if not found:
+        shared.show(f"{name}: no point has failed ({summary(batch.counts())}).")
+        return
+    failed, limit = sum(cause.count for cause in found), limit or _USUAL_CAUSES
+    shared.show(f"{name}: {failed:,} of {plural(len(batch), 'point')} failed, with {plural(len(found), 'cause')}.")
+    if stopped := batch._stored.header.stopped:
+        shared.show(f"It was stopped: {stopped}.")
+    for cause in found[:limit]:
+        shared.show("\n" + "\n".join(_lines(batch, cause)))
+    if rest := found[limit:]:
+        points = plural(sum(cause.count for cause in rest), "point")
+        shared.show(f"\n{plural(len(rest), 'more cause')}, for {points}: --limit {len(found)} shows all.")
+
+
+def _as_json(cause: "Cause") -> dict[str, Any]:
+    return {"count": cause.count, **asdict(cause), "indices": cause.indices.tolist()}
+
+
+def _lines(batch: "Batch", cause: "Cause") -> list[str]:
+    example = cause.example
+    others = f" (and {plural(cause.wordings - 1, 'other wording')})" if cause.wordings > 1 else ""
+    lines = [f"{plural(cause.count, 'point')}: {cause.message}{others}"]
+    if cause.place:
+        lines.append(f"  at {shared.short_path(cause.place)}")
+    if cause.region:
+        these = f"all {cause.count:,} have" if cause.count > 1 else "it has"
+        lines.append(f"  {these} {cause.region}, and no other finished point does")
+    if cause.count > 1:
+        lines.append(f"  indices {_runs(cause)}")
+    lines.append(f"  point {example.index} ({example.params}) on {example.host}:")
+    lines.append(textwrap.indent((example.traceback or example.error).rstrip(), "    "))
+    if example.log and example.log not in example.error:
+        lines += ["  its output ends:", textwrap.indent(example.log, "    ")]
+    # Running it here would meet no limit, and no lost worker.
+    if cause.ending in ("error", "crash"):
+        lines.append(f"  {shared.hint('debug', batch, example.index)} runs it here.")
+    elif cause.ending == "lost":
+        lines.append(f"  {shared.hint('retry', batch)} runs the failed points again.")
+    return lines
+
+
+def _runs(cause: "Cause") -> str:
+    """`3, 7-9, 12`"""
+    import numpy as np
+
+    indices = np.sort(cause.indices)
+    breaks = np.flatnonzero(np.diff(indices) != 1)[:_LISTED_RUNS]
+    firsts, lasts = indices[np.append(0, breaks + 1)], indices[np.append(breaks, -1)]
+    runs = [str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True)]
+    return ", ".join(runs[:_LISTED_RUNS] + ["..."] * (len(runs) > _LISTED_RUNS))
