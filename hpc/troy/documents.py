@@ -22,8 +22,10 @@ APPLICATION, WORKLOAD, OVERLAY, UNITS, COSTED = FORMS = (
     "swl_description",
 )
 
-# A string is matched whole, so that what looks like a trailing comma inside one is left alone.
-_STRING_OR_COMMA = re.compile(r'"(?:[^"\\\n]|\\.)*+"|[\[{]\s*+,|(,)(?=\s*+[\]}])')
+# A string is matched whole, so that what looks like a comment or a trailing comma inside one is left alone.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(_STRING + r"|((?://|#).*)")
+_TRAILING_COMMA = re.compile(_STRING + r"|[\[{]\s*+,|(,)(?=\s*+[\]}])")
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,13 @@ def _parse(path: str) -> Any:
         raise InputError(f"it cannot be read: {error.strerror}. Check the path.") from None
     if not text.strip():
         return {}
+    for pattern in (_COMMENT, _TRAILING_COMMA):
+        # Spaces in their place keep the lines and columns of errors right.
+        text = pattern.sub(lambda match: " " * len(match[1]) if match[1] else match[0], text)
     try:
-        # A space in the comma's place keeps the lines and columns of errors right.
-        return json.loads(_STRING_OR_COMMA.sub(lambda m: " " if m[1] else m[0], text), object_pairs_hook=_object)
+        return json.loads(text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
-        advice = invisible(text, error.lineno) or ' Use plain double quotes, and put comments in "_comment" keys.'
+        advice = invisible(text, error.lineno) or " Check the commas, and use plain double quotes."
         raise InputError(f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}.{advice}") from None
     except RecursionError:
         raise InputError("it is nested too deeply to be a description.") from None

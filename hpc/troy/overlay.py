@@ -1,6 +1,5 @@
 """Overlays: where the slots for a workload come from, and the `spawn` call that gets them."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 from sweepery.hpc.hosts import MAX_CPUS
 from sweepery.hpc.schedulers.detection import installed
 from sweepery.hpc.troy.documents import count, items, table, text, within
-from sweepery.hpc.troy.units import MEGABYTE, Unit
+from sweepery.hpc.troy.units import Unit
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.workers.resources import machine_cores
 
@@ -38,16 +37,14 @@ class Pilot:
         return described | {key: value for key, value in optional.items() if value}
 
     def request(self, units: Sequence[Unit]) -> dict[str, Any]:
-        """The keywords for `spawn`. On a cluster each pilot holds the largest unit, and the scheduler packs them."""
+        """The keywords for `spawn`. On a cluster each pilot holds the widest unit, and the scheduler packs them."""
         backend, host = _place(self.url)
         widest = min(self.size, max((unit.cores for unit in units), default=1))
-        memory = max((unit.memory_bytes or 0 for unit in units if unit.cores <= widest), default=0)
         request: dict[str, Any] = {"backend": backend, "via": host}
         if backend == "local":
             request |= {"n": 1, "cores": self.size}
         else:
             request |= {"n": self.size // widest, "cores": widest}
-            request["memory"] = f"{math.ceil(memory / MEGABYTE)}M" if memory else None
         request |= {"queue": self.queue, "account": self.account, "time": self.minutes and f"{self.minutes}m"}
         return {key: value for key, value in request.items() if value}
 

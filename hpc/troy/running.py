@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.hpc.troy.groups import Group, digest, group_units
+from sweepery.hpc.troy.provision import Provision, check_local_fit
 from sweepery.hpc.troy.stages import Stages
 from sweepery.hpc.troy.units import Unit
 from sweepery.tasks import progress
@@ -21,11 +22,11 @@ from sweepery.tasks.messages import say
 from sweepery.tasks.options import Options
 from sweepery.tasks.outcomes import STATES, State
 from sweepery.tasks.recipe import Recipe
-from sweepery.tasks.submission import PYTHON, submit
+from sweepery.tasks.status import Status
+from sweepery.tasks.submission import submit
 from sweepery.tasks.units import format_bytes, plural
 from sweepery.tasks.waiting import is_settled
 from sweepery.tasks.watch import Watch
-from sweepery.workers.local import check_fit
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Run:
             self._batches[group] = submit(self._client, replace(recipe, options=options), [group.points])
         return [self._batches[group] for group in groups]
 
-    def wait(self, batches: Sequence[Batch], slots: int | None, check: Callable[[], None]) -> None:
+    def wait(self, batches: Sequence[Batch], slots: int | None, check: Callable[[Status], None]) -> None:
         """With `slots`, one local worker serves them all. `check` raises if no worker will ever come."""
         with contextlib.ExitStack() as stack:
             display = stack.enter_context(contextlib.closing(progress.display()))
@@ -121,7 +122,7 @@ class Run:
                             local = stack.enter_context(self._client.supply.local(self._client.ledger, slots, headers))
                         watch.local = local
                         display.show(header.counts(), watch.status)
-                        check()
+                        check(watch.status)
 
     def stage_out(self, wave: int) -> None:
         for group, batch in self._batches.items():
@@ -149,25 +150,18 @@ def run(client: Client, stages: Stages, slots: int | None, profile: str | None, 
     with contextlib.ExitStack() as stack:
         provision = None
         if slots is None:
-            from sweepery.hpc.troy.provision import Provision
-
             provision = stack.enter_context(contextlib.closing(Provision(client, stages, profile)))
         elif slots:
-            _check_fit(stages.units, slots)
+            check_local_fit(stages.units, slots)
         if slots != 0:
             _note_crowding(stages.units, slots or sum(pilot.size for pilot in stages.overlay))
         for wave in made.waves:
             batches = made.submit(wave)
             if provision and not all(is_settled(batch.counts()) for batch in batches):
-                provision.start()
-            made.wait(batches, slots, provision.check if provision else lambda: None)
+                provision.start(max(batch._stored.header.shape["memory"] for batch in batches))
+            made.wait(batches, slots, provision.check if provision else lambda status: None)
             made.stage_out(wave)
     return made
-
-
-def _check_fit(units: Sequence[Unit], slots: int) -> None:
-    for (cores, memory), unit in {(unit.cores, unit.memory_bytes): unit for unit in reversed(units)}.items():
-        check_fit(unit.component, {"python": PYTHON, "cores": cores, "memory": memory or 0, "gpus": 0}, slots)
 
 
 def _note_crowding(units: Sequence[Unit], cores: int) -> None:

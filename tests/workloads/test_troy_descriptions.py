@@ -69,10 +69,10 @@ def test_show_prints_every_stage_in_a_form_that_reads_back_and_starts_nothing(pr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_what_looks_like_a_trailing_comma_in_a_string_is_kept(encoding):
+def test_what_looks_like_a_comment_or_a_trailing_comma_in_a_string_is_kept(encoding):
     text = r'{"twl_description": {"components": [{"_comment": 1, "id": "a", "exe": "x", "args": ["\",]", ",}",],},],},}'
-    Path("w.json").write_text(text, encoding=encoding)
-    assert stages("w.json").units[0].args == ('",]', ",}")
+    Path("w.json").write_text('// a "note\n' + text.replace('",}",', '",} # //", # last\n'), encoding=encoding)
+    assert stages("w.json").units[0].args == ('",]', ",} # //")
 
 
 def test_cardinals_and_the_applications_values_fill_in_without_splitting_an_argument():
@@ -92,7 +92,7 @@ def test_cardinals_and_the_applications_values_fill_in_without_splitting_an_argu
 )
 def test_an_overlay_on_a_cluster_asks_for_pilots_that_each_hold_a_unit(url, request_):
     made = stages(WORKLOAD, edited(OVERLAY, "ssh+pbs://cluster.example.org/", url))
-    assert made.overlay[0].request(made.units) == request_ | {"n": 10, "cores": 1, "memory": "8192M"}
+    assert made.overlay[0].request(made.units) == request_ | {"n": 10, "cores": 1}
 
 
 def test_a_derived_overlay_holds_the_busiest_round_of_concurrent_units():

@@ -49,8 +49,9 @@ def troy(
       sweepery troy workload.json overlay.json
       sweepery troy workload.json --backend ssh+slurm://login.example.org --show
     """
-    from sweepery.hpc.troy.documents import read_descriptions
+    from sweepery.hpc.troy.documents import OVERLAY, read_descriptions
     from sweepery.hpc.troy.groups import group_units
+    from sweepery.hpc.troy.provision import Provision, profile_url
     from sweepery.hpc.troy.running import measured
     from sweepery.hpc.troy.stages import resolve
     from sweepery.tasks.code.loading import load_function
@@ -58,6 +59,8 @@ def troy(
     if slots is not None and (backend or profile):
         raise InputError("With -j no pilot is started, so --backend and --profile have no meaning. Leave one out.")
     given = read_descriptions(files)
+    if slots is None and OVERLAY not in given:
+        backend = backend or profile_url(open_client(), profile)
     with contextlib.redirect_stdout(sys.stderr):
         stages = resolve(given, load_function(planner) if planner else None, backend)
     if only_show:
@@ -68,8 +71,6 @@ def troy(
     elif slots is not None:
         raise InputError("An overlay has nothing to run. Give an application, a workload or units with it.")
     else:
-        from sweepery.hpc.troy.provision import Provision
-
         Provision(open_client(), stages, profile).start()
 
 
