@@ -1,4 +1,4 @@
-"""The records of `hpc-spawn --auto`: one for each home, site and profile. Whoever has the record's token is in charge."""
+"""The records of `hpc-spawn --auto`: one for each home, site and profile. Its token says who is in charge."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sweepery.hpc import sizing
@@ -14,6 +15,7 @@ from sweepery.hpc.schedulers.jobs import SubmitLimitError
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.messages import say
+from sweepery.tasks.options import DEFAULT_QUEUE
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.tasks.units import plural
 
@@ -61,14 +63,24 @@ def spawn(
     return launch(ledger, combine(ledger.endpoint.home, profile, **everything, **aliases), dry_run=dry_run)
 
 
-def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[Pilot]:
+def prepare(ledger: Ledger, celery_queue: str, **written: Any) -> Profile:
+    """For `run --spawn`: options for `launch`, checked in silence before the batch on this queue is submitted."""
+    options = combine(ledger.endpoint.home, **written)
+    if celery_queue not in (served := options.celery_queues or (DEFAULT_QUEUE,)):
+        options = replace(options, celery_queues=(*served, celery_queue))
     launcher = Launcher(ledger, options)
-    count = options.pilots or sum(node.cpus // (options.cores or node.cpus) for node in launcher.nodes)
-    if not count and not launcher.nodes:
+    launcher.scheduler.render(launcher.request(1, sizing.size_for(options, launcher.backend, [])))
+    return options
+
+
+def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[Pilot]:
+    if not (options.pilots or options.hosts):
         raise InputError("Say how many pilots, as in `hpc-spawn -n 10`; with --auto, that is the most at once.")
+    launcher = Launcher(ledger, options)
+    count = options.pilots or sum(node.cpus // (options.cores or node.cpus) for node in launcher.nodes) or 1
     waiting = sizing.demands(ledger, ledger.headers()) if has_ledger(ledger) else []
     size = sizing.size_for(options, launcher.backend, waiting)
-    submissions = launcher.scheduler.render(launcher.request(max(1, count) if dry_run else 1, size))
+    submissions = launcher.scheduler.render(launcher.request(count if dry_run else 1, size))
     _check_app(options)
     for warning in sizing.warnings(options, waiting):
         say(f"Warning: {warning}")

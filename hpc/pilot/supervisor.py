@@ -1,4 +1,4 @@
-"""The pilot: it owns the job's signals and its deadline, and keeps one worker running until there is a reason not to."""
+"""The pilot: it owns the job's signals and its deadline, and keeps one worker running."""
 
 import contextlib
 import json
@@ -16,6 +16,7 @@ from dataclasses import replace
 from sweepery.hpc.orders import Orders, walltime_reserve
 from sweepery.hpc.pilot import checks
 from sweepery.hpc.pilot.reporter import Reporter, read_json
+from sweepery.hpc.records import Record
 from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
@@ -60,12 +61,9 @@ class Supervisor:
         self._signalled: str | None = None
         self._woken, self._wake_end = os.pipe()
         self._ledger = Ledger(checks.find_endpoint(orders), patience=0)
-        facts = {
-            **{"id": job.id, "backend": orders.backend, "home": orders.home, "app": orders.app},
-            **{"node": self._settings.host},
-            **{"cores": job.cores, "slots": self._settings.slots, "memory": job.memory_bytes, "gpus": len(job.gpus)},
-            **{"started": job.started, "deadline": job.ends, "warnings": job.warnings},
-        }
+        facts: Record = {"id": job.id, "backend": orders.backend, "home": orders.home, "app": orders.app}
+        facts |= {"node": self._settings.host, "started": job.started, "deadline": job.ends, "warnings": job.warnings}
+        facts |= {"cores": job.cores, "slots": self._settings.slots, "memory": job.memory_bytes, "gpus": len(job.gpus)}
         self._reporter = Reporter(self._ledger, job.name, facts, self._wake)
 
     def run(self) -> int:

@@ -17,6 +17,7 @@ STOP_SIGNALS = frozenset(
 )
 """Each means "stop soon" on some scheduler, and most schedulers send it to every process of the job."""
 
+_NO_LIMIT_SECONDS = 364 * 86400  # Slurm gives a job without a limit one that is a year away
 _CORES = {
     "slurm": ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK"),
     "sge": ("NSLOTS",),
@@ -116,12 +117,11 @@ def _end(backend: str, environ: Mapping[str, str], started: float) -> float | No
     limit: float | None = None
     if backend == "slurm":
         if end := _number(environ, "SLURM_JOB_END_TIME"):
-            # A job without a limit is given one a year away.
-            return float(end) if end - started < 364 * 86400 else None
+            return float(end) if end - started < _NO_LIMIT_SECONDS else None
         now = time.time()
         left = _ask(environ, r"^([\d:-]+)$", "squeue", "-h", "-j", environ.get("SLURM_JOB_ID", ""), "-o", "%L")
         if left:
-            return now + _seconds(left)
+            return now + _seconds(left) if _seconds(left) < _NO_LIMIT_SECONDS else None
     elif backend == "torque":
         limit = _number(environ, "PBS_WALLTIME")
     # A queue may have a limit of its own, and a raw option may have set one.
