@@ -1,14 +1,12 @@
 """From the words and flags of `sweepery run` to a submitted batch. All that can be refused is, before that."""
 
 import inspect
-import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import sweepery
 from sweepery.cli.shared import hint, open_client
 from sweepery.tasks import collators
 from sweepery.tasks.batch import Batch
@@ -50,14 +48,13 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[Batch, list[str]]:
     if flags.get("slots"):
         shape = {"python": PYTHON, "cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus}
         check_fit(options.name or recipe.label, shape, flags["slots"])
-    if "spawn" in flags:
-        _spawn(client, options, flags, dry_run=True)
+    spawn = _spawner(client, options, flags) if "spawn" in flags else None
 
     batch = submit(client, recipe, [space])
     try:
         names = [collators.register(batch, collate).rpartition("-")[2]] if collate else []
-        if "spawn" in flags and (batch.counts()["pending"] or (collate and "detach" in flags)):
-            _spawn(client, options, flags, dry_run=False)
+        if spawn and (batch.counts()["pending"] or (collate and "detach" in flags)):
+            spawn()
     except SweeperyError as error:
         raise SweeperyError(
             f"{error}\nThe points are submitted and kept. Run the command again, or {hint('cancel', batch)}."
@@ -148,16 +145,11 @@ def _parameter_names(recipe: Recipe) -> list[str] | None:
     return [each.name for each in parameters]
 
 
-def _spawn(client: Client, options: Options, flags: Flags, *, dry_run: bool) -> None:
-    memory = options.max_memory or options.memory
-    sweepery.hpc.spawn(
-        n=flags["spawn"],
-        backend=flags.get("backend"),
-        profile=flags.get("profile"),
-        cores=options.cores if options.cores > 1 else None,
-        memory=f"{memory}B" if memory else None,
-        gpus=math.ceil(options.gpus) or None,
-        queues=[options.queue],
-        client=client,
-        dry_run=dry_run,
+def _spawner(client: Client, options: Options, flags: Flags) -> Callable[[], object]:
+    """Checks the request now. Pilots take their size from the waiting batches, so they are asked for afterwards."""
+    from sweepery.hpc import spawning
+
+    wanted = spawning.prepare(
+        client.ledger, options.queue, n=flags["spawn"], backend=flags.get("backend"), profile=flags.get("profile")
     )
+    return lambda: spawning.launch(client.ledger, wanted)
