@@ -44,3 +44,8 @@ def pool(tmp_path_factory):
     """A project with a running two-slot worker, shared by a module's tests, which must name their batches apart."""
     with Pool(tmp_path_factory.mktemp("pool")) as made:
         yield made
+
+
+def pytest_collection_modifyitems(items):
+    slow = {item.path for item in items if item.get_closest_marker("long")}
+    items.sort(key=lambda item: item.path not in slow)
