@@ -1,0 +1,75 @@
+"""`sweepery export` and `sweepery import`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from sweepery.supply import connect
+from sweepery.tasks.messages import say
+from sweepery.tasks.units import format_bytes, plural
+
+
+@click.command()
+@click.argument("batch")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+def export(batch: str, file: Path, force: bool) -> None:
+    """Write a whole batch to one file: its points, results, logs, code and files.
+
+    The batch may be running; its running points are written as pending. For only the table, use
+    `sweepery results BATCH -o FILE`.
+
+    \b
+    Example:
+      sweepery export sim sim.sweepery
+    """
+    from sweepery.tasks.errors import InputError
+    from sweepery.tasks.tables.writers import ENDINGS
+    from sweepery.tasks.transfer.exporting import export_batch
+
+    if file.suffix.lower() in ENDINGS or str(file) == "-":
+        raise InputError(
+            f"An export is not a table, and {file} would not be one. For the table, run `sweepery results "
+            f"{shlex.quote(batch)} -o FILE`. To move the batch, name a file such as {Path(batch).name}.sweepery."
+        )
+    counts = export_batch(connect(), batch, file, overwrite=force)
+    say(
+        f"{batch}: {plural(counts['total'], 'point')} ({counts['done']:,} done, {counts['failed']:,} failed) "
+        f"written to {file}, {format_bytes(file.stat().st_size)}."
+    )
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--name", metavar="BATCH", help="The batch's name here, if not the one that it had.")
+def import_(file: Path, name: str | None) -> None:
+    """Read a batch from a file that `sweepery export` wrote.
+
+    Importing runs nothing, and unfinished points wait until you resume them with `sweepery retry`. Running the batch,
+    or loading its values in Python, runs its code: do that only with a file that you trust.
+
+    \b
+    Example:
+      sweepery import sim.sweepery --name sim-from-cluster
+    """
+    from sweepery.tasks.submission import PYTHON
+    from sweepery.tasks.transfer.importing import import_batch
+
+    imported = import_batch(connect(), file, name)
+    header = imported.header
+    quoted = shlex.quote(header.name)
+    say(f"{header.name}: imported {plural(header.total, 'point')} ({header.done:,} done, {header.failed:,} failed).")
+    if imported.unfinished:
+        say(
+            f"Its {plural(imported.unfinished, 'unfinished point')} will not run unasked, and count as cancelled until "
+            f"then. To resume: `sweepery retry {quoted}`, then `sweepery wait {quoted}`; or submit the sweep again."
+        )
+    if imported.collators:
+        say(f"Its {plural(imported.collators, 'collate function')} will be called again only after its points change.")
+    if header.shape["python"] != PYTHON:
+        say(f"Its code needs Python {header.shape['python']}. To run it with {PYTHON}, submit the sweep again.")
+    say(
+        "Nothing was run. Resuming, retrying or debugging it, or loading its values in Python, runs code from the "
+        "file: do that only if you trust where it came from."
+    )

@@ -1,0 +1,38 @@
+-- One step in importing a batch. Until the last, it is in the trash and out of sight, so that `purge` can undo it.
+-- args: batch, and one of:
+--   part, page (if the part is a page's), names: sets these fields of a hash to ARGV[3...]
+--   starts: adds the segments ARGV[3...]
+--   page alone: its states and owners are ARGV[3] and ARGV[4]
+--   finish: ARGV[3] is the header, the rest is the progress. Nothing of the batch is offered to workers.
+local ABANDONED_SECONDS = 86400
+local batch = {id = args.batch}
+if load_batch(batch.id) then return reply({}) end -- a repeated last step
+call('ZADD', P .. 'trash', now + ABANDONED_SECONDS, batch.id)
+
+-- `purge` finds pages through the header, which there is not yet.
+local function staged_key(part)
+  local key = page_key(batch, args.page, part)
+  call('SADD', batch_key(batch, 'keys'), key)
+  return key
+end
+
+if args.part then
+  local key = args.page and staged_key(args.part) or batch_key(batch, args.part)
+  for i, name in ipairs(args.names) do call('HSET', key, name, ARGV[2 + i]) end
+elseif args.starts then
+  for i, start in ipairs(args.starts) do call('ZADD', batch_key(batch, 'segments'), start, ARGV[2 + i]) end
+elseif args.page then
+  call('SET', staged_key('states'), ARGV[3])
+  if #ARGV[4] > 0 then call('SET', staged_key('owners'), ARGV[4]) end
+elseif args.finish then
+  batch = unpacked(ARGV[3])
+  if call('HSETNX', P .. 'names', batch.owner .. '/' .. batch.name, batch.id) == 0 then
+    return reply({conflict = true})
+  end
+  for i = 4, #ARGV do call('RPUSH', batch_key(batch, 'progress'), ARGV[i]) end
+  batch.settled, batch.changed = batch.settled or now, true
+  headers[batch.id] = batch
+  call('UNLINK', batch_key(batch, 'keys'))
+  call('ZREM', P .. 'trash', batch.id)
+end
+return reply({})

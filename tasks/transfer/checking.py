@@ -1,0 +1,215 @@
+"""Checking an export's records: their order, their types, and that no name in them can lead out of the batch.
+
+Nothing is unpickled. Checksums catch accidents; these checks are for a file that was put together wrongly.
+"""
+
+import hashlib
+import os
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, get_type_hints
+
+import msgpack
+
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.layout import Segment
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.blocks import Attempt, Block
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import unpack
+from sweepery.tasks.options import check_name
+from sweepery.tasks.spaces.limits import MAX_POINTS
+from sweepery.tasks.spec import Spec
+from sweepery.tasks.transfer import records
+
+DIGEST = re.compile(r"[0-9a-f]{64}")
+_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
+_TYPES = {
+    "batch": (dict, list),
+    "field": (str, str, bytes),
+    "segment": (int, bytes),
+    "page": (int, bytes, bytes),
+    "entry": (str, str, bytes),
+    "folder": (bytes, int),
+    "link": (bytes, bytes),
+    "file": (bytes, int, int),
+    "blob": (str,),
+    "piece": (bytes,),
+}
+_SHAPE = {"queue": str, "python": str, "cores": int, "memory": int, "gpus": int | float}
+_OF_A_POINT = {b"points": 2, b"checkpoints": 3}  # how many parts the path of a point's own folder has
+
+
+class _WrongError(Exception):
+    """A record that no export holds."""
+
+
+def _need(condition: object, why: str) -> None:
+    if not condition:
+        raise _WrongError(why)
+
+
+def _need_name(name: str | None) -> None:
+    _need(name is None or _NAME.fullmatch(name), f"the name {name!r} would lead out of its folder")
+
+
+def _objection(check: Callable[..., None], *record: Any) -> str | None:
+    try:
+        check(*record)
+    except (_WrongError, SweeperyError) as error:
+        return str(error).rstrip(".")
+    except (ValueError, TypeError, LookupError, AttributeError, zlib.error):
+        return "a record is malformed"
+    return None
+
+
+def offsets_of(block: Block) -> list[int]:
+    """The offset at each of its positions."""
+    return [start + at for start, count in zip(block.runs[::2], block.runs[1::2], strict=True) for at in range(count)]
+
+
+class Checker:
+    """Once `read` is exhausted, `header` holds the counts of the points that the file really has."""
+
+    def __init__(self) -> None:
+        self.header: dict[str, Any] = {}
+        self.progress: list[bytes] = []
+        self.codes: Counter[str] = Counter()
+        self.collators = 0
+        self._data: set[str] = set()
+        self._points, self._page_number = 0, -1
+        self._missing: set[tuple[str, str]] = set()  # entries that the latest page needs
+        self._folders: list[bytes] = []  # from the top to the latest one
+        self._takes_pieces = False
+        self._content: tuple[str, Any] | None = None
+
+    def read(self, file: IO[bytes], path: Path) -> Iterator[list[Any]]:
+        source = records.read(file, path)
+        for record in source:
+            if why := _objection(self._check, record):
+                for _ in source:  # if the checksum fails, that is the better explanation
+                    pass
+                raise records.DamagedError(path, why)
+            yield record
+        if why := _objection(self._finish):
+            raise records.DamagedError(path, why)
+
+    def _check(self, record: list[Any]) -> None:
+        kind, *values = record
+        _need(tuple(map(type, values)) == _TYPES.get(kind), "it holds a record of an unknown form")
+        _need((kind == "batch") != bool(self.header), "it does not begin with one batch")
+        if kind != "piece":
+            self._end_content()
+            self._takes_pieces = kind in ("file", "blob")
+        getattr(self, f"_{kind}")(*values)
+
+    def _batch(self, header: dict[str, Any], progress: list[bytes]) -> None:
+        header = {name: value for name, value in header.items() if name not in records.LOCAL_FIELDS}
+        decoded = Header.decode(msgpack.packb(header | {"id": "", "owner": ""}))
+        for name, kind in get_type_hints(Header).items():
+            if name in header and name != "shape":
+                value = getattr(decoded, name)
+                # Lua keeps no difference between 2 and 2.0.
+                fits = isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind))
+                _need(fits, f"its header's {name} is {value!r}")
+        _need(all(isinstance(header["shape"][name], kind) for name, kind in _SHAPE.items()), "its shape is malformed")
+        _need(0 <= header["total"] <= MAX_POINTS and len(progress) <= 4000, "its size is impossible")
+        _need(all(len(unpack(sample)) == 3 for sample in progress), "its progress is malformed")
+        check_name(header["name"], "its name")
+        for name in ("table", "code"):
+            _need_name(header.get(name))
+        self.header, self.progress = header | {"running": 0, "done": 0, "failed": 0, "cancelled": 0}, progress
+
+    def _field(self, part: str, name: str, value: bytes) -> None:
+        _need(part in records.BATCH_PARTS, f"a batch has no part {part!r}")
+        self.collators += part == "collators"
+        if part == "data":
+            self._data.add(name)
+            if name.startswith("spec:"):
+                _need_name(Spec.decode(value).code)
+
+    def _segment(self, start: int, data: bytes) -> None:
+        _need(start == self._points, "its points are not consecutive")
+        self._points += Segment.decode(data).size
+
+    def _page(self, number: int, states: bytes, owners: bytes) -> None:
+        import numpy as np
+
+        self._end_page()
+        _need(number > self._page_number, "its pages are out of order")
+        _need(0 < len(states) == min(PAGE, self.header["total"] - number * PAGE), f"page {number} has the wrong size")
+        _need(not states.translate(None, b"pdfc"), f"page {number} holds an unknown state")
+        self._page_number = number
+        for name, letter in (("done", b"d"), ("failed", b"f"), ("cancelled", b"c")):
+            self.header[name] += states.count(letter)
+        letters = np.frombuffer(states, np.uint8)
+        used = np.frombuffer(owners.ljust(4 * len(states), b"\0"), "<u4")[letters == ord("d")]
+        self._missing = {(part, str(block)) for block in np.unique(used).tolist() for part in ("blocks", "refs")}
+        self._missing |= {("tries", str(offset)) for offset in np.flatnonzero(letters == ord("f")).tolist()}
+
+    def _end_page(self) -> None:
+        _need(not self._missing, f"page {self._page_number} lacks some of its outcomes")
+
+    def _entry(self, part: str, name: str, value: bytes) -> None:
+        _need(part in records.PAGE_PARTS and self._page_number >= 0, f"a page has no part {part!r}")
+        awaited = (part, name) in self._missing
+        self._missing.discard((part, name))
+        if part == "blocks" and name != "last":
+            for note in Block.decode(value).notes.values():
+                _need_name(note.get("folder"))
+        elif part == "refs":
+            count, code, blobs = unpack(value)
+            self.codes[code] += count
+            for blob in blobs:
+                _need_name(blob)
+        elif part == "history":
+            _need_name(Attempt.decode(value).folder)
+        elif part == "tries" and awaited:
+            self._missing.add(("history", f"{name}:{unpack(value)['n']}"))
+
+    def _folder(self, path: bytes, mode: int) -> None:
+        self._member(path, is_folder=True)
+        self._folders.append(path)
+
+    def _link(self, path: bytes, target: bytes) -> None:
+        _need(target and b"\0" not in target, "a link has no target")
+        self._member(path)
+
+    def _file(self, path: bytes, mode: int, time: int) -> None:
+        self._member(path)
+
+    def _member(self, path: bytes, *, is_folder: bool = False) -> None:
+        """Its parent must be a folder that the file has just made, so nothing is ever written through a link."""
+        parts, why = path.split(b"/"), f"the path {os.fsdecode(path)!r} would lead out of its folder"
+        _need(parts[0] in _OF_A_POINT and b"\0" not in path and not {b"", b".", b".."} & {*parts}, why)
+        _need(is_folder or len(parts) > _OF_A_POINT[parts[0]], why)
+        parent = path.rpartition(b"/")[0]
+        while self._folders and self._folders[-1] != parent:
+            self._folders.pop()
+        _need(self._folders or path == b"checkpoints" or parent == b"points", why)
+
+    def _blob(self, name: str) -> None:
+        _need_name(name)
+        # Batches share the blobs that are named by their content, so a false one would reach other batches.
+        self._content = (name, hashlib.sha256()) if DIGEST.fullmatch(name) else None
+
+    def _piece(self, piece: bytes) -> None:
+        _need(self._takes_pieces, "it holds content that belongs to nothing")
+        if self._content:
+            self._content[1].update(piece)
+
+    def _end_content(self) -> None:
+        if content := self._content:
+            _need(content[0] == content[1].hexdigest(), f"the blob {content[0][:12]} is not what its name says")
+        self._content = None
+
+    def _finish(self) -> None:
+        _need(self.header, "it holds no batch")
+        self._end_content()
+        self._end_page()
+        _need(self._points == self.header["total"], "some of its points are missing")
+        codes = {f"code:{code}" for code in (self.header["code"], *self.codes)}
+        _need({f"spec:{self.header['spec']}", *codes} <= self._data, "its code is missing")

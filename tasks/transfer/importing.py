@@ -1,0 +1,234 @@
+"""Reading an export file into a ledger. Nothing in it is unpickled, run or offered to a worker."""
+
+import contextlib
+import os
+import shutil
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import msgpack
+
+from sweepery.tasks import changes, files
+from sweepery.tasks.client import Client
+from sweepery.tasks.errors import InputError, ServerError, SweeperyError
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import new_id
+from sweepery.tasks.ledger.pages import BatchGoneError, Page
+from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS, Store
+from sweepery.tasks.options import check_name
+from sweepery.tasks.transfer import records
+from sweepery.tasks.transfer.checking import DIGEST, Checker, offsets_of
+
+HELD = "it was imported unfinished, and `sweepery retry` resumes it"
+_FIELDS_AT_ONCE, _BYTES_AT_ONCE = 500, 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Imported:
+    header: Header
+    unfinished: int  # they read as cancelled until the batch is resumed
+    collators: int
+
+
+def import_batch(client: Client, source: Path, name: str | None = None) -> Imported:
+    """The batch appears whole or not at all. The file is read twice: nothing is touched until it has passed."""
+    if name is not None:
+        check_name(name, "--name")
+    if not source.is_file():
+        problem = "is not a plain file" if source.exists() else "does not exist"
+        raise InputError(f"{source} {problem}. Name a file that `sweepery export` wrote.")
+    with source.open("rb") as file:
+        first = Checker()
+        for record in first.read(file, source):
+            if record[0] == "batch":
+                name = name or first.header["name"]
+                if any((each.owner, each.name) == (client.owner, name) for each in client.headers()):
+                    raise _name_taken(client, name)
+        assert name
+        staging = _Staging(client, name, source)
+        try:
+            return staging.run(file)
+        except FileExistsError as error:
+            twice = os.path.basename(os.fsdecode(error.filename2 or error.filename))
+            raise records.DamagedError(source, f"it holds {twice!r} twice") from None
+        except OSError as error:
+            raise SweeperyError(f"Cannot import {source}: {error}. Nothing was imported.") from None
+        finally:
+            staging.clean_up()
+
+
+def _name_taken(client: Client, name: str) -> InputError:
+    return InputError(
+        f"There is already a batch {name!r} in {client.ledger.endpoint.describe()}. "
+        "Import this one under another name with --name, or delete that one first."
+    )
+
+
+class _Staging:
+    """The batch under a new id, out of sight until its header is written."""
+
+    def __init__(self, client: Client, name: str, source: Path) -> None:
+        self._client, self._ledger, self._name, self._source = client, client.ledger, name, source
+        self._id = new_id()
+        self._store = Store(self._ledger, self._id)
+        self._links = files.results_folder(self._ledger.endpoint.home.path, client.owner, name)
+        self._draft_links = self._links.with_name(f".draft-{self._id}")
+        self._page_number: int | None = None
+        self._fields: dict[tuple[int | None, str], dict[str, bytes]] = {}
+        self._held = self._held_bytes = 0
+        self._blob_name: str | None = None
+        self._content: IO[bytes] | None = None
+        self._file_time: int | None = None
+
+    def run(self, file: IO[bytes]) -> Imported:
+        self._ledger.endpoint.home.ensure()
+        server = self._server()
+        self._step()  # from here on, whatever a killed import leaves is in the trash
+        checker = Checker()
+        for kind, *values in checker.read(file, self._source):
+            if kind != "piece":
+                self._end_content()
+            if kind != "batch":
+                getattr(self, f"_{kind}")(*values)
+        self._end_content()
+        for code, count in checker.codes.items():
+            self._field("codes", code, b"%d" % count)
+        self._flush()
+        header = self._header(checker.header)
+        self._place_folders(header)
+        if self._server() != server:  # it may have lost some steps with the end of its log
+            raise ServerError("Redis restarted during the import. Nothing was imported; try again.")
+        if self._step(msgpack.packb(header), *checker.progress, finish=True).get("conflict"):
+            raise _name_taken(self._client, self._name)
+        self._ledger.sync()
+        if self._draft_links.exists():
+            shutil.rmtree(self._links, ignore_errors=True)  # left by a deleted batch of this name
+            self._draft_links.rename(self._links)
+        if not (stored := self._ledger.header(self._id)):
+            raise BatchGoneError
+        return Imported(stored, stored.total - stored.done - stored.failed - stored.cancelled, checker.collators)
+
+    def clean_up(self) -> None:
+        if self._content:
+            self._content.close()
+        shutil.rmtree(self._draft_links, ignore_errors=True)
+        with contextlib.suppress(ServerError):
+            if not self._ledger.header(self._id):
+                changes.purge(self._ledger, self._id)
+
+    def _server(self) -> str:
+        return str(self._ledger.read(lambda redis: redis.info("server"))["run_id"])
+
+    def _step(self, *attachments: bytes, **step: Any) -> dict[str, Any]:
+        return self._ledger.run("restore", *attachments, batch=self._id, **step)
+
+    def _header(self, exported: dict[str, Any]) -> dict[str, Any]:
+        owner = self._client.owner
+        header = exported | {"id": self._id, "name": self._name, "owner": owner}
+        header["shape"] = exported["shape"] | {"owner": owner}
+        if header["done"] + header["failed"] + header["cancelled"] < header["total"]:
+            header["stopped"] = header.get("stopped") or HELD
+        if not exported.get("settled"):  # it was running, so that run has no end and no table
+            header["started"] = header["table_revision"] = None
+        header["collated"] = header["revision"]
+        return {name: value for name, value in header.items() if value is not None}
+
+    def _field(self, part: str, name: str, value: bytes, page: int | None = None) -> None:
+        self._fields.setdefault((page, part), {})[name] = value
+        self._held, self._held_bytes = self._held + 1, self._held_bytes + len(value)
+        if self._held >= _FIELDS_AT_ONCE or self._held_bytes >= _BYTES_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        for (page, part), fields in self._fields.items():
+            self._step(*fields.values(), page=page, part=part, names=list(fields))
+        self._fields, self._held, self._held_bytes = {}, 0, 0
+
+    def _segment(self, start: int, data: bytes) -> None:
+        self._step(data, starts=[start])
+
+    def _page(self, number: int, states: bytes, owners: bytes) -> None:
+        self._page_number = number
+        self._step(states, owners, page=number)
+
+    def _entry(self, part: str, name: str, value: bytes) -> None:
+        self._field(part, name, value, self._page_number)
+
+    def _place(self, path: bytes) -> Path:
+        return self._store.folder / os.fsdecode(path)
+
+    def _folder(self, path: bytes, mode: int) -> None:
+        self._place(path).mkdir(mode=mode & 0o777 | 0o700, parents=True)
+
+    def _link(self, path: bytes, target: bytes) -> None:
+        os.symlink(target, self._place(path))
+
+    def _file(self, path: bytes, mode: int, time: int) -> None:
+        self._content, self._file_time = self._place(path).open("xb"), time
+        os.fchmod(self._content.fileno(), mode & 0o777 | 0o400)
+
+    def _blob(self, name: str) -> None:
+        self._store.local(name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._content, self._blob_name = self._store.local(name).open("wb"), name
+
+    def _piece(self, piece: bytes) -> None:
+        assert self._content
+        self._content.write(piece)
+
+    def _end_content(self) -> None:
+        if not self._content:
+            return
+        name, size = self._blob_name, self._content.tell()
+        # As in a sweep: inputs go where every worker can reach them, and results stay in a home that is shared.
+        to_redis = name and (not self._store.shared or (DIGEST.fullmatch(name) and size <= INPUT_BYTES_IN_REDIS))
+        with self._content as file:
+            file.flush()
+            if self._file_time is not None:
+                os.utime(file.fileno(), ns=(self._file_time, self._file_time))
+            if self._store.shared and not to_redis:
+                os.fsync(file.fileno())
+        self._content = self._blob_name = self._file_time = None
+        if name and to_redis:
+            self._upload(name)
+
+    def _upload(self, name: str) -> None:
+        self._store.upload(name)
+        self._store.forget([name])
+
+    def _place_folders(self, header: dict[str, Any]) -> None:
+        """Put points' folders where workers of this ledger would have: in the home with links, or else in Redis."""
+        store = self._store
+        if not store.shared:
+            for folder in (store.folder / "points").glob("*"):
+                files.pack_folder(folder, store.local(archive := files.archive_name(folder.name)))
+                self._upload(archive)
+                files.remove([folder])
+            return
+        if header.get("table") and header.get("table_revision") == header["revision"]:
+            files.link(self._draft_links / "table.parquet", store.local(header["table"]))
+        if not (store.folder / "points").exists() and not any((store.folder / "blobs").glob("*.tar")):
+            return
+        for index, name in self._accepted_folders(header["total"]):
+            if files.attempt_folder(store.folder, name).exists() or store.local(files.archive_name(name)).exists():
+                try:
+                    folder = files.fetch_folder(store.folder, name, store)
+                except tarfile.TarError as error:
+                    raise records.DamagedError(self._source, f"the folder of point {index} is bad ({error})") from None
+                store.forget([files.archive_name(name)])
+                files.link(self._draft_links / str(index), folder)
+
+    def _accepted_folders(self, total: int) -> Iterator[tuple[int, str]]:
+        for number in range(-(-total // PAGE)):
+            keys = [self._ledger.key(self._id, number, part) for part in ("states", "owners")]
+            states, owners = self._ledger.read(lambda redis, keys=keys: redis.mget(keys))  # type: ignore[misc]
+            page = Page(self._ledger, self._id, number, 0, states or b"", owners or b"", False)
+            owner = {offset: page.owner(offset) for offset, letter in enumerate(page.letters) if letter == ord("d")}
+            numbers = sorted(set(owner.values()))
+            for own, block in zip(numbers, page.blocks(numbers), strict=True):
+                for position, offset in enumerate(offsets_of(block) if block.notes else ()):
+                    if (name := block.notes.get(position, {}).get("folder")) and owner.get(offset) == own:
+                        yield number * PAGE + offset, name
