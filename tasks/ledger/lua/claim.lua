@@ -1,6 +1,7 @@
 -- Grants a worker one lease: a collation, else a stack, else a second copy of a straggler.
 -- args: worker, token, host, machine, speed, python, queues, only (batches), free and total (cores, memory, gpus),
---       busy (batches that it is running), warm (its last batch), seconds_left, fresh, beat_seconds
+--       busy (batches that it is running), warm (its last batch), seconds_left, fresh, beat_seconds,
+--       apart (it does not share the home)
 
 local STICKY_SECONDS, WIDE_PATIENCE_SECONDS = 5, 2
 
@@ -47,6 +48,11 @@ local function serves(shape)
   return (shape.python == args.python) and (not args.queues or contains(args.queues, shape.queue))
 end
 
+local function is_capped(owner)
+  local share = load_share(owner)
+  return share.cap and share.running >= share.cap
+end
+
 local function claim_collation()
   local due = args.only or call('ZRANGEBYSCORE', P .. 'collate', '-inf', '+inf', 'LIMIT', 0, 32)
   for _, id in ipairs(due) do
@@ -54,7 +60,7 @@ local function claim_collation()
     local batch = at and load_batch(id)
     if batch and at > now then
       hold_back(at - now)
-    elseif batch and (args.only or serves(batch.shape))
+    elseif batch and (args.only or serves(batch.shape)) and not (args.apart and batch.in_home)
       and call('HGET', batch_key(batch, 'standing'), args.worker) ~= 'aside' then
       call('ZREM', P .. 'collate', id)
       batch.collation = args.token
@@ -70,9 +76,8 @@ end
 local function open_lanes()
   local lanes = {}
   local function consider(name, shape, head, score)
-    local share = load_share(shape.owner)
-    if serves(shape) and fits(shape, args.total) and not (share.cap and share.running >= share.cap) then
-      lanes[#lanes + 1] = {name = name, shape = shape, head = head, score = score, usage = share.usage}
+    if serves(shape) and fits(shape, args.total) and not is_capped(shape.owner) then
+      lanes[#lanes + 1] = {name = name, shape = shape, head = head, score = score, usage = load_share(shape.owner).usage}
     end
   end
   if args.only then
@@ -150,7 +155,8 @@ end
 local function claim_straggler()
   for _, id in ipairs(call('SRANDMEMBER', P .. 'hedged', 8)) do
     local batch = load_batch(id)
-    if pending(batch) == 0 and batch.mean and not batch.resumable and (not args.only or contains(args.only, id))
+    if batch.hedge and pending(batch) == 0 and batch.mean and not batch.resumable and not is_capped(batch.owner)
+      and (not args.only or contains(args.only, id))
       and serves(batch.shape) and fits(batch.shape, args.free) and has_time(batch)
       and not is_shunned(batch, args.worker) then
       for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 32)) do
@@ -170,6 +176,8 @@ local function claim_straggler()
 end
 
 if not call('ZSCORE', P .. 'workers', args.worker) then return reply({unknown = true}) end
+local unheard = load_lease(args.token) -- the request is being repeated
+if unheard then release(unheard, false) end
 local claim = call('HEXISTS', P .. 'aside', args.worker) == 0
   and (claim_collation() or claim_stack() or claim_straggler())
 if claim then return reply(claim) end

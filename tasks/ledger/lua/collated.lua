@@ -1,10 +1,14 @@
 -- Records a step of a collation, if its lease still stands.
 -- args: token, and one of: keys (Celery's, to go with the batch); collator (ARGV[3] is what came of it);
---       finished, with table (the Parquet file's blob); error
+--       finished, with table (the Parquet file's blob); error. And uploaded (blobs that it has sent to Redis).
 local FAILURE_LIMIT = 3
 local lease = load_lease(args.token)
 local batch = lease and load_batch(lease.batch)
 if not lease or not is_current(lease, batch) then return reply({}) end
+if not are_whole(args.uploaded) then
+  release(lease, false)
+  return reply({})
+end
 batch.changed = true
 
 for _, key in ipairs(args.keys or {}) do call('SADD', batch_key(batch, 'keys'), key) end

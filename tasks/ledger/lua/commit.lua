@@ -9,14 +9,12 @@ local lease = load_lease(args.token)
 if not lease then return reply({}) end
 if lease.taken ~= args.taken then return reply({accepted = lease.taken > args.taken, repeated = true}) end
 local batch = load_batch(lease.batch)
-local whole = true
-for _, name in ipairs(args.uploaded) do whole = whole and call('HEXISTS', P .. 'blob:' .. name, 'pieces') == 1 end
-if not is_current(lease, batch) or not whole then
+if not is_current(lease, batch) or not are_whole(args.uploaded) then
   release(lease, false)
   return reply({})
 end
 
-if lease.twin and #args.states > 0 then
+if lease.twin and (#args.states > 0 or args.keep == 0) then
   if args.states[1] ~= 'd' and yield_to_twin(lease) then return reply({}) end
   local twin = load_lease(lease.twin)
   if twin then
@@ -26,7 +24,15 @@ if lease.twin and #args.states > 0 then
 end
 
 local page, rest = lease.page, lease.runs
-local number = #ARGV[3] > 0 and call('HINCRBY', page_key(batch, page, 'blocks'), 'last', 1)
+
+-- Not counted: readers keep blocks by number, and a count comes round again when Redis loses the end of its log.
+local function new_block_number()
+  local number = tonumber(string.sub(redis.sha1hex(lease.token .. lease.taken), 1, 7), 16) + 1
+  while call('HEXISTS', page_key(batch, page, 'blocks'), number) == 1 do number = number + 1 end
+  return number
+end
+
+local number = #ARGV[3] > 0 and new_block_number()
 local done, failed = 0, {}
 for i = 1, #args.states, 2 do
   local state, runs = args.states[i], nil
@@ -48,6 +54,7 @@ if number then
   call('HSET', page_key(batch, page, 'refs'), number, pack({done, batch.code, args.blobs}))
   if #ARGV[4] > 0 then call('HSET', page_key(batch, page, 'logs'), number, ARGV[4]) end
   call('HINCRBY', batch_key(batch, 'codes'), batch.code, done)
+  if #args.blobs > #args.uploaded then batch.in_home = true end
 end
 for i, attempt in ipairs(args.attempts) do
   record_attempt(batch, page, attempt[1], attempt[2], ARGV[3 + 2 * i], ARGV[4 + 2 * i])

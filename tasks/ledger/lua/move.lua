@@ -25,7 +25,7 @@ local function move(offset, count, from)
       unused[number] = (unused[number] or 0) + 1
     end
   end
-  if has_tries and args.to ~= 'c' then
+  if has_tries and (args.afresh or args.to ~= 'c') then
     for each = offset, offset + count - 1 do
       if args.afresh then forget_tries(each) else forgive_tries(batch, page, each) end
     end
@@ -35,11 +35,14 @@ local function move(offset, count, from)
   moved = moved + count
 end
 
+local reached = 0 -- runs ascend, and a point that is named twice moves once
 for i = 1, #args.runs, 2 do
-  local chosen = string.sub(states, args.runs[i] + 1, args.runs[i] + args.runs[i + 1])
+  local first = math.max(args.runs[i], reached)
+  reached = math.max(reached, args.runs[i] + args.runs[i + 1])
+  local chosen = string.sub(states, first + 1, reached)
   running = running + select(2, string.gsub(chosen, 'r', ''))
   for from in string.gmatch(args.from, '.') do
-    for start, run in string.gmatch(chosen, '()(' .. from .. '+)') do move(args.runs[i] + start - 1, #run, from) end
+    for start, run in string.gmatch(chosen, '()(' .. from .. '+)') do move(first + start - 1, #run, from) end
   end
 end
 
@@ -61,6 +64,8 @@ end
 if moved > 0 and args.to ~= 'x' then
   call('HINCRBY', batch_key(batch, 'versions'), page, 1)
   if args.to == 'p' then batch.old_failures = math.min(batch.failed, batch.settled and batch.failed or batch.old_failures or 0) end
+  local was_settled = batch.settled
   refresh(batch)
+  if was_settled and batch.settled then outdate(batch) end
 end
 return reply({moved = moved, running = running, blobs = blobs})

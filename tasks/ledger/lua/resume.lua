@@ -25,5 +25,5 @@ while page * PAGE < batch.total and budget > 0 do
 end
 batch.written, batch.changed = page, true
 if page * PAGE < batch.total then return reply({more = true}) end
-batch.written, batch.stopped, batch.blockers = nil, nil, nil
+batch.written, batch.stopped = nil, nil
 return reply({})

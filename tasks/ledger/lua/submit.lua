@@ -1,6 +1,7 @@
 -- Creates a batch or changes it, provided that it is still as the submitter saw it.
 -- args: id, owner, name, seen (its layout token, if it exists), layout (a new one), sizes (of the segments to append),
---       settings (header fields to set), unset (those to remove), after (batches), data (names)
+--       settings (header fields to set), unset (those to remove), after (batches), data (names),
+--       uploaded (blobs that it has sent to Redis)
 -- ARGV[3...]: the segments, then a value for each of `data`.
 
 local full_name = args.owner .. '/' .. args.name
@@ -10,6 +11,7 @@ if (batch and batch.layout) ~= (args.seen or false) or (known and known ~= args.
   return reply({conflict = true})
 end
 if batch and batch.stopped and #args.sizes > 0 then return reply({conflict = true}) end
+if not are_whole(args.uploaded) or (not batch and load_batch(args.id)) then return reply({conflict = true}) end
 if not batch then
   batch = {
     id = args.id, name = args.name, owner = args.owner, created = now, generation = 0, revision = 0, total = 0,
@@ -21,6 +23,8 @@ if not batch then
 end
 
 leave_lane(batch)
+local was_settled, relaid = batch.settled, batch.layout ~= args.layout
+if was_settled then batch.old_failures = batch.failed end
 local new_code = batch.code and args.settings.code and batch.code ~= args.settings.code
 if new_code then -- what is running with the old code is void
   batch.generation = batch.generation + 1
@@ -58,4 +62,5 @@ if args.after then
   end
 end
 refresh(batch)
+if relaid and was_settled and batch.settled then outdate(batch) end
 return reply({})

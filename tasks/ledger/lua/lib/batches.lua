@@ -10,7 +10,10 @@ local function wake(count)
   for i = 1, #woken, 2 do call('PUBLISH', P .. 'wake:' .. woken[i], '') end
 end
 
+local announced
 local function announce_work()
+  if announced then return end
+  announced = true
   call('HINCRBY', P .. 'meta', 'epoch', 1)
   wake(16)
 end
@@ -53,7 +56,7 @@ end
 local function outdate(batch)
   batch.revision, batch.collation, batch.collation_failures, batch.changed = batch.revision + 1, nil, nil, true
   batch.collation_error = nil
-  if batch.settled and not batch.deleted then
+  if batch.settled and not batch.deleted and not batch.transient then
     call('ZADD', P .. 'collate', now, batch.id)
     announce_work()
   end
@@ -101,7 +104,7 @@ refresh = function(batch)
     note_progress(batch, true)
     call('SREM', P .. 'hedged', batch.id)
     call('UNLINK', batch_key(batch, 'later'))
-    if not batch.transient then outdate(batch) end
+    outdate(batch)
     tell_dependents(batch)
   elseif not settled and batch.settled then
     batch.settled, batch.started = nil, nil
@@ -110,5 +113,5 @@ refresh = function(batch)
     outdate(batch)
   end
   if batch.hedge and not settled then call('SADD', P .. 'hedged', batch.id) end
-  call('PUBLISH', P .. 'b:' .. batch.id, batch.settled and 'settled' or '')
+  batch.news = batch.settled and 'settled' or ''
 end

@@ -34,7 +34,7 @@
 -- b:ID:N:states       string  a letter a point; missing letters are "p"
 --                             p pending, w waiting in "later", r running, d done, f failed, c cancelled, x done and freed
 -- b:ID:N:owners       string  4 bytes a point: the number of the block that holds its accepted outcome
--- b:ID:N:blocks       hash    number -> the done outcomes of one commit; "last" -> the highest number
+-- b:ID:N:blocks       hash    number -> the done outcomes of one commit; numbers are random, and never 0
 -- b:ID:N:refs         hash    number -> packed: points that still use the block, its code, its blobs
 -- b:ID:N:tries        hash    offset -> packed counts; only for points that have had an attempt outside a block
 -- b:ID:N:history      hash    "offset:attempt" -> that attempt, packed
@@ -68,6 +68,13 @@ local function contains(list, wanted)
   return false
 end
 
+local function are_whole(blobs)
+  for _, name in ipairs(blobs or {}) do
+    if call('HEXISTS', P .. 'blob:' .. name, 'pieces') == 0 then return false end
+  end
+  return true
+end
+
 -- Headers and shares are read once, changed in place, and written by `reply` if marked as changed.
 local headers, shares = {}, {}
 
@@ -90,7 +97,8 @@ end
 local function reply(result)
   for id, batch in pairs(headers) do
     if batch.changed then
-      batch.changed = nil
+      if batch.news then call('PUBLISH', P .. 'b:' .. id, batch.news) end
+      batch.changed, batch.news = nil, nil
       call('SET', P .. 'b:' .. id, pack(batch))
     end
   end

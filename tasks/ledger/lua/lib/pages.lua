@@ -51,19 +51,18 @@ local function split_runs(runs, count)
   return head, tail
 end
 
--- Appends to `runs` up to `limit` points in `state` among positions first..last (from 1). Returns how many.
-local function find_runs(states, state, first, last, limit, runs)
-  local found = 0
-  while found < limit and #runs < 512 do
-    local start = string.find(states, state, first, true)
-    if not start or start > last then break end
-    local window = string.sub(states, start, math.min(last, start + limit - found - 1))
-    local _, count = string.find(window, '^' .. state .. '+')
+-- The first pending points of a page: at most `limit`, in at most 256 runs.
+local function pending_runs(states, limit)
+  local runs, at = {}, 1
+  while limit > 0 and #runs < 512 do
+    local start = string.find(states, 'p', at, true)
+    if not start then break end
+    local count = math.min(limit, select(2, string.find(states, '^p+', start)) - start + 1)
     runs[#runs + 1] = start - 1
     runs[#runs + 1] = count
-    found, first = found + count, start + count
+    limit, at = limit - count, start + count
   end
-  return found
+  return runs
 end
 
 local function load_tries(batch, page, offset)

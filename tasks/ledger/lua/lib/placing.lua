@@ -64,9 +64,14 @@ local function take_waiting(batch, size)
     if due > now then return hold_back(due - now) end
     if meets(item.conditions, item.due or due) then
       call('ZREM', key, items[i])
-      local states, waiting = page_states(batch, item.page), {}
-      for j = 1, #item.runs, 2 do -- some may have been cancelled since
-        find_runs(states, 'w', item.runs[j] + 1, item.runs[j] + item.runs[j + 1], PAGE, waiting)
+      local waiting = {}
+      for j = 1, #item.runs, 2 do -- some may have been cancelled since, and their page dropped
+        local first = item.runs[j]
+        local states = call('GETRANGE', page_key(batch, item.page, 'states'), first, first + item.runs[j + 1] - 1)
+        for start, run in string.gmatch(states, '()(w+)') do
+          waiting[#waiting + 1] = first + start - 1
+          waiting[#waiting + 1] = #run
+        end
       end
       local runs, rest = split_runs(waiting, item.conditions.memory and 1 or size)
       if #rest > 0 then
@@ -92,9 +97,9 @@ end
 local function take_pending(batch, size)
   for _, page in ipairs(call('ZRANGE', batch_key(batch, 'open'), 0, 31)) do
     page = tonumber(page)
-    local states, runs = page_states(batch, page), {}
     if call('EXISTS', page_key(batch, page, 'tries')) == 1 then size = math.min(size, 2048) end
-    if find_runs(states, 'p', 1, #states, size, runs) > 0 then
+    local runs = pending_runs(page_states(batch, page), size)
+    if #runs > 0 then
       set_runs(batch, page, runs, 'p', 'r')
       return page, runs
     end
