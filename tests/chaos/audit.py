@@ -1,0 +1,72 @@
+"""Judging a trial from the outside: by the points' own records, Redis's log and the files."""
+
+from collections import Counter, defaultdict
+
+import hiredis
+import pyarrow.parquet as pq
+
+from chaos import workload
+from sweepery.tasks.ledger import PAGE
+
+
+def executions(journal):
+    """For each point, the signatures of its executions."""
+    found = defaultdict(list)
+    for i, run in workload.RECORD.iter_unpack(journal.read_bytes()):
+        found[i].append(run)
+    return found
+
+
+def acceptances(log):
+    """Replays Redis's log. By batch and index: how often a point was made done, or was touched once it was."""
+    reader, counts, blocks, rewritten = hiredis.Reader(), Counter(), set(), []
+    reader.feed(log.read_bytes())
+    while command := reader.gets():
+        name, parts = command[0].upper(), command[1].decode(errors="replace").split(":") if command[1:] else [""]
+        if name == b"SETRANGE" and parts[-1] == "states":
+            for index, letter in enumerate(command[3], int(parts[-2]) * PAGE + int(command[2])):
+                if letter == ord("d") or (parts[-3], index) in counts:
+                    counts[parts[-3], index] += 1
+        elif name == b"HSET" and parts[-1] == "blocks":
+            rewritten += [command[1:3]] * ((command[1], command[2]) in blocks)
+            blocks.add((command[1], command[2]))
+    return counts, rewritten
+
+
+def judge_batch(batch, points, ran, accepted):
+    """The points that are lost, recorded twice and wrong, and what else is amiss."""
+    lost, twice, wrong, amiss = set(), set(), set(), []
+    rows = batch.to_arrow().to_pylist()
+    if [row["i"] for row in rows] != list(points):
+        amiss.append(f"{batch.name} holds {len(rows)} points, which are not the {len(points)} that were submitted")
+    lost |= set(points) - {row["i"] for row in rows if row["_state"] == "done"}
+    for index, row in enumerate(rows):
+        i = row["i"]
+        if accepted[batch._stored.id, index] > 1:
+            twice.add(i)
+        if i in lost:
+            amiss += [f"point {i} failed: {row['_error']}"] * (row["_state"] == "failed")
+            continue
+        if not accepted[batch._stored.id, index]:
+            amiss.append(f"point {i} is done, but not in Redis's log")
+        right = (row["y"], row["text"]) == (workload.right_value(i), workload.right_text(i)) and row["run"] in ran[i]
+        if not right or (workload.writes_file(i) and (batch[index].dir / "run").read_text() != str(row["run"])):
+            wrong.add(i)
+    if not lost:
+        amiss += _judge_tables(batch, rows)
+        if batch.counts()["done"] != len(points):
+            amiss.append(f"{batch.name} counts {batch.counts()}")
+    return lost, twice, wrong, amiss
+
+
+def _judge_tables(batch, rows):
+    columns = ["i", "y", "text", "run", "_state"]
+    expected = [{name: row[name] for name in columns} for row in rows]
+    link = batch._stored.links / "table.parquet"
+    if not batch.table_path:
+        return [f"{batch.name} has no table: {batch._stored.header.collation_error}"]
+    return [
+        f"{path} differs from the ledger"
+        for path in [batch.table_path, *[link] * link.is_symlink()]
+        if not path.exists() or pq.read_table(path, columns=columns).to_pylist() != expected
+    ]

@@ -1,0 +1,64 @@
+"""A submitting client that can be halted between any two of its requests to Redis."""
+
+import itertools
+import multiprocessing
+import os
+import sys
+
+import redis
+
+import sweepery
+from chaos import workload
+from sweepery.tasks.errors import ServerError
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload([__name__, "sweepery.app", "sweepery.tasks.submission", "sweepery.tasks.reading"])
+
+
+def _submit(line, environment, name, priority, points, constants, halts):
+    os.environ.update(environment)
+    count, plain = itertools.count(), redis.Connection.send_packed_command
+
+    def halting(connection, command, *more, **options):
+        # The first use of an operation is sent twice, by digest and then whole; either is a place to halt.
+        if b"EVAL" in command[0][:20] or b"MULTI" in command[0][:20]:
+            step = next(count)
+            if step in halts:
+                line.send(("halted", step))
+                line.recv()
+        return plain(connection, command, *more, **options)
+
+    redis.Connection.send_packed_command = halting
+    try:
+        task = sweepery.App().task(workload.point).options(name=name, priority=priority)
+        batch = task.sweep(i=points, **constants)
+        line.send(("submitted", next(count)))
+        line.recv()
+        line.send(("collator", batch._client.batch(name).collate(workload.summarise).id))
+    except ServerError as error:
+        print(f"The client gave up: {error}", file=sys.stderr)
+        line.send(("refused", None))
+
+
+class Client:
+    """It halts before the writes whose numbers are in `halts`, and when its submission has returned."""
+
+    def __init__(self, *arguments):
+        self._line, theirs = _CONTEXT.Pipe()
+        self._process = _CONTEXT.Process(target=_submit, args=(theirs, *arguments), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def hear(self):
+        try:
+            return self._line.recv()
+        except EOFError:
+            raise AssertionError("a client ended with an error that is not about the server") from None
+
+    def go_on(self):
+        self._line.send(None)
+
+    def kill(self):
+        self._process.kill()
+        self._process.join()
+        self._line.close()
