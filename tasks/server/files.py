@@ -3,6 +3,7 @@
 server/claims/N       who may run the server; see `claim`
 server/address.json   a `Record`: how to reach the running server. Written by the keeper alone
 server/network.json   a `Wish`: the server is to listen on the network. Written by clients
+server/job.json       the chain of scheduler jobs in which it runs, if it does; see `hpc.server_job`
 server/port           the last port, tried first at the next start
 server/password, certificate.pem, key.pem
 server/data/          Redis's append-only files

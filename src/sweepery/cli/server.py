@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sweepery.tasks.errors import InputError, ServerError
+from sweepery.cli.hpc_spawn import job_options
+from sweepery.tasks.errors import InputError, SchedulerError, ServerError
 
 if TYPE_CHECKING:
+    from sweepery.tasks.home import Home
     from sweepery.tasks.server.endpoint import Endpoint
 
 
@@ -23,15 +25,27 @@ def server() -> None:
       sweepery server status --json
       sweepery server stop
       sweepery server start --foreground
+      sweepery server start --backend slurm --time 12h
     """
 
 
 @server.command()
 @click.option("--foreground", is_flag=True, help="Stay attached until stopped, for systemd and other supervisors.")
 @click.option("--network", is_flag=True, help="Listen on the network with TLS from now on (see SWEEPERY_BIND).")
-def start(foreground: bool, network: bool) -> None:
-    """Start the server, unless it is running."""
+@job_options
+def start(foreground: bool, network: bool, **job: Any) -> None:
+    """Start the server, unless it is running.
+
+    With --backend or --profile it runs inside a job, which hands over to another before its walltime. That is for
+    sites that end processes on login nodes, or block connections to them.
+    """
     endpoint = _own_endpoint("start")
+    if given := [name for name, value in job.items() if value not in (None, ())]:
+        from sweepery.hpc import server_job
+
+        if foreground or not (job["backend"] or job["profile"]):
+            raise InputError(f"--{given[0]} is for a server in a job: give --backend, and leave out --foreground.")
+        server_job.start(endpoint, **job)
     if foreground:
         _serve(endpoint, network)
         return
@@ -47,6 +61,13 @@ def stop() -> None:
     from sweepery.tasks.server import control
 
     home = _own_endpoint("stop").home
+    try:
+        if _in_jobs(home):
+            from sweepery.hpc import server_job
+
+            server_job.withdraw(home)
+    except SchedulerError as error:
+        _say(f"Warning: the server's next job is still queued, and will end as soon as it starts. {error}")
     stopped = control.stop(home)
     _say(f"Stopped the server of {home.path}." if stopped else f"The server of {home.path} is not running.")
 
@@ -82,6 +103,13 @@ def _say(message: str) -> None:
     click.echo(message, err=True)
 
 
+def _in_jobs(home: "Home") -> bool:
+    """Known without importing the schedulers."""
+    from sweepery.tasks.server.files import server_path
+
+    return os.path.exists(server_path(home, "job.json"))
+
+
 def _own_endpoint(verb: str) -> "Endpoint":
     from sweepery.tasks.server.endpoint import Endpoint
 
@@ -114,7 +142,7 @@ def _facts(endpoint: "Endpoint") -> dict[str, Any]:
     from sweepery.tasks.server.files import server_path
 
     facts: dict[str, Any] = dict.fromkeys(("pid", "host", "version", "program", "socket", "port", "max_clients", "log"))
-    facts |= {"addresses": [], "embedded": endpoint.embedded, "home": str(endpoint.home.path)}
+    facts |= {"addresses": [], "job": None, "embedded": endpoint.embedded, "home": str(endpoint.home.path)}
     if endpoint.embedded:
         now = control.status(endpoint.home)
         state: str = now.state
@@ -124,6 +152,10 @@ def _facts(endpoint: "Endpoint") -> dict[str, Any]:
         if now.record and state == "running":
             shown = ("pid", "version", "program", "socket", "port", "addresses", "max_clients")
             facts |= {name: getattr(now.record, name) for name in shown}
+        if _in_jobs(endpoint.home):
+            from sweepery.hpc import server_job
+
+            facts["job"] = server_job.current(endpoint.home)
     else:
         endpoint.ensure()
         state, info = "running", endpoint.client().info()
@@ -142,8 +174,9 @@ def _summary(facts: dict[str, Any]) -> str:
     if not facts["embedded"]:
         return f"{name} is running, version {facts['version']}."
     network = f"TLS on port {facts['port']} of {', '.join(facts['addresses'])}" if facts["port"] else "not listening"
+    job = "  job          {backend} {id}. {note}".format(**facts["job"]).rstrip() + "\n" if facts["job"] else ""
     return (
-        f"{name} is running on {facts['host']}, pid {facts['pid']}.\n"
+        f"{name} is running on {facts['host']}, pid {facts['pid']}.\n{job}"
         f"  program      {facts['program']} {facts['version']}\n"
         f"  network      {network}\n"
         f"  connections  up to {facts['max_clients']:,}\n"
