@@ -90,7 +90,8 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
         displaced = next((task for task in celery_internals.registered(self) if task.name == name), None)
         celery_internals.forget_task(self, name)
         task: Task = super().task(_as_function(function), **theirs | {"name": name, "shared": False, "lazy": False})
-        vars(task).update(routing)  # as attributes of the class, Celery would warn that they are deprecated
+        for option, value in routing.items():  # as attributes of the class, Celery would warn that they are deprecated
+            setattr(task, option, value)
         if not register:
             celery_internals.forget_task(self, name)
             if displaced:
@@ -177,14 +178,11 @@ def _as_function(function: Any) -> Any:
     return call
 
 
-@functools.cache
-def _process_app(kind: type[LedgerApp]) -> LedgerApp:
-    return kind(set_as_current=False)
-
-
 def _this_process_app(kind: type[LedgerApp]) -> LedgerApp:
     current = celery.current_app._get_current_object()
-    return current if isinstance(current, LedgerApp) else _process_app(kind)
+    if not isinstance(current, LedgerApp):
+        (current := kind()).set_default()
+    return current
 
 
 def result_for(client: Client, task_id: str) -> Any:

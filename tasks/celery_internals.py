@@ -9,13 +9,14 @@ import kombu
 from celery.app import amqp
 from celery.app.registry import TaskRegistry
 from celery.backends.redis import RedisBackend
-from kombu.transport import TRANSPORT_ALIASES
+from kombu.transport import TRANSPORT_ALIASES, virtual
 from kombu.transport import redis as redis_transport
 
 from sweepery.tasks.ledger.ledger import Ledger
 
 SCHEME = "sweepery"
 KEY_PREFIX = "celery:"  # after the namespace's
+INBOX_PREFIX = "sweepery."  # of each worker's own queue
 
 # Settings are shown by Flower and sent in replies to `inspect`, so they hold only a key to this.
 _ledgers: "weakref.WeakValueDictionary[int, Ledger]" = weakref.WeakValueDictionary()
@@ -34,7 +35,24 @@ def connection_settings(ledger: Ledger) -> dict[str, Any]:
     }
 
 
+class QoS(redis_transport.QoS):  # type: ignore[misc]
+    """Keeps no copy in Redis of a message from a worker's own queue: its lease brings it back, at less cost."""
+
+    def append(self, message: Any, delivery_tag: str) -> None:
+        (virtual.QoS if _is_leased(message) else redis_transport.QoS).append(self, message, delivery_tag)
+
+    def ack(self, delivery_tag: str) -> None:
+        leased = delivery_tag in self._delivered and _is_leased(self._delivered[delivery_tag])
+        (virtual.QoS if leased else redis_transport.QoS).ack(self, delivery_tag)
+
+
+def _is_leased(message: Any) -> bool:
+    return str(message.delivery_info.get("routing_key")).startswith(INBOX_PREFIX)
+
+
 class Channel(redis_transport.Channel):  # type: ignore[misc]
+    QoS = QoS
+
     def __init__(self, connection: Any, *args: Any, **kwargs: Any) -> None:
         ledger = _ledgers[connection.client.transport_options["ledger"]]
         ledger.open()
@@ -48,7 +66,7 @@ class Transport(redis_transport.Transport):  # type: ignore[misc]
 
 class Connection(kombu.Connection):  # type: ignore[misc]
     def ensure_connection(self, errback: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Celery's worker backs off to half a minute, for which a sweep would stand still. It need complain only once."""
+        """Celery's worker would back off to half a minute, while a sweep stands still. It complains only once."""
         complaints = [errback] if errback else []
         eager = {"interval_start": 1, "interval_step": 0, "interval_max": 1}
         return super().ensure_connection(lambda *why: complaints and complaints.pop()(*why), *args, **eager | kwargs)
@@ -151,7 +169,7 @@ def add_queue(app: Any, name: str, *, alone: bool) -> None:
 
 def chord_keys(app: Any, group_id: str) -> list[str]:
     """Where the backend keeps a chord's unfinished business."""
-    return [app.backend.get_key_for_group(group_id, suffix).decode() for suffix in ("", ".j", ".t", ".s")]
+    return [app.backend.get_key_for_group(group_id, suffix).decode() for suffix in ("", ".j", ".t", ".s", ".d", ".c")]
 
 
 def announce_offline(worker: Any) -> None:

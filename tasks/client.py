@@ -46,7 +46,11 @@ class Client:
     def header(self, name: str) -> Header:
         """By `NAME` or `OWNER/NAME`."""
         owner, _, short = name.rpartition("/")
-        if self._has_ledger() and (header := self.ledger.find(owner or self.owner, short)):
+        if (
+            self._has_ledger()
+            and (header := self.ledger.find(owner or self.owner, short))
+            and self._unexpired([header])
+        ):
             return header
         known = [self.full_name(header) for header in self.headers()]
         hint = suggest(name, known) or suggest(name, [each for each in known if each.endswith(f"/{name}")])
@@ -54,7 +58,17 @@ class Client:
         raise InputError(f"There is no batch {name!r} in {self.ledger.endpoint.describe()}.{hint} {listing}")
 
     def headers(self) -> list[Header]:
-        return self.ledger.headers() if self._has_ledger() else []
+        return self._unexpired(self.ledger.headers()) if self._has_ledger() else []
+
+    def _unexpired(self, headers: list[Header]) -> list[Header]:
+        """Workers delete what has expired, but there may be none."""
+        now = self.ledger.now() if any(header.expires for header in headers) else 0
+        kept = [header for header in headers if not header.expires or header.expires > now]
+        if len(kept) < len(headers):
+            from sweepery.tasks.changes import expire
+
+            expire(self.ledger)
+        return kept
 
     def full_name(self, header: Header) -> str:
         """The name by which this client finds a batch."""

@@ -74,6 +74,16 @@ def stand_in(value: object) -> Any:
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
         frame = value.reset_index() if any(value.index.names) and not {*value.index.names} & {*value.columns} else value
         return frame.to_dict("records")
+    if pandas and isinstance(value, pandas.Series):
+        return tuple(value.tolist())
+    if isinstance(value, set | frozenset):
+        return tuple(sorted(value, key=preview))
+    if type(value).__module__.partition(".")[0] in (
+        "pathlib",
+        "decimal",
+        "fractions",
+    ):  # a preview could cut these short
+        return str(value).encode(errors="backslashreplace").decode()
     if isinstance(value, tuple | list):
         return tuple(value) if isinstance(value, tuple) else list(value)
     if isinstance(value, str):

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import msgpack
@@ -81,8 +82,7 @@ def outcome(batch: StoredBatch, name: str) -> tuple[Attempt, bytes] | None:
     """What came of a collator, and its output. None while it is due."""
     ledger, header = batch.ledger, batch.header
     collator, result = (
-        ledger.read(lambda redis, part=part: redis.hget(ledger.key(batch.id, part), name))  # type: ignore[misc]
-        for part in ("collators", "collated")
+        ledger.read(methodcaller("hget", ledger.key(batch.id, part), name)) for part in ("collators", "collated")
     )
     if not collator or not result:
         return None

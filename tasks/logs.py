@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from sweepery.tasks.ledger import PAGE
@@ -27,10 +28,8 @@ def logs(batch: "Batch") -> Iterator[Log]:
     live = live_logs(stored.ledger, stored.id)
     for part in batch._parts():
         for number, _, offsets in by_page(part):
-            key = stored.ledger.key(stored.id, number, "logs")
-            if stored.ledger.read(lambda redis, key=key: redis.exists(key)) or any(
-                index // PAGE == number for index in live
-            ):  # type: ignore[misc]
+            exists = methodcaller("exists", stored.ledger.key(stored.id, number, "logs"))
+            if stored.ledger.read(exists) or any(index // PAGE == number for index in live):
                 yield from _of_page(Page.read(stored.ledger, stored.id, number), sorted(offsets.tolist()), live)
 
 

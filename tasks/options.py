@@ -38,7 +38,8 @@ def check_name(value: Any, name: str) -> str:
     """Names become file names and parts of URLs."""
     if not isinstance(value, str) or not re.fullmatch(r"[^\s./\\-][^/\\]{0,99}", value) or not value.isprintable():
         raise InputError(
-            f"{name} must be 1 to 100 printable characters, with no slash and no leading dot, dash or space, not {value!r}."
+            f"{name} must be 1 to 100 printable characters, with no slash and no leading dot, dash or space, "
+            f"not {value!r}."
         )
     if len(value.encode()) > 120:
         raise InputError(f"{name} {value!r} is too long to be a file's name.")
@@ -88,7 +89,6 @@ def _option(check: Check, default: Any = None, *, stored: bool = True) -> Any:
     return field(default=default, metadata={"check": check, "stored": stored})
 
 
-# ruff: noqa: RUF009
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """`docs/options.md` says what each means. Those not `stored` matter only while submitting, or travel as code."""

@@ -58,7 +58,8 @@ def as_html(name: str, counts: Counts, detail: str = "") -> str:
     )
     return (
         f"<div><b>{html.escape(name)}</b> {summary(counts)} {html.escape(detail)}"
-        f'<div style="display:flex;height:8px;max-width:40em;margin:4px 0;background:#8883;border-radius:4px;overflow:hidden">{bar}</div></div>'
+        '<div style="display:flex;height:8px;max-width:40em;margin:4px 0;background:#8883;border-radius:4px;'
+        f'overflow:hidden">{bar}</div></div>'
     )
 
 

@@ -52,6 +52,7 @@ class Status:
             for each in live
             if standing.get(each["id"]) == b"aside"
         ]
+        notes += [f"{each['name']} cannot run points: {each['trouble']}" for each in able if "trouble" in each][:3]
         return Status(header, counts, rate, eta, elapsed, able, notes + _outvoted(ledger, header))
 
     def as_json(self) -> dict[str, Any]:
@@ -60,7 +61,7 @@ class Status:
             "name": header.name,
             "owner": header.owner,
             "total": header.total,
-            **self.counts,
+            **{str(state): count for state, count in self.counts.items()},
             "rate": self.rate,
             "eta": self.eta,
             "elapsed": self.elapsed,
@@ -121,7 +122,8 @@ def _misfit(
     need = header.time_limit or header.mean
     if need and "deadline" in worker and not header.resumable and need > worker["deadline"] - now:
         basis = "its time_limit is" if header.time_limit else "a point takes about"
-        return f"{basis} {format_seconds(need)}, and the worker has {format_seconds(max(0, worker['deadline'] - now))} of walltime left"
+        left = format_seconds(max(0, worker["deadline"] - now))
+        return f"{basis} {format_seconds(need)}, and the worker has {left} of walltime left"
     return None
 
 

@@ -119,40 +119,33 @@ class _Submission:
         known = old.value("files", {}) if old else {}
         marks = marked.mark(Layout(stored, backfill, self.store).files(), known)
         changed_files = marked.changed(known, marks)
-        kept, stale = self._judge_code(view, before, changed_files) if old else ([], set())
+        kept = self._judge_code(view, before) if old else []
         spec = self.recipe.spec(self.code, self.store, self.pickled)
         data |= {f"spec:{spec.digest}": spec.encode(), "kept": msgpack.packb(kept)}
         data[f"code:{self.code}"] = code_record(self.recipe, spec, self.fingerprint.parts)
         # A changed file's new mark is stored only once its points are reopened, so that a crash forgets neither.
         data["files"] = msgpack.packb(marks | {path: known[path] for path in changed_files})
 
+        layout = new_id()
         if old and old.header.stopped:
             self.ledger.run_steps("resume", batch=self.id)
-        same = (
-            old
-            and not added
-            and old.header.code == self.code
-            and not changed_files
-            and before.names == old.layout().names
-        )
-        layout = old.header.layout if old and same else new_id()
-        if not self._store(spec, added, data, layout, after):
+        if old and not (added or changed_files) and (old.header.code, old.layout().names) == (self.code, before.names):
+            layout = old.header.layout
+        if not self._store(spec, added, data, layout, after) or not (header := self.ledger.header(self.id)):
             return None
-        header = self.ledger.header(self.id)
-        if header is None:
-            return None
-        batch = StoredBatch(self.ledger, header)
-        again = 0
+        batch, again, retried = StoredBatch(self.ledger, header), 0, 0
         if old:
             files.remove(folder for folder in self.store.checkpoints.glob("*") if folder.name != self.code)
             again += changes.reopen(batch, before.using(changed_files), afresh=True)
+            # Read afresh, since a point may have finished with the old code while this was being decided.
+            stale = batch.done_by_code().keys() - {self.code, *kept}
             again += changes.reopen(batch, self._done_by(batch, view, stale), afresh=True)
             if changed_files:
                 self._store(spec, [], {"files": msgpack.packb(marks)}, layout, None, seen=layout)
-        retried = 0
-        if old and not header.stopped and header.failed + header.cancelled:
-            retried = changes.reopen(batch, _parts(view))
-        self._set_expiry(header)
+            if header.failed + header.cancelled and not header.stopped:
+                retried = changes.reopen(batch, _parts(view))
+        if self.options.expire_after:
+            self.ledger.run("adjust", batch=self.id, settings={}, unset=[], expires_in=self.options.expire_after)
         self.ledger.sync()
         self._report(batch.refresh(), view, sum(segment.size for segment in added), retried, again, changed_files)
         return Batch(self.client, batch.header, view)
@@ -184,17 +177,13 @@ class _Submission:
         )
         return not reply.get("conflict")
 
-    def _set_expiry(self, header: Header) -> None:
-        if self.options.expire_after:
-            self.ledger.run("adjust", batch=header.id, settings={}, unset=[], expires_in=self.options.expire_after)
-
     def _check_name(self) -> None:
         if self.old and self.old.header.transient:
             raise InputError(f"The name {self.name!r} belongs to a stream or an executor. Give this sweep another.")
         if self.old and not self.options.name and (origin := self.old.spec().origin) != self.recipe.origin:
             raise InputError(
-                f"The batch {self.name!r} was made from {origin}, and this {self.name} comes from {self.recipe.origin}. "
-                f"Give this sweep a name of its own (--name, or options(name=...)). If the file has only moved, say "
+                f"The batch {self.name!r} was made from {origin}, and this sweep comes from {self.recipe.origin}. "
+                "Give it a name of its own (--name, or options(name=...)). If the file has only moved, say "
                 f"--name {self.name}."
             )
 
@@ -212,31 +201,31 @@ class _Submission:
             waiting += filter(None, map(self.ledger.header, header.blockers or ()))
         return [header.id for header in headers]
 
-    def _judge_code(self, view: View, layout: Layout, changed_files: list[str]) -> tuple[list[str], set[str]]:
-        """The other codes whose results are accepted from now on, and those whose results are to be computed again."""
+    def _judge_code(self, view: View, layout: Layout) -> list[str]:
+        """The other codes whose results stand. Those of any further code in the view are then computed again."""
         assert self.old
         others = {code: count for code, count in self.old.done_by_code().items() if code != self.code}
-        changed = self.old.header.code != self.code
+        changed, choice = self.old.header.code != self.code, self.options.if_changed
         # Naming what the old points had is a way of saying that their results stand.
-        choice = self.options.if_changed
         if choice == "keep" or (choice == "error" and layout.names != self.old.layout().names):
-            return list(others), set()
+            return [*others, self.old.header.code]
         if choice == "rerun":
-            return [], set(others)
-        kept = [] if changed else self.old.value("kept", [])
+            return []
+        kept: list[str] = [] if changed else self.old.value("kept", [])
         stale = {code: count for code, count in others.items() if code not in kept}
         if stale and (changed or any(len(part) for part in self._done_by(self.old, view, set(stale)))):
             latest = self.old.header.code if self.old.header.code in stale else max(stale, key=stale.__getitem__)
             differences = code_changes(self.old.code(latest)["parts"], self.fingerprint.parts)
             listing = "".join(f"\n  {line}" for line in differences[:12])
+            finished = plural(sum(stale.values()), "point")
             raise CodeChangedError(
-                f"The code of {self.name!r} has changed since {plural(sum(stale.values()), 'point')} finished:{listing}\n"
+                f"The code of {self.name!r} has changed since {finished} finished:{listing}\n"
                 "Nothing was submitted. Say what becomes of the finished points:\n"
                 "  --if-changed keep    they stay, and only the others run the new code\n"
                 "  --if-changed rerun   they are computed again\n"
                 "In Python that is options(if_changed=...). Another --name keeps the two tables apart."
             )
-        return kept, set()
+        return kept
 
     def _done_by(self, batch: StoredBatch, view: View, codes: set[str]) -> "Iterator[Indices]":
         if codes:
@@ -247,9 +236,15 @@ class _Submission:
 
     def _report(self, header: Header, view: View, new: int, retried: int, again: int, changed_files: list[str]) -> None:
         shape = self.space.shape_text()
-        line = f"{self.name}: {'' if shape.replace(',', '').isdigit() else f'{shape} = '}{plural(view.size, 'point')}, {new:,} new"
+        shape = "" if shape.replace(",", "").isdigit() else f"{shape} = "
+        line = f"{self.name}: {shape}{plural(view.size, 'point')}, {new:,} new"
         line += f", {retried:,} to retry" * bool(retried) + f", {again:,} to compute again" * bool(again)
         say(line + (f" (changed: {', '.join(changed_files[:3])})" if changed_files else ""))
+        if self.old and header.done and (header.replicas or 0) > (self.old.header.replicas or 0):
+            say(
+                f"{self.name}: {plural(header.done, 'finished point')} did not have verify={header.replicas}. "
+                f"`sweepery retry {self.name} --where True` runs all of them again."
+            )
         if header.stopped:
             say(f"{self.name} is cancelled: {header.stopped}. To run it regardless, set after_failure='run'.")
 

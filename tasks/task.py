@@ -101,6 +101,7 @@ class Task(Sweepable, celery.Task):  # type: ignore[misc]
 
     function: ClassVar[Callable[..., Any]]
     given: ClassVar[dict[str, Any]]
+    default_retry_delay: float
 
     @property
     def sweepery_client(self) -> Client:  # type: ignore[override]
@@ -200,9 +201,8 @@ def _refuse_unknown(given: Mapping[str, Any], base: type | None, *, lenient: boo
         if hasattr(celery.Task, name):
             if value:
                 raise InputError(f"Celery's option {name} cannot be honoured for the points of a sweep. Leave it out.")
-        elif (hint := suggest(name, [*NAMES, *IN_RUNNER])) or not (lenient or base):
-            if not hasattr(base, name):
-                raise InputError(f"There is no option {name!r}.{hint} Options: {', '.join((*NAMES, *IN_RUNNER[:10]))}.")
+        elif not hasattr(base, name) and ((hint := suggest(name, [*NAMES, *IN_RUNNER])) or not (lenient or base)):
+            raise InputError(f"There is no option {name!r}.{hint} Options: {', '.join((*NAMES, *IN_RUNNER[:10]))}.")
 
 
 def _rebuild(app: Any, function: Callable[..., Any], name: str, given: dict[str, Any]) -> Task:

@@ -47,9 +47,7 @@ def _report(batch: "Batch", counts: Mapping[State, int]) -> None:
     if counts["failed"]:
         say(f"{name}: `sweepery errors {name}` shows why {plural(counts['failed'], 'point')} failed.")
     if len(codes := stored.done_by_code()) > 1:
-        say(
-            f"{name}: the batch holds results from {len(codes)} versions of the code; the column _code tells them apart."
-        )
+        say(f"{name}: its results come from {len(codes)} versions of the code; the column _code tells them apart.")
 
 
 def _print_diary(batch: "Batch") -> None:

@@ -16,7 +16,7 @@ from celery import bootsteps, signals
 from sweepery.tasks import celery_internals, published
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.server.endpoint import SECRET_VARIABLES
+from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
 from sweepery.workers import celery_tasks, processes
 from sweepery.workers.foreman import END_NOW, Foreman
 from sweepery.workers.lease import Shift
@@ -39,7 +39,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
             raise SystemExit(f"sweepery: {error}") from None
         ledger.endpoint.may_start = False  # a worker follows the server; it must not undo `server stop`
         queues = celery_internals.consumed_queues(app)
-        inbox = f"sweepery.{settings.id}"
+        inbox = celery_internals.INBOX_PREFIX + settings.id
         celery_internals.add_queue(app, inbox, alone=bool(settings.only))
         app.tasks.resolve = published.resolver(app)
 
@@ -153,7 +153,7 @@ class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer.app.sweepery_line.ask("deaf")
 
 
-def _runner_environment(endpoint: Any) -> dict[str, str]:
+def _runner_environment(endpoint: Endpoint) -> dict[str, str]:
     """Runners find the same server, without its password in their environment if that can be arranged."""
     try:
         return {

@@ -73,19 +73,26 @@ def register(app: Any, line: ForemanLine) -> None:
         task.rate_limit = task.store_errors_even_if_ignored = None
 
 
+class _NoResult(str):
+    """Takes the place of an AsyncResult, which nobody would read and which would need a backend in each thread."""
+
+
 def _route(inbox: str) -> dict[str, Any]:
     return {"exchange": "", "routing_key": inbox, "queue": inbox, "declare": [], "retry": False, "ignore_result": True}
 
 
 def send_stack(app: Any, inbox: str, token: str, task: str, span: str, params: str) -> None:
-    app.send_task(STACK, (token,), task_id=token, shadow=task, argsrepr=span, kwargsrepr=params, **_route(inbox))
+    shown = {"shadow": task, "argsrepr": span, "kwargsrepr": params}
+    app.send_task(STACK, (token,), task_id=token, result_cls=_NoResult, add_to_parent=False, **shown, **_route(inbox))
 
 
 def send_chord(app: Any, inbox: str, token: str, group: str, batch: str, shards: int) -> None:
     shown = {"argsrepr": batch, **_route(inbox)}
     header = [app.tasks[SHARD].s(token, number).set(kwargsrepr=f"shard={number}", **shown) for number in range(shards)]
     body = app.tasks[COLLATE].s(token).set(**shown)
-    celery.chord(celery.group(header, app=app).set(task_id=group), body, app=app).apply_async()
+    chord = celery.chord(header, body, app=app)
+    chord.tasks = celery.group(header, app=app).set(task_id=group)
+    chord.apply_async()
 
 
 def chord_keys(app: Any, group: str) -> list[str]:

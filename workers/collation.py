@@ -7,6 +7,7 @@ import math
 import shutil
 import threading
 import time
+from functools import partial
 from typing import Any
 
 from sweepery.tasks import collators, files
@@ -133,7 +134,7 @@ class Collation(Lease):
             if not reply.get("crashed"):
                 break
         for blob in reply.get("value", {}).get("blobs", ()) if not self._stored.store.shared else ():
-            self.insist(lambda blob=blob: self._stored.store.upload(blob))  # type: ignore[misc]
+            self.insist(partial(self._stored.store.upload, blob))
         failure = reply.get("failure", {"ending": "done"})
         attempt = Attempt(
             **{field: failure[field] for field in ("ending", "error", "traceback", "exception") if field in failure},

@@ -14,6 +14,7 @@ import struct
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from redis import exceptions as redis_errors
 
 from sweepery.tasks import celery_internals
 from sweepery.tasks.errors import ServerError
+from sweepery.tasks.ledger import FORMAT
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
 from sweepery.workers import processes, wire
 from sweepery.workers.collation import Collation
@@ -57,6 +59,7 @@ class Foreman:
             "started": time.time(),
         }
         self._leases: dict[str, Lease] = {}
+        self._threads = ThreadPoolExecutor(2 * shift.resources.slots)
         self._plain: set[socket.socket] = set()  # pool processes that are running a plain Celery task
         self._woken, self._wake_end = socket.socketpair()
         self._wake_end.setblocking(False)
@@ -165,6 +168,10 @@ class Foreman:
             patience=LEASE_SECONDS + min(PATIENCE_SHARE * stake, MOST_PATIENCE_SECONDS),
             lease_seconds=LEASE_SECONDS,
         )
+        if reply.get("format", FORMAT) > FORMAT:
+            self._stop(
+                f"the ledger has been upgraded to format {reply['format']}, which this Sweepery does not know", 0
+            )
         if self._away:
             log.warning("The server is back.")
         if self._away or reply["epoch"] != self._epoch:  # in case a waking was missed
@@ -239,15 +246,17 @@ class Foreman:
             lease = Stack(shift, claim, shift.resources.take(token, shape["cores"], memory, shape["gpus"]))
             self._warm = lease.batch
         self._leases[token] = lease
-        threading.Thread(target=self._hold, args=(lease,), daemon=True).start()
+        self._threads.submit(self._hold, lease)
 
     def _hold(self, lease: Lease) -> None:
         try:
             lease.work()
+            self._description["trouble"] = None
         except LeaseEndedError:
             pass
-        except Exception:
+        except Exception as error:
             log.exception("This worker could not run its points, and hands them back.")
+            self._description["trouble"] = f"{type(error).__name__}: {error}"
             self._rest_until = time.monotonic() + LEASE_SECONDS / 2
         if lease.unheard and not self._plain:  # Celery's side is stuck, so leave the work to others for a while
             self._rest_until = time.monotonic() + LEASE_SECONDS / 2
@@ -294,7 +303,9 @@ class Foreman:
             try:
                 with self._ledger.endpoint.client().pubsub() as channel:
                     channel.subscribe(f"{self._ledger.prefix}wake:{self._settings.id}", check)
-                    for message in channel.listen():
+                    while True:
+                        if not (message := channel.get_message(timeout=3600)):
+                            continue
                         if message["type"] == "message" and (message["data"] or message["channel"] == check.encode()):
                             self._beat_at = 0 if self._leases else self._beat_at
                         else:

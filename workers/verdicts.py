@@ -116,7 +116,7 @@ def judge(
             commit.record(offset, counts, attempt, logs.pop(position, b""))
             continue
         commit.spent_checkpoints += [offset] * ("checkpoint" in note)
-        kept = {name: note[name] for name in ("folder", "blob_bytes") if name in note}
+        kept: dict[str, Any] = {name: note[name] for name in ("folder", "blob_bytes") if name in note}
         if weigh:
             attempt = _attempt({"ending": "done"}, note, ended.seconds[position], ended.memory, stamp)
             attempt = replace(attempt, value=values[position], outputs=note.get("outputs"))
@@ -180,7 +180,7 @@ def _after_failure(
     """Fail the point or have it run again, and count the attempt against the allowance that it falls under."""
 
     def allows(counter: str, most: float) -> bool:
-        if allowed := counts.get(counter, 0) < most:
+        if allowed := bool(counts.get(counter, 0) < most):
             counts[counter] = counts.get(counter, 0) + 1
         return allowed
 

@@ -96,7 +96,9 @@ def table(value: Any, known: Sequence[str], what: str, required: Sequence[str] =
     for key in value:
         if key not in known:
             hint = suggest(str(key), known)
-            raise InputError(f"{key!r} in {what} cannot be honoured.{hint} The keys are {', '.join(known)}.")
+            raise InputError(
+                f"{what} has the key {key!r}, which cannot be honoured.{hint} The keys are {', '.join(known)}."
+            )
     for key in required:
         if value.get(key) is None:
             raise InputError(f"{what} has no {key!r}. Add it.")

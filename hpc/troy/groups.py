@@ -6,25 +6,21 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from sweepery.hpc.troy.command import UnitCommand
 from sweepery.hpc.troy.documents import within
 from sweepery.hpc.troy.relations import levels
 from sweepery.hpc.troy.stages import Stages
 from sweepery.hpc.troy.units import Unit
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.programs.command import Command
+from sweepery.tasks.programs.needs import INTERPRETER
+from sweepery.tasks.programs.sources import is_inside
 
 _SHIPPED = {"mb_worker": "sweepery.hpc.troy.mb_worker"}
-
-
-class _UnitCommand(Command):
-    def check(self, names: Sequence[str]) -> list[str]:
-        """The other warnings are about placeholders, which the description's writer has not used."""
-        return list(self._needs.warnings)
 
 
 @dataclass(eq=False)
@@ -62,17 +58,21 @@ class Group:
     @cached_property
     def stem(self) -> str:
         """How its batch's name starts. A batch holds exactly these units, since `after` waits for a whole batch."""
-        model = self.units[0]
         readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", self.label).strip("._-")[:60] or "units"
-        return f"{readable}-{digest([model.exe, model.inputs, self._form])}"
+        return f"{readable}-{digest([self.units[0].exe, [unit.inputs for unit in self.units], self._form])}"
 
-    def command(self) -> Command:
+    def command(self) -> UnitCommand:
         model, (args, outputs, _) = self.units[0], self._form
         program = [model.exe]
         if model.exe in _SHIPPED and not shutil.which(model.exe):
             program = [sys.executable, "-m", _SHIPPED[model.exe]]
-        with within(f"unit {model.id!r}"):
-            return _UnitCommand([*program, *args], inputs=model.inputs, outputs=outputs)
+        inputs = {unit.id: list(unit.inputs) for unit in self.units}
+        for unit in self.units:  # the command finds by itself only the files that all units name
+            for path, given, word in zip(_files_named(unit, {}), unit.args, args, strict=True):
+                if path and word != given and is_inside(path):
+                    inputs[unit.id].append((path, path))
+        with within(f"component {model.component!r}"):
+            return UnitCommand([*program, *args], inputs, outputs)
 
 
 def digest(value: Any) -> str:
@@ -93,12 +93,11 @@ def group_units(stages: Stages) -> list[Group]:
         # The costliest start first, so that none of them is left to run alone at the end.
         for unit in sorted(units, key=lambda unit: -(unit.flops or 0)):
             before = tuple(sorted(heads.get(unit.component, set()) | heads.get(unit.id, set())))
-            named = [_file_in(arg, unit, writers) for arg in unit.args]
+            named = _files_named(unit, writers)
             key = (
-                *(unit.component, before, unit.id in awaited and unit.id, unit.exe, unit.inputs, len(unit.outputs)),
+                *(unit.component, before, unit.id in awaited and unit.id, unit.exe, len(unit.outputs)),
                 *(unit.cores, unit.memory_bytes, unit.concurrent),
-                # A command brings along only the files that it names in so many words.
-                *(path and not os.path.isabs(path) and arg for path, arg in zip(named, unit.args, strict=True)),
+                *(_must_be_spelt_out(path, unit) and arg for path, arg in zip(named, unit.args, strict=True)),
             )
             if not (group := groups.get(key)):
                 group = groups[key] = Group(f"{stages.name}.{unit.component}", application)
@@ -119,17 +118,22 @@ def group_units(stages: Stages) -> list[Group]:
     return list(groups.values())
 
 
-def _file_in(argument: str, unit: Unit, writers: dict[str, str]) -> str | bool:
-    """The file that an argument names, if there is one or another unit will make it."""
+def _files_named(unit: Unit, writers: Mapping[str, str]) -> list[str]:
+    """For each argument, the file that it names, if there is one or another unit will make it. Otherwise ""."""
     own = {name for _, name in unit.inputs + unit.outputs}
-    for path in (argument, argument.partition("=")[2]):
-        if (
-            path
-            and path not in own
-            and (os.path.isfile(path) or writers.get(os.path.abspath(path), unit.id) != unit.id)
-        ):
-            return path
-    return False
+
+    def is_file(path: str) -> bool:
+        return path not in own and (os.path.isfile(path) or writers.get(os.path.abspath(path), unit.id) != unit.id)
+
+    return [next((path for path in (arg, arg.partition("=")[2]) if path and is_file(path)), "") for arg in unit.args]
+
+
+def _must_be_spelt_out(path: str, unit: Unit) -> bool:
+    """Only a command that names them brings along a script's modules, and files from above the working folder."""
+    if not path:
+        return False
+    is_script = path == unit.args[0] and INTERPRETER.fullmatch(os.path.basename(unit.exe))
+    return bool(is_script) or not (is_inside(path) or os.path.isabs(path))
 
 
 def _waits_for(group: Group, other: Group) -> bool:

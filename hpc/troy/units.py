@@ -61,7 +61,7 @@ def expand(components: Any, values: Mapping[str, Any]) -> list[Unit]:
     for position, given in enumerate(items(components), 1):
         with within(_label("component", given, position)):
             component = table(given, (*_SHARED_KEYS, "card"), "it", required=("id", "exe"))
-            card = count(component.get("card", 1), "card", MAX_UNITS)
+            card = count(given.get("card", 1), "card", MAX_UNITS)
             if len(units) + card > MAX_UNITS:
                 raise InputError(f"there are more than {MAX_UNITS:,} units. For so many, use `sweepery run --command`.")
             model = _unit(component)

@@ -7,6 +7,7 @@ again and points that are no longer owed are cancelled. So an outcome is neither
 
 import os
 import re
+import time
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,13 +21,14 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS
-from sweepery.tasks.outcomes import DONE
+from sweepery.tasks.outcomes import DONE, FAILED
 from sweepery.tasks.stored import StoredBatch
 from sweepery.tasks.streams import outcome
 from sweepery.tasks.streams.outcome import Outcome
 from sweepery.tasks.streams.rows import Packing, Row
 
 _OF_A_POINT = re.compile(r"(\d+)(?:-|$)")
+_DOUBT_SECONDS = 5  # how long a worker that has only failed may take to come under suspicion
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
@@ -50,6 +52,7 @@ class Account:
         self._pages: dict[int, NDArray[np.bool_]] = {}  # which points of each are owed
         self._segments: dict[int, _Sent] = {}  # by first index
         self._spent: list[int] = []  # those with none owed
+        self._blamed: dict[str, float] = {}  # when each worker was first seen to have only failed
 
     def append(self, rows: Sequence[Row]) -> bool:
         """False if the ledger has not taken them."""
@@ -150,6 +153,8 @@ class Account:
         for number, mask in list(self._pages.items()):
             states = np.frombuffer(Page.read(self._ledger, self.batch.id, number, owners=False).states, np.uint8)
             settled = np.flatnonzero(mask[: len(states)] & (states >= DONE)) + number * PAGE
+            if (states[settled % PAGE] == FAILED).any() and not self.batch.header.stopped:
+                settled = settled[(states[settled % PAGE] != FAILED) | ~np.isin(settled, self._in_doubt())]
             if len(settled):
                 self.batch.forget_blocks()
                 outcomes, weight = outcome.read(self.batch, settled, self._with_folders())
@@ -160,6 +165,18 @@ class Account:
                 self.bytes_read = self.bytes_read // 2 + weight
                 self.points_read = self.points_read // 2 + len(outcomes)
         return found
+
+    def _in_doubt(self) -> list[int]:
+        """Failures that may be their worker's fault, which the ledger would undo. Handing them over could not be."""
+        ledger, batch, now = self._ledger, self.batch.id, time.monotonic()
+        keys = ledger.read(lambda redis: redis.smembers(ledger.key(batch, "keys")))
+        indices: list[int] = []
+        standing = ledger.hash(ledger.key(batch, "standing")) if keys else {}
+        for key in keys:
+            worker = key.decode().rpartition(":blamed:")[2]
+            if standing.get(worker) == b"probed" or now - self._blamed.setdefault(worker, now) < _DOUBT_SECONDS:
+                indices += map(int, ledger.read(lambda redis, key=key: redis.lrange(key, 0, -1)))  # type: ignore[misc]
+        return indices if indices and sum(batch in each.get("only", [batch]) for each in ledger.workers()) > 1 else []
 
     def withdraw(self, row: Row) -> bool:
         """Cancel a row in the ledger, unless it has started."""
@@ -200,9 +217,6 @@ class Account:
             store.forget(place.name for place in self._not_owed(_entries(store.folder / "blobs")))
         places = [*_entries(self.batch.links), *_entries(store.folder / "points"), *store.checkpoints.glob("*/*")]
         files.remove(place for place in self._not_owed(places) if place not in in_use)
-        lowest = min([self.total, *self._segments])
-        for _ in range(self.batch.refresh().freed_pages, lowest // PAGE):
-            self._ledger.run("drop_page", batch=self.batch.id)
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -18,19 +18,24 @@ def executions(journal):
 
 
 def acceptances(log):
-    """Replays Redis's log. By batch and index: how often a point was made done, or was touched once it was."""
-    reader, counts, blocks, rewritten = hiredis.Reader(), Counter(), set(), []
+    """Replays Redis's log. Returns how often each batch and index was given an outcome, and what was overwritten."""
+    reader, counts, done, blocks, overwritten = hiredis.Reader(), Counter(), set(), set(), []
     reader.feed(log.read_bytes())
     while command := reader.gets():
         name, parts = command[0].upper(), command[1].decode(errors="replace").split(":") if command[1:] else [""]
-        if name == b"SETRANGE" and parts[-1] == "states":
+        if name == b"SETRANGE" and parts[-1] == "owners":
+            first = int(parts[-2]) * PAGE + int(command[2]) // 4
+            counts.update((parts[-3], first + each) for each in range(len(command[3]) // 4))
+        elif name == b"SETRANGE" and parts[-1] == "states":
             for index, letter in enumerate(command[3], int(parts[-2]) * PAGE + int(command[2])):
-                if letter == ord("d") or (parts[-3], index) in counts:
-                    counts[parts[-3], index] += 1
+                if letter == ord("d"):
+                    done.add((parts[-3], index))
+                elif (parts[-3], index) in done:
+                    overwritten.append(f"the state of the done point {index} of {parts[-3]}")
         elif name == b"HSET" and parts[-1] == "blocks":
-            rewritten += [command[1:3]] * ((command[1], command[2]) in blocks)
+            overwritten += [f"the block {command[1:3]}"] * ((command[1], command[2]) in blocks)
             blocks.add((command[1], command[2]))
-    return counts, rewritten
+    return counts, overwritten
 
 
 def judge_batch(batch, points, ran, accepted):

@@ -197,9 +197,9 @@ class Trial:
         order = self.random("collation").sample(AT_COLLATION, len(AT_COLLATION)) * self.plan.batches
         for number, name in enumerate(self.batches):
             for kind in order[2 * number : 2 * number + 2]:
-                if host := self.wait(lambda: self.collating_host(name, FAULTS[kind])):  # noqa: B023
-                    if host is not True:
-                        self.strike(FAULTS[kind], host, self.random("collation", name, kind), "collation")
+                host = self.wait(lambda: self.collating_host(name, FAULTS[kind]))  # noqa: B023
+                if isinstance(host, Host):
+                    self.strike(FAULTS[kind], host, self.random("collation", name, kind), "collation")
 
     def collating_host(self, name, fault):
         """Seized. True if it is too late."""
@@ -252,8 +252,8 @@ class Trial:
     def report(self):
         seconds = time.monotonic() - self.began
         self.ledger.sync()
-        ran, (accepted, rewritten) = audit.executions(self.journal), audit.acceptances(self.server.log())
-        self.amiss += [f"the block {each} was overwritten" for each in rewritten]
+        ran, (accepted, overwritten) = audit.executions(self.journal), audit.acceptances(self.server.log())
+        self.amiss += [f"{each} was overwritten" for each in overwritten[:10]]
         app, totals = sweepery.App(home=self.server.home.path), Counter(lost=0, twice=0, wrong=0)
         for name, points in self.batches.items():
             if not self.ledger.find("default", name):

@@ -135,7 +135,7 @@ def test_the_costliest_unit_starts_first():
         (WORKLOAD, '"concurrent"', '"mpi"', "'mpi' cannot be honoured"),
         (WORKLOAD, '"card": 10', '"card": 10, "stdin": "x"', "'stdin'.*cannot be honoured"),
         (WORKLOAD, '"card": 10', '"card": 10, "card": 2', "'card' appears twice"),
-        *((WORKLOAD, ": 10", f": {bad}", "card must be") for bad in ("0", "2.5", "true", '"1.000"', "1e99", "NaN")),
+        *((WORKLOAD, ": 10", f": {bad}", "card must be") for bad in ("0", "2.5", "true", '"1.000"', "1e99", "null")),
         (WORKLOAD, '"exe": "mb_worker",', "", "has no 'exe'"),
         (WORKLOAD, "mb_demo", "mb_demo > out", "'>' in args"),
         (WORKLOAD, "mb_demo", "%(cardnal)s", "Did you mean 'cardinal'"),

@@ -117,6 +117,19 @@ def test_a_failure_cancels_what_follows_and_the_same_command_takes_it_up_again(p
     assert set(states(troy(pool, path, "-j", 0)[0]).values()) == {"done"}
 
 
+def test_units_with_files_of_their_own_share_a_batch_and_see_no_others(pool):
+    for name in ("in0", "in1", "data/0", "data/1", "common"):
+        pool.write(name, name.upper() + "\n")
+    args = ["-c", 'cat common mine "$0"; ls data', "data/%(cardinal)s"]
+    part = {"id": "a", "card": 2, "exe": "sh", "args": args, "inputs": ["common", "in%(cardinal)s > mine"]}
+    path = describe(pool, "own", part)
+    first, second = (row.split()[4:] for row in troy(pool, path, "-j", 0)[0].values())
+    assert first[0] == second[0]
+    assert (first[1:], second[1:]) == (["COMMON", "IN0", "DATA/0", "0"], ["COMMON", "IN1", "DATA/1", "1"])
+    pool.write("data/1", "edited")
+    assert "--if-changed" in troy(pool, path, "-j", 0, status=2)[1]
+
+
 def test_a_planner_of_the_users_own_runs_and_its_text_stays_text(pool):
     words = ["{x} $HOME", "a; b", "{{}}"]
     pool.write("words.json", json.dumps({"app_description": {"words": words}}))
@@ -137,7 +150,7 @@ def test_a_planner_of_the_users_own_runs_and_its_text_stays_text(pool):
 @pytest.mark.parametrize(
     ("second", "cause"),
     [
-        ({"exe": "no-such-program"}, "unit 'b.1': The program 'no-such-program' is not on PATH"),
+        ({"exe": "no-such-program"}, "component 'b': The program 'no-such-program' is not on PATH"),
         ({"exe": "true", "inputs": "absent.txt"}, "'absent.txt' does not exist"),
         ({"exe": "true", "conditions": "mem:900T"}, "needs 900T of memory"),
     ],

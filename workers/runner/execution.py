@@ -98,8 +98,7 @@ class Execution:
             os.close(folder)
 
     def _fail_all(self, error: BaseException) -> None:
-        failure = describe(error) | {"unfit": True}
-        failure["error"] += " (while loading the code on the worker)"
+        failure = _unfit(error, "the code")
         head, self.spent = self.journal.head, True
         for position in range(min(head[LIMIT], _FAILURES_A_STACK)):
             self.journal.values[position : position + 1] = _NOTHING
@@ -171,9 +170,7 @@ class Execution:
                     head[ENDED] = position
         except Exception as error:  # only loading a point's arguments is left to raise
             if position < head[LIMIT]:
-                failure = describe(error) | {"unfit": True}
-                failure["error"] += " (while loading the point's arguments on the worker)"
-                journal.add_note(position, {"failure": failure})
+                journal.add_note(position, {"failure": _unfit(error, "the point's arguments")})
                 values[end : end + 1], offsets[position + 1], seconds[position] = _NOTHING, end + 1, 0
                 head[ENDED] = position + 1
         finally:
@@ -229,6 +226,12 @@ class Execution:
             with warnings.catch_warnings():  # makes Python forget what it has warned of: the next log is another
                 pass
         return reads
+
+
+def _unfit(error: BaseException, loading: str) -> dict[str, Any]:
+    """A failure that says more about this worker than about the point."""
+    failure = describe(error)
+    return {**failure, "unfit": True, "error": f"{failure['error']} (while loading {loading} on the worker)"}
 
 
 def _unstorable(value: Any, error: BaseException) -> dict[str, Any]:

@@ -27,6 +27,13 @@ end
 -- Without their parameters, failed and cancelled points must never be reopened. They still count as what they were.
 for _, span in ipairs(spans) do call('SETRANGE', span[1], span[2], string.rep('x', span[3])) end
 for _, segment in ipairs(args.spent) do call('ZREMRANGEBYSCORE', batch_key(batch, 'segments'), segment[1], segment[1]) end
+while #spans > 0 do
+  local page = batch.freed_pages or 0
+  local states = call('GET', page_key(batch, page, 'states')) or ''
+  if #states < PAGE or string.find(states, '[^x]') then break end
+  drop_page(batch, page)
+  batch.freed_pages = page + 1
+end
 for _, name in ipairs(args.blobs) do drop_blob(batch, name) end
 
 for i, size in ipairs(args.sizes) do

@@ -1,0 +1,43 @@
+# `make demo` and `make test` need only Python 3.11 or newer, and no root. They set up what they use in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint chaos bench
+
+demo: $(VENV)/.installed
+	"$(BIN)/python" examples/mandelbrot.py
+
+# Much of a test is waiting, so three at once keep two cores busy.
+test: $(VENV)/.installed-test
+	"$(BIN)/python" -m pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+lint: $(VENV)/.installed-lint
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+chaos: $(VENV)/.installed-test
+	PYTHONPATH=tests "$(BIN)/python" -m chaos $(ARGS)
+
+bench: $(VENV)/.installed-bench
+	"$(BIN)/python" benchmarks/run.py $(ARGS)
+
+INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/.installed: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg
+	$(INSTALL) -c constraints.txt -e ".[examples]"
+	touch $@
+
+$(VENV)/.installed-bench: benchmarks/requirements.txt $(VENV)/.installed
+	$(INSTALL) -r benchmarks/requirements.txt
+	touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(INSTALL) -c constraints.txt -e ".[$*]"
+	touch $@

@@ -1,0 +1,79 @@
+"""Every measure by name. The parts of one subject share a process, a home and a warm engine."""
+
+import difflib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from harness.plan import Figures, Plan
+
+_CALLERS = ("joblib", "pool", "ray", "parsl", "dask", "celery")
+_PEERS = {name: ("noops", "efficiency") for name in _CALLERS} | {
+    "hyperqueue": ("command", "efficiency"),
+    "xargs": ("command",),
+}
+_FLEETS = {
+    "10-real": {"workers": 10},
+    "100-real": {"workers": 100},
+    "delayed": {"workers": 10, "round_trip_seconds": 0.001},
+    "wide": {"workers": 1, "slots": 16},
+}
+SUBJECTS = {
+    "sweepery": ("noops", "efficiency", "stack", "command", "spread"),
+    **_PEERS,
+    **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "batches")},
+    "100": ("status",),
+    "100k": ("growth", "results"),
+    "1m": ("growth", "results", "dataframe"),
+    "10m": ("growth", "results", "status"),
+    **dict.fromkeys((*_FLEETS, "simulated"), ("workers",)),
+}
+
+
+def key(part: str, subject: str) -> str:
+    return part if part == subject else f"{part}:{subject}"
+
+
+MEASURES = {key(part, subject): (part, subject) for subject, parts in SUBJECTS.items() for part in parts}
+
+
+def select(names: list[str]) -> dict[str, list[str]]:
+    """The parts to run, by subject."""
+    known = {name for measure, halves in MEASURES.items() for name in (measure, *halves)}
+    for name in names:
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 1)
+            raise LookupError(f"there is no measure {name!r}; " + (f"try {near[0]}" if near else "--help lists them"))
+    chosen: dict[str, list[str]] = {}
+    for measure, (part, subject) in MEASURES.items():
+        if not names or {measure, part, subject} & set(names):
+            chosen.setdefault(subject, []).append(part)
+    return chosen
+
+
+def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tuple[str, Figures]]:
+    from harness import engines, fleet, footprint, simulation
+    from harness.site import Site
+
+    if subject in _PEERS:
+        with engines.peer(subject, plan) as engine:
+            yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
+        return
+    from harness import scale
+
+    whole = {
+        "constant": footprint.constant,
+        "startup": footprint.startup,
+        "pilot": footprint.pilot,
+        "submit": scale.submit,
+        "batches": scale.batches,
+        "simulated": simulation.simulated,
+        **{name: partial(fleet.real, **shape) for name, shape in _FLEETS.items()},
+    }
+    with Site(folder) as site:
+        server = {"redis": site.redis.info("server")["redis_version"]}
+        if subject in whole:
+            yield parts[0], whole[subject](site, plan) | site.longest_lua() | server
+            return
+        warm = engines.Ours(site, plan) if subject == "sweepery" else scale.Grid(site, plan, scale.POINTS[subject])
+        yield from ((part, getattr(warm, part)() | site.longest_lua() | server) for part in parts)

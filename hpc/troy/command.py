@@ -1,0 +1,62 @@
+"""The command of a group of units. Unlike a sweep's, it can give each point input files of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from sweepery.tasks.blobs import BlobSink, pieces
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.programs.command import Command
+from sweepery.tasks.programs.sources import Source, placed_files
+from sweepery.tasks.programs.staged import Context, Staged
+
+Placed = Sequence[tuple[str, str]]  # paths here, with their names in a unit's folder
+
+
+class UnitCommand(Command):
+    """`inputs` are by unit."""
+
+    def __init__(self, argv: Sequence[str], inputs: Mapping[str, Placed], outputs: Sequence[str]) -> None:
+        first, *others = inputs.values()
+        common = set(first).intersection(*others)
+        super().__init__(argv, inputs=[pair for pair in first if pair in common], outputs=outputs)
+        self._own = {
+            unit: {name: Source.read(path) for name, path in placed_files(rest, "input", self.folder)}
+            for unit, pairs in inputs.items()
+            if (rest := [pair for pair in pairs if pair not in common])
+        }
+
+    def check(self, names: Sequence[str]) -> list[str]:
+        """The other warnings are about placeholders, which the description's writer has not used."""
+        return list(self._needs.warnings)
+
+    def parts(self) -> dict[str, str]:
+        own = {
+            f"input {name} of {unit}": each.digest for unit, files in self._own.items() for name, each in files.items()
+        }
+        return super().parts() | own
+
+    def stage(self, sink: BlobSink) -> Staged:
+        staged = super().stage(sink)
+        for source in {each.digest: each for files in self._own.values() for each in files.values()}.values():
+            if sink.put(pieces(Path(source.path))) != source.digest:
+                raise InputError(f"{source.path} changed while it was being submitted. Run the command again.")
+        if not self._own:
+            return staged
+        return StagedUnits(**{each.name: getattr(staged, each.name) for each in fields(staged)}, own=self._own)
+
+
+@dataclass
+class StagedUnits(Staged):
+    """Batches store it by this name."""
+
+    own: dict[str, dict[str, Source]] = field(default_factory=dict)
+
+    def run(self, params: dict[str, Any], context: Context) -> dict[str, Any]:
+        common = self.contents
+        self.contents = replace(common, inputs=common.inputs | self.own.get(params["unit"], {}))
+        try:
+            return super().run(params, context)
+        finally:
+            self.contents = common

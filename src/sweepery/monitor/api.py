@@ -1,0 +1,164 @@
+"""The JSON API under `/api/sweepery/`. `docs/monitor.md` describes each reply."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from sweepery.monitor import batches, charts, downloads, points
+from sweepery.monitor.flower_internals import Route
+from sweepery.monitor.handlers import ApiHandler, Context, NotFoundError
+from sweepery.monitor.table import Table
+from sweepery.monitor.values import as_json, as_text
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.tables.columns import Array
+from sweepery.tasks.tables.query import Query
+
+MOST_ROWS = 10_000
+
+
+class Batches(ApiHandler):
+    async def get(self) -> None:
+        self.answer(await self.quickly(lambda: batches.overview(self.client)))
+
+
+class OneBatch(ApiHandler):
+    async def get(self, name: str) -> None:
+        self.answer(await self.quickly(lambda: batches.details(self.batch(name))))
+
+
+class Progress(ApiHandler):
+    async def get(self, name: str) -> None:
+        self.answer(await self.quickly(lambda: batches.progress(self.batch(name))))
+
+
+class Change(ApiHandler):
+    ARGUMENTS = ("where",)
+
+    async def post(self, name: str, action: str) -> None:
+        batch = await self.quickly(lambda: self.batch(name))
+        change = batch._retry if action == "retry" else batch._cancel
+        self.answer({"points": await self.slowly(lambda: change(self.text("where")))})
+
+
+class FromTable(ApiHandler):
+    def needed(self, name: str) -> str:
+        if not (value := self.text(name)):
+            raise InputError(f"This needs the argument {name}: the name of a column.")
+        return value
+
+    async def answer_from(self, name: str, work: Callable[[Table, Array | None], dict[str, Any]]) -> None:
+        """`work` is given the table, and the rows that match `where`."""
+        header = (await self.quickly(lambda: self.batch(name)))._stored.header
+        seconds = math.inf if self.text("wait") is None else self.number("wait", 0, 10**9) / 1000
+
+        def run() -> dict[str, Any]:
+            table = self.context.tables.get(header, seconds)
+            return work(table, table.matching(self.text("where"))) | table.coverage
+
+        self.answer(await self.slowly(run))
+
+
+class Rows(FromTable):
+    ARGUMENTS = ("where", "sort", "offset", "limit", "text", "wait")
+
+    async def get(self, name: str) -> None:
+        offset, limit = self.number("offset", 0, 10**18), self.number("limit", 100, MOST_ROWS)
+        show = _cell_text if self.number("text", 0, 1) else as_json
+
+        def work(table: Table, rows: Array | None) -> dict[str, Any]:
+            window = table.window(rows, table.order(self.text("sort")), offset, limit)
+            columns = [map(show, window[column].tolist()) for column in table.roles]
+            return {
+                "columns": table.describe(),
+                "rows": [dict(zip(table.roles, cells, strict=True)) for cells in zip(*columns, strict=True)],
+                "matched": table.length if rows is None else len(rows),
+            }
+
+        await self.answer_from(name, work)
+
+
+def _cell_text(cell: Any) -> str | None:
+    return None if cell is None else as_text(cell)
+
+
+class Map(FromTable):
+    ARGUMENTS = ("x", "y", "colour", "where", "wait")
+
+    async def get(self, name: str) -> None:
+        choice = self.needed("x"), self.text("y") or None, self.text("colour") or "_state"
+        await self.answer_from(name, lambda table, rows: charts.parameter_map(table, rows, *choice))
+
+
+class Plot(FromTable):
+    ARGUMENTS = ("x", "y", "by", "where", "wait")
+
+    async def get(self, name: str) -> None:
+        choice = self.needed("x"), self.needed("y"), self.text("by") or None
+        await self.answer_from(name, lambda table, rows: charts.plot(table, rows, *choice))
+
+
+class Download(ApiHandler):
+    ARGUMENTS = ("where", "sort")
+
+    async def get(self, name: str, format: str) -> None:
+        query = Query(where=self.text("where") or None, sort=self.text("sort") or None)
+        batch = await self.quickly(lambda: self.batch(name))
+        file = await self.slowly(lambda: downloads.open_table(batch, format, query))
+        await self.send_file(file, f"{batch.name}.{format}", downloads.TYPES[format])
+
+
+class OnePoint(ApiHandler):
+    ARGUMENTS = ("text",)
+
+    async def get(self, name: str, index: str) -> None:
+        batch, text = await self.quickly(lambda: self.batch(name)), bool(self.number("text", 0, 1))
+        self.answer(await self.quickly(lambda: points.details(batch, points.find(batch, index), text=text)))
+
+
+class PointChange(ApiHandler):
+    async def post(self, name: str, index: str, action: str) -> None:
+        batch = await self.quickly(lambda: self.batch(name))
+        view = points.alone(batch, points.find(batch, index))
+        change = view._retry if action == "retry" else view._cancel
+        self.answer({"points": await self.slowly(lambda: change(None))})
+
+
+class Log(ApiHandler):
+    async def get(self, name: str, index: str) -> None:
+        self.answer(await self.quickly(lambda: points.log(points.find(self.batch(name), index))))
+
+
+class Files(ApiHandler):
+    async def get(self, name: str, index: str, path: str | None) -> None:
+        point = await self.quickly(lambda: points.find(self.batch(name), index))
+        if path:
+            await self.send_file(await self.slowly(lambda: points.open_file(point, path)), path.rpartition("/")[2])
+        else:
+            self.answer(await self.slowly(lambda: points.files(point)))
+
+
+class Unknown(ApiHandler):
+    def prepare(self) -> None:
+        raise NotFoundError(f"The API has no {self.request.path}. Its list of batches is /api/sweepery/batches.")
+
+
+def routes(context: Context) -> list[Route]:
+    batch = "batches/([^/]+)"
+    point = f"{batch}/points/([0-9]+)"
+    handlers: dict[str, type[ApiHandler]] = {
+        "batches/?": Batches,
+        batch: OneBatch,
+        f"{batch}/progress": Progress,
+        f"{batch}/table": Rows,
+        rf"{batch}/table\.({'|'.join(downloads.TYPES)})": Download,
+        f"{batch}/map": Map,
+        f"{batch}/plot": Plot,
+        f"{batch}/(retry|cancel)": Change,
+        point: OnePoint,
+        f"{point}/log": Log,
+        f"{point}/files(?:/(.*))?": Files,
+        f"{point}/(retry|cancel)": PointChange,
+        "batches/([^/]+/[^/]+)": OneBatch,
+        ".*": Unknown,
+    }
+    return [(f"/api/sweepery/{path}", handler, {"context": context}) for path, handler in handlers.items()]

@@ -1,0 +1,63 @@
+"""Batches, as the API describes them."""
+
+import shlex
+from typing import Any
+
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.client import DEFAULT_OWNER, Client
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import unpack
+from sweepery.tasks.status import NO_WORKER, Status, Worker
+
+
+def shell_name(header: Header) -> str:
+    """As anyone may type it: the reader need not be the monitor's user."""
+    return shlex.quote(header.name if header.owner == DEFAULT_OWNER else f"{header.owner}/{header.name}")
+
+
+def overview(client: Client) -> list[dict[str, Any]]:
+    """Unsettled batches first, and the newest first."""
+    headers = sorted(client.headers(), key=lambda header: (bool(header.settled), -header.created))
+    workers = client.ledger.workers()
+    return [_summary(client, header, workers) for header in headers]
+
+
+def details(batch: Batch) -> dict[str, Any]:
+    client, header, spec = batch._client, batch._stored.header, batch._stored.spec()
+    return _summary(client, header, client.ledger.workers()) | {
+        "task": spec.task,
+        "origin": spec.origin,
+        "parameters": list(batch._stored.layout().names) if not header.transient else [],
+        "has_table": not header.transient,
+        "shell_name": shell_name(header),
+    }
+
+
+def progress(batch: Batch) -> dict[str, list[float]]:
+    """How many points were done and failed, at times up to now or to when it settled."""
+    ledger, header = batch._client.ledger, batch._stored.header
+    stored = ledger.read(lambda redis: redis.lrange(ledger.key(header.id, "progress"), 0, -1))
+    samples = [unpack(each) for each in stored]
+    header = batch._stored.refresh()
+    if samples:
+        samples.append([max(header.settled or ledger.now(), samples[-1][0]), header.done, header.failed])
+    return {name: [sample[at] for sample in samples] for at, name in enumerate(("time", "done", "failed"))}
+
+
+def _summary(client: Client, header: Header, workers: list[Worker]) -> dict[str, Any]:
+    status = Status.read(client.ledger, header, workers)
+    summary = status.as_json()
+    if any(note.startswith(NO_WORKER) for note in status.notes) and client.supply:
+        expected = client.supply.pilots_expected(client.ledger)
+        summary["notes"] = [
+            *status.notes,
+            "Pilots are waiting to start; the Pilots page says why."
+            if expected
+            else "Start some with `sweepery worker` or `hpc-spawn`.",
+        ]
+    return summary | {
+        "id": header.id,
+        "full_name": client.full_name(header),
+        "created": header.created,
+        "settled": header.settled,
+    }

@@ -1,0 +1,225 @@
+"""Batches' tables, kept in memory a page at a time, so that a request reads only the pages that have changed."""
+
+import contextlib
+import logging
+import math
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sweepery.monitor import collated
+from sweepery.monitor.table import Table
+from sweepery.tasks.client import Client
+from sweepery.tasks.errors import InputError, SweeperyError
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.reading import outcomes
+from sweepery.tasks.stored import StoredBatch
+from sweepery.tasks.tables.columns import Column
+from sweepery.tasks.tables.rows import Rows, rows_of
+
+MOST_BYTES = 512 * 2**20  # for all tables together. Of a batch that needs more, the first points are shown
+MOST_POINTS = 256 * PAGE
+_LARGE = 4 * PAGE  # from here on, reading a table takes long enough to be felt
+_WARM_POINTS = 128 * PAGE
+_WARM_SECONDS = 5
+
+log = logging.getLogger("sweepery.monitor")
+
+
+@dataclass(frozen=True)
+class _Page:
+    version: Hashable
+    parts: list[Rows]
+    weight: int
+    read_at: float
+
+
+class _Kept:
+    """One batch's pages. `pages` is replaced and never changed, so that it can be read without the lock."""
+
+    def __init__(self, stored: StoredBatch) -> None:
+        self.stored = stored
+        self.lock = threading.Lock()
+        self.pages: dict[int, _Page] = {}
+        self.limit = MOST_POINTS
+        self.used_at = 0.0
+        self._parquet: str | None = None  # the last one tried
+
+    @property
+    def weight(self) -> int:
+        return sum(page.weight for page in self.pages.values())
+
+    @property
+    def covered(self) -> int:
+        return min(self.stored.header.total, self.limit)
+
+    def update(self, deadline: float) -> bool:
+        """Read at least one page that has changed, and more until `deadline`. True if none is left."""
+        header, versions = self._versions()
+        behind = [
+            number
+            for number, version in enumerate(versions)
+            if number not in self.pages or self.pages[number].version != version
+        ]
+        if len(behind) * PAGE > _LARGE and self._take_collated(header, versions):
+            return True
+        behind.sort(key=lambda number: self.pages[number].read_at if number in self.pages else 0)
+        for count, number in enumerate(behind):
+            if count and time.monotonic() > deadline:
+                return False
+            if number * PAGE < self.covered:
+                self._read(number, versions[number])
+        return True
+
+    def _versions(self) -> tuple[Header, list[Hashable]]:
+        """Taken before the pages are read, so that a change in between is read again. A claim changes only states."""
+        ledger, batch = self.stored.ledger, self.stored.id
+        header = self.stored.refresh()
+        numbers = range(math.ceil(self.covered / PAGE))
+
+        def request(redis: Any) -> Any:
+            pipe = redis.pipeline(transaction=False)
+            pipe.hgetall(ledger.key(batch, "versions"))
+            for number in numbers:
+                pipe.get(ledger.key(batch, number, "states"))
+            return pipe.execute()
+
+        counts, *states = ledger.read(request)
+        common = header.layout, header.code, bool(header.stopped)
+        return header, [
+            (common, min(PAGE, header.total - at * PAGE), counts.get(b"%d" % at), zlib.crc32(states[at] or b""))
+            for at in numbers
+        ]
+
+    def _take_collated(self, header: Header, versions: list[Hashable]) -> bool:
+        current = header.settled and header.table_revision == header.revision and header.total == self.covered
+        if not current or not header.table or header.table == self._parquet or self.stored.refresh() != header:
+            return False
+        self._parquet = header.table
+        if not (pages := collated.read_pages(self.stored.store, header.table, MOST_BYTES // 2)):
+            return False
+        now = time.monotonic()
+        self.pages = {at: _Page(versions[at], [rows], _weigh(rows), now) for at, rows in enumerate(pages)}
+        return True
+
+    def _read(self, number: int, version: Hashable) -> None:
+        room = MOST_BYTES - sum(page.weight for at, page in self.pages.items() if at < number)
+        parts, weight = [], 0
+        for part in outcomes(self.stored, _between, number * PAGE, min((number + 1) * PAGE, self.covered), "brief"):
+            parts.append(_narrowed(rows_of(part.chunk()).plain()))
+            weight += _weigh(parts[-1])
+            if weight > room:
+                self.limit = int(part.index[-1]) + 1
+                break
+        pages = self.pages | {number: _Page(version, parts, weight, time.monotonic())}
+        while max(pages) > number and sum(page.weight for page in pages.values()) > MOST_BYTES:
+            self.limit = min(self.limit, max(pages) * PAGE)
+            del pages[max(pages)]
+        self.pages = pages
+
+    def table(self, *, current: bool) -> Table:
+        pages = self.pages
+        parts = [rows for _, page in sorted(pages.items()) for rows in page.parts]
+        loaded = sum(min(PAGE, self.covered - number * PAGE) for number in pages)
+        return Table(parts, points=self.stored.header.total, loaded=loaded, current=current)
+
+
+class Tables:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._kept: dict[str, _Kept] = {}
+        self._lock = threading.Lock()
+
+    def get(self, header: Header, seconds: float = math.inf) -> Table:
+        """The table as it stands, or as much as is known of it after reading for about `seconds`."""
+        if header.transient:
+            raise InputError(f"{header.name} has no table: its outcomes are handed over and freed as they come.")
+        deadline = time.monotonic() + seconds
+        kept = self._entry(header)
+        kept.used_at = time.monotonic()
+        current = False
+        if kept.lock.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
+            try:
+                current = kept.update(deadline)
+            finally:
+                kept.lock.release()
+            self._evict(kept)
+        return kept.table(current=current)
+
+    def keep_warm(self) -> None:
+        """From now on read large running batches ahead, since they have no Parquet to open quickly."""
+        threading.Thread(target=self._warm_for_ever, daemon=True).start()
+
+    def _entry(self, header: Header) -> _Kept:
+        with self._lock:
+            return self._kept.setdefault(header.id, _Kept(StoredBatch(self._client.ledger, header)))
+
+    def _evict(self, spared: _Kept) -> None:
+        with self._lock:
+            weight = sum(kept.weight for kept in self._kept.values())
+            for batch, kept in sorted(self._kept.items(), key=lambda item: item[1].used_at):
+                if weight > MOST_BYTES and kept is not spared:
+                    weight -= self._kept.pop(batch).weight
+
+    def _warm_for_ever(self) -> None:
+        while True:
+            began = time.thread_time()
+            try:
+                with contextlib.suppress(SweeperyError):  # a request that meets the same trouble will report it
+                    self._warm()
+            except Exception:
+                log.exception("Could not read ahead.")
+            time.sleep(max(_WARM_SECONDS, 10 * (time.thread_time() - began)))  # a login node is shared
+
+    def _warm(self) -> None:
+        headers = self._client.headers()
+        with self._lock:
+            self._kept = {each.id: self._kept[each.id] for each in headers if each.id in self._kept}
+        room = _WARM_POINTS
+        for header in reversed(headers):
+            if _LARGE < header.total <= room and not header.transient and not header.is_collated:
+                room -= header.total
+                kept, current = self._entry(header), False
+                for _ in range(math.ceil(header.total / PAGE)):
+                    if current or sum(each.weight for each in list(self._kept.values())) > MOST_BYTES // 2:
+                        break
+                    with kept.lock:
+                        current = kept.update(time.monotonic() + 0.1)
+                    time.sleep(0.001)  # lets a request have the lock
+
+
+def _between(start: int, stop: int) -> Any:
+    return np.arange(start, stop, dtype=np.int64)
+
+
+def _narrowed(rows: Rows) -> Rows:
+    def narrow(column: Column) -> Column:
+        if column.codes is None:
+            return column
+        return Column(column.data, column.missing, column.codes.astype(np.min_scalar_type(len(column.data))))
+
+    return Rows(rows.length, {name: narrow(column) for name, column in rows.columns.items()}, rows.roles)
+
+
+def _weigh(rows: Rows) -> int:
+    """Bytes, with objects judged by a sample."""
+    weight = 0
+    for column in rows.columns.values():
+        weight += column.data.nbytes + column.missing.nbytes + (0 if column.codes is None else column.codes.nbytes)
+        if column.boxed and len(sample := column.data[:: len(column.data) // 16 + 1]):
+            weight += sum(map(_size, sample)) * len(column.data) // len(sample)
+    return weight
+
+
+def _size(cell: Any) -> int:
+    if isinstance(cell, np.ndarray):
+        return 200 + int(cell.nbytes)
+    inner = cell.values() if isinstance(cell, dict) else cell if isinstance(cell, list | tuple) else ()
+    return sys.getsizeof(cell) + sum(map(_size, inner))

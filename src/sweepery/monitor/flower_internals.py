@@ -1,0 +1,142 @@
+"""Every use of what Flower does not promise to keep. It has no plugin hook, so its version is pinned."""
+
+import asyncio
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import flower.app
+import flower.urls
+from flower.api.tasks import GetQueueLengths
+from flower.command import apply_env_options, is_flower_envvar
+from flower.options import options
+from flower.views import BaseHandler
+from flower.views.broker import BrokerView
+from flower.views.monitor import Healthcheck
+from tornado import template, web
+from tornado.httputil import HTTPServerRequest
+from tornado.ioloop import IOLoop, PeriodicCallback
+
+from sweepery.monitor.gate import Gate
+from sweepery.monitor.login import Login
+from sweepery.tasks.errors import InputError
+
+Route = tuple[str, type[web.RequestHandler], dict[str, Any]]
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_NAVIGATION = '<ul class="app-nav navbar-nav">'
+_DEFAULTS = {
+    "tasks_columns": "name,args,kwargs,state,result,received,runtime,worker,uuid",
+    "max_tasks": 20_000,  # at 5 kB each; the ledger has the history
+}
+# Flower's options that FLOWER_ variables may set. The rest would weaken the login, or read a pickle.
+_SETTABLE = (
+    *_DEFAULTS,
+    *("address", "port", "url_prefix", "read_only", "basic_auth", "certfile", "keyfile", "max_workers"),
+    *("purge_offline_workers", "inspect_timeout", "natural_time", "auto_refresh", "task_runtime_metric_buckets"),
+)
+
+
+class FlowerPage(BaseHandler):  # type: ignore[misc]
+    """A handler whose templates can extend Flower's."""
+
+
+class _Templates(template.BaseLoader):
+    """Ours and Flower's, with our links put into its navigation."""
+
+    def resolve_path(self, name: str, parent_path: str | None = None) -> str:
+        return name
+
+    def _create_template(self, name: str) -> template.Template:
+        folder = _TEMPLATES if (_TEMPLATES / name).exists() else Path(flower.urls.settings["template_path"])
+        text = (folder / name).read_text(encoding="utf-8")
+        if name == "navbar.html":
+            before, after = text.split(_NAVIGATION)
+            text = f'{before}{_NAVIGATION}{{% include "links.html" %}}{after}'
+        return template.Template(text, name=name, loader=self)
+
+
+class _Queues:
+    """In place of Flower's own client, which wants the broker's address and password in a URL."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    async def queues(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        lengths = await asyncio.to_thread(self._app.queue_lengths, names)
+        return [{"name": name, "messages": count, "messages_ready": count} for name, count in lengths.items()]
+
+
+class _BrokerView(BrokerView):  # type: ignore[misc]
+    def get_broker(self) -> _Queues:
+        return _Queues(self.capp)
+
+
+class _QueueLengths(GetQueueLengths):  # type: ignore[misc]
+    def get_broker(self) -> _Queues:
+        return _Queues(self.capp)
+
+
+class Flower(flower.app.Flower):  # type: ignore[misc]
+    """`routes` go before Flower's own. `public` ones, static files and the health check need no login."""
+
+    def __init__(
+        self,
+        celery_app: Any,
+        login: Login,
+        routes: Sequence[Route],
+        public: Sequence[Route],
+        *,
+        url_prefix: str,
+        read_only: bool,
+        **settings: Any,
+    ) -> None:
+        _set_options(basic_auth=login.pairs, url_prefix=url_prefix.strip("/"), read_only=read_only)
+        own = {
+            "template_loader": _Templates(),
+            "static_url_prefix": f"{url_prefix}/static/",
+            "url_prefix": url_prefix,
+            "read_only": read_only,
+        }
+        super().__init__(options, celery_app, io_loop=IOLoop.current(), **flower.urls.settings | own | settings)
+        rewired: list[Route] = [("/broker", _BrokerView, {}), ("/api/queues/length", _QueueLengths, {})]
+        self.add_handlers(".*", [(re.escape(url_prefix) + path, *rest) for path, *rest in (*public, *routes, *rewired)])
+        exempt: Collection[type] = {web.StaticFileHandler, Healthcheck, *(handler for _, handler, _ in public)}
+        self._gate = Gate(self, super().find_handler, login, exempt, url_prefix)
+        self._inspected: set[str] = set()
+
+    def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
+        return self._gate.find_handler(request)
+
+    def listen_to_workers(self) -> None:
+        """What `start` does, in a loop that is running already."""
+        self.events.start()
+        self.update_workers()
+        PeriodicCallback(self._inspect_newcomers, 3000).start()
+
+    def _inspect_newcomers(self) -> None:
+        """Flower asks workers about themselves once, when it starts. Pilots come later."""
+        alive = {name for name, worker in self.events.state.workers.items() if worker.alive}
+        if alive - self._inspected - self.workers.keys():
+            self.update_workers()
+        self._inspected = alive
+
+    def tidy_metrics(self) -> None:
+        self.purge_offline_worker_metrics()
+
+
+def _set_options(**values: Any) -> None:
+    for variable in filter(is_flower_envvar, os.environ):
+        if variable.removeprefix("FLOWER_").lower() not in _SETTABLE:
+            known = ", ".join(f"FLOWER_{name.upper()}" for name in sorted(_SETTABLE))
+            raise InputError(f"The monitor cannot honour {variable}. Unset it. It takes {known}.")
+    for name, value in _DEFAULTS.items():
+        setattr(options, name, value)
+    try:
+        apply_env_options()
+    except ValueError as error:
+        raise InputError(f"A FLOWER_ variable has a value that Flower cannot read: {error}.") from None
+    for name, value in values.items():
+        setattr(options, name, value)

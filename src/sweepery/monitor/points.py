@@ -1,0 +1,95 @@
+"""A point, its log and its files, as the API describes them."""
+
+import itertools
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from sweepery.monitor.batches import shell_name
+from sweepery.monitor.handlers import NotFoundError
+from sweepery.monitor.values import as_json, as_text
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.layout import View
+from sweepery.tasks.layout.views import Part
+from sweepery.tasks.point import Point
+
+LOG_CHARACTERS = 200_000
+MOST_FILES = 500
+_MOST_KEYS = 200
+_WIDTH = 5000
+
+
+def find(batch: Batch, index: str) -> Point:
+    total = batch._stored.header.total
+    if len(index) > 18 or int(index) >= total:
+        raise NotFoundError(f"{batch.name} has no point {index}: its points are 0 to {total - 1}.")
+    return Point(batch._stored, int(index))
+
+
+def alone(batch: Batch, point: Point) -> Batch:
+    """The view of one point, to retry or cancel it by."""
+    return Batch(batch._client, batch._stored.header, View([Part.consecutive(point.index, 1)]))
+
+
+def details(batch: Batch, point: Point, *, text: bool) -> dict[str, Any]:
+    header, state, value = batch._stored.header, point.state, point._shown()
+    params = batch._stored.layout().previews(point.index)
+    fields = ("ending", "error", "traceback", "seconds", "memory", "host", "worker", "ended")
+    return {
+        "batch": header.name,
+        "owner": header.owner,
+        "total": header.total,
+        "index": point.index,
+        "id": point.id,
+        "state": state,
+        "params": _texts(params) if text else as_json(params),
+        "value": _texts(value if isinstance(value, dict) and value else {"result": value}) if text else as_json(value),
+        "error": point.error,
+        "seed": str(point.seed) if text else point.seed,
+        "attempts": point.attempts,
+        "history": [{name: getattr(attempt, name) for name in fields} for attempt in point.history],
+        "debug": f"sweepery debug {shell_name(header)} {point.index}",
+    }
+
+
+def _texts(named: dict[Any, Any]) -> list[list[str]]:
+    pairs = [[as_text(name), as_text(value, _WIDTH)] for name, value in itertools.islice(named.items(), _MOST_KEYS)]
+    return pairs + [["...", f"{len(named) - _MOST_KEYS:,} more"]] * (len(named) > _MOST_KEYS)
+
+
+def log(point: Point) -> dict[str, Any]:
+    text = point.log
+    return {"text": text[-LOG_CHARACTERS:], "cut": len(text) > LOG_CHARACTERS}
+
+
+def files(point: Point) -> dict[str, Any]:
+    folder = point._folder()
+    found = list(itertools.islice(_walk(folder), MOST_FILES + 1)) if folder else []
+    return {"folder": folder and str(folder), "files": found[:MOST_FILES], "cut": len(found) > MOST_FILES}
+
+
+def _walk(folder: Path) -> Iterator[dict[str, Any]]:
+    for parent, folders, names in os.walk(folder):
+        folders.sort()
+        for name in sorted(names):
+            path = Path(parent, name)
+            try:
+                status = path.lstat()
+            except OSError:  # the point is still at work
+                continue
+            if stat.S_ISREG(status.st_mode):
+                yield {"name": str(path.relative_to(folder)), "bytes": status.st_size}
+
+
+def open_file(point: Point, name: str) -> IO[bytes]:
+    """Only a plain file inside the point's folder: a link there may lead anywhere."""
+    try:
+        if folder := point._folder():
+            path = (folder / name).resolve()
+            if path.is_relative_to(folder.resolve()) and path.is_file():
+                return path.open("rb")
+    except (OSError, ValueError, RuntimeError):
+        pass
+    raise NotFoundError(f"Point {point.index} has no file {name!r}.")
