@@ -21,6 +21,7 @@ from sweepery.monitor.celery_app import MonitorApp
 from sweepery.monitor.flower_internals import Flower
 from sweepery.monitor.handlers import Context
 from sweepery.monitor.login import Login
+from sweepery.pool import web as submitters
 from sweepery.tasks.client import Client
 from sweepery.tasks.errors import InputError
 
@@ -68,7 +69,7 @@ async def serve(client: Client, login: Login, site: Site, announce: Callable[[in
             MonitorApp(client),
             login,
             [*pages.routes(site.url_prefix), *api.routes(context), *metrics.routes(context)],
-            [*pages.assets()],
+            [*pages.assets(), *submitters.routes(client)],
             url_prefix=site.url_prefix,
             read_only=site.read_only,
             compress_response=True,
