@@ -5,6 +5,7 @@ import ipaddress
 import os
 import signal
 import socket
+import stat
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,7 +72,9 @@ def _greeting(site: "Site", port: int, login: "Login") -> str:
     host = f"[{host}]" if ":" in host else host
     scheme = "https" if site.tls else "http"
     lines = [f"Monitor:   {scheme}://{host}:{port}{site.url_prefix}/"]
-    if login.file:
+    if login.file and stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):  # such as nohup.out, which others may read
+        lines += [f"Log in with the USER:PASSWORD in {login.file}"]
+    elif login.file:
         user, _, password = login.pairs[0].partition(":")
         lines += [f"User:      {user}", f"Password:  {password}", f"           (kept in {login.file})"]
     else:

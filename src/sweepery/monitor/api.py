@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from sweepery.monitor import batches, charts, downloads, points
+from sweepery.monitor import batches, charts, downloads, failures, points
 from sweepery.monitor.flower_internals import Route
 from sweepery.monitor.handlers import ApiHandler, Context, NotFoundError
 from sweepery.monitor.table import Table
@@ -18,17 +18,28 @@ MOST_ROWS = 10_000
 
 class Batches(ApiHandler):
     async def get(self) -> None:
-        self.answer(await self.quickly(lambda: batches.overview(self.client)))
+        self.answer(await self.quickly(lambda: batches.overview(self.client, self.context.pilots)))
 
 
 class OneBatch(ApiHandler):
     async def get(self, name: str) -> None:
-        self.answer(await self.quickly(lambda: batches.details(self.batch(name))))
+        self.answer(await self.quickly(lambda: batches.details(self.batch(name), self.context.pilots)))
 
 
 class Progress(ApiHandler):
     async def get(self, name: str) -> None:
         self.answer(await self.quickly(lambda: batches.progress(self.batch(name))))
+
+
+class Failures(ApiHandler):
+    async def get(self, name: str) -> None:
+        batch = await self.quickly(lambda: self.batch(name))
+        self.answer(await self.slowly(lambda: failures.grouped(batch)))
+
+
+class AllPilots(ApiHandler):
+    async def get(self) -> None:
+        self.answer(await self.quickly(self.context.pilots.overview))
 
 
 class Change(ApiHandler):
@@ -149,6 +160,7 @@ def routes(context: Context) -> list[Route]:
         "batches/?": Batches,
         batch: OneBatch,
         f"{batch}/progress": Progress,
+        f"{batch}/failures": Failures,
         f"{batch}/table": Rows,
         rf"{batch}/table\.({'|'.join(downloads.TYPES)})": Download,
         f"{batch}/map": Map,
@@ -158,7 +170,7 @@ def routes(context: Context) -> list[Route]:
         f"{point}/log": Log,
         f"{point}/files(?:/(.*))?": Files,
         f"{point}/(retry|cancel)": PointChange,
-        "batches/([^/]+/[^/]+)": OneBatch,
+        "pilots": AllPilots,
         ".*": Unknown,
     }
     return [(f"/api/sweepery/{path}", handler, {"context": context}) for path, handler in handlers.items()]

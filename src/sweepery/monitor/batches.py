@@ -1,8 +1,11 @@
 """Batches, as the API describes them."""
 
+import functools
 import shlex
+from collections.abc import Callable
 from typing import Any
 
+from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import DEFAULT_OWNER, Client
 from sweepery.tasks.ledger.header import Header
@@ -15,16 +18,16 @@ def shell_name(header: Header) -> str:
     return shlex.quote(header.name if header.owner == DEFAULT_OWNER else f"{header.owner}/{header.name}")
 
 
-def overview(client: Client) -> list[dict[str, Any]]:
+def overview(client: Client, pilots: Pilots) -> list[dict[str, Any]]:
     """Unsettled batches first, and the newest first."""
     headers = sorted(client.headers(), key=lambda header: (bool(header.settled), -header.created))
-    workers = client.ledger.workers()
-    return [_summary(client, header, workers) for header in headers]
+    workers, prospects = client.ledger.workers(), functools.cache(pilots.prospects)
+    return [_summary(client, header, workers, prospects) for header in headers]
 
 
-def details(batch: Batch) -> dict[str, Any]:
+def details(batch: Batch, pilots: Pilots) -> dict[str, Any]:
     client, header, spec = batch._client, batch._stored.header, batch._stored.spec()
-    return _summary(client, header, client.ledger.workers()) | {
+    return _summary(client, header, client.ledger.workers(), pilots.prospects) | {
         "task": spec.task,
         "origin": spec.origin,
         "parameters": list(batch._stored.layout().names) if not header.transient else [],
@@ -44,17 +47,11 @@ def progress(batch: Batch) -> dict[str, list[float]]:
     return {name: [sample[at] for sample in samples] for at, name in enumerate(("time", "done", "failed"))}
 
 
-def _summary(client: Client, header: Header, workers: list[Worker]) -> dict[str, Any]:
+def _summary(client: Client, header: Header, workers: list[Worker], prospects: Callable[[], str]) -> dict[str, Any]:
     status = Status.read(client.ledger, header, workers)
     summary = status.as_json()
-    if any(note.startswith(NO_WORKER) for note in status.notes) and client.supply:
-        expected = client.supply.pilots_expected(client.ledger)
-        summary["notes"] = [
-            *status.notes,
-            "Pilots are waiting to start; the Pilots page says why."
-            if expected
-            else "Start some with `sweepery worker` or `hpc-spawn`.",
-        ]
+    if any(note.startswith(NO_WORKER) for note in status.notes):
+        summary["notes"] = [*status.notes, prospects()]
     return summary | {
         "id": header.id,
         "full_name": client.full_name(header),

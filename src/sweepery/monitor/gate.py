@@ -49,7 +49,13 @@ class Gate:
         return found
 
 
+@web.stream_request_body
 class _Refusal(web.RequestHandler):
+    """It answers before the body is read, so that a stranger cannot fill the memory."""
+
+    def data_received(self, chunk: bytes) -> None:
+        """A body is dropped."""
+
     def initialize(self, status: int, text: str) -> None:
         self._status, self._text = status, text
 

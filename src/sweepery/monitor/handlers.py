@@ -11,6 +11,7 @@ from urllib.parse import quote
 from tornado import iostream, web
 
 from sweepery.monitor.cache import Tables
+from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import Client
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError, suggest
@@ -29,6 +30,7 @@ class NotFoundError(InputError):
 class Context:
     client: Client
     tables: Tables
+    pilots: Pilots
     # Apart, so that downloads and large tables cannot hold up the counts.
     quick: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(8))
     slow: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(8))

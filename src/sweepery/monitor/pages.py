@@ -69,8 +69,4 @@ def assets() -> list[Route]:
 
 
 def settings(url_prefix: str) -> dict[str, Any]:
-    sheets = ("static/css/bootstrap.min.css", "static/css/flower.css", "assets/sweepery.css")
-    return {
-        "stylesheets": [f"{url_prefix}/{sheet}" for sheet in sheets],
-        "plotly": f"{url_prefix}/assets/plotly-{importlib.metadata.version('plotly')}.js",
-    }
+    return {"plotly": f"{url_prefix}/assets/plotly-{importlib.metadata.version('plotly')}.js"}

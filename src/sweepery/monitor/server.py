@@ -21,6 +21,7 @@ from sweepery.monitor.celery_app import MonitorApp
 from sweepery.monitor.flower_internals import Flower
 from sweepery.monitor.handlers import Context
 from sweepery.monitor.login import Login
+from sweepery.monitor.pilots import Pilots
 from sweepery.pool import web as submitters
 from sweepery.tasks.client import Client
 from sweepery.tasks.errors import InputError
@@ -64,7 +65,7 @@ async def serve(client: Client, login: Login, site: Site, announce: Callable[[in
     """Returns the signal that ended it. `announce` is given the port, once requests are answered."""
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(each) for each in _bind(site)]
-        context = Context(client, Tables(client))
+        context = Context(client, Tables(client), Pilots(client.ledger))
         flower = Flower(
             MonitorApp(client),
             login,

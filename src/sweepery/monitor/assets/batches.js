@@ -1,5 +1,5 @@
 import {
-  address, api, bar, batchPath, byId, count, el, fill, live, metric, outlook, plural, rate, rich, tally,
+  address, api, bar, batchPath, byId, count, el, fill, live, metric, notes, outlook, plural, rate, tally,
 } from "./common.js";
 
 const MOST_SHOWN = 200;
@@ -13,7 +13,7 @@ function row(batch) {
       el("p", { class: "hint" }, plural(batch.total, "point"), batch.rate != null && ` at ${rate(batch.rate)}`)),
     el("div", { class: "batch-progress" }, bar(batch), el("div", { class: "tallies" }, tally(batch))),
     el("div", { class: "batch-outlook" }, el("strong", {}, headline), el("p", { class: "hint" }, detail)),
-    batch.notes.length > 0 && el("p", { class: "note" }, rich(batch.notes.join(" "))));
+    notes(batch));
 }
 
 const hurry = live(async () => {

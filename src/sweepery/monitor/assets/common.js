@@ -9,7 +9,7 @@ export function el(tag, attributes = {}, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value != null && value !== false) node.setAttribute(name, value);
   }
-  node.append(...children.flat().filter((child) => child != null && child !== false));
+  node.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
   return node;
 }
 
@@ -45,9 +45,10 @@ export async function api(path, query = {}, method = "GET") {
     response = await fetch(location.origin + apiAddress(path, query), { method });
     content = response.status === 401 ? { error: "The login has changed. Reload this page." } : await response.json();
   } catch {
-    throw new Error("The monitor does not answer. Check that `sweepery monitor` and your ssh tunnel are running.");
+    const words = "The monitor does not answer. Check that `sweepery monitor` and your ssh tunnel are running.";
+    throw Object.assign(new Error(words), { away: true });
   }
-  if (!response.ok) throw Object.assign(new Error(content.error), { status: response.status });
+  if (!response.ok) throw Object.assign(new Error(content.error), { status: response.status, away: response.status === 503 });
   return content;
 }
 
@@ -157,6 +158,14 @@ export const metric = (label, value, detail = "", kind = "") =>
     el("p", { class: "metric-value" }, value),
     el("p", { class: "hint" }, detail));
 
+export const grid = (headings, rows) =>
+  el("table", { class: "table grid" },
+    el("thead", {}, el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)))),
+    el("tbody", {}, rows.map((cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell))))));
+
+// What holds a batch up.
+export const notes = (batch) => batch.notes.length > 0 && el("p", { class: "note" }, rich(batch.notes.join(" ")));
+
 export function bar(batch) {
   const present = STATES.filter((state) => batch[state]);
   const label = present.map((state) => `${count(batch[state])} ${state}`).join(", ");
@@ -171,9 +180,9 @@ export const tally = (batch) =>
 // The answer to "when will it finish": a headline, and a line under it.
 export function outlook(batch) {
   if (batch.settled) {
-    const word = batch.cancelled ? "Cancelled" : "Finished";
+    const word = batch.cancelled ? "Cancelled" : batch.failed ? `Finished, ${count(batch.failed)} failed` : "Finished";
     return [word, `${clock(batch.settled)}${batch.elapsed == null ? "" : `, after ${duration(batch.elapsed)}`}`];
   }
-  if (batch.eta != null) return [`${duration(Math.max(batch.eta, 1))} left`, `about ${clock(Date.now() / 1000 + batch.eta)}`];
-  return batch.running ? ["Running", "no estimate yet"] : ["Waiting", "nothing is running"];
+  if (batch.eta != null && batch.workers) return [`${duration(Math.max(batch.eta, 1))} left`, `about ${clock(Date.now() / 1000 + batch.eta)}`];
+  return batch.running && batch.workers ? ["Running", "no estimate yet"] : ["Waiting", "nothing is running"];
 }

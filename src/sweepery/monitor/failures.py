@@ -1,0 +1,24 @@
+"""A batch's failures by cause, as the API describes them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from sweepery.tasks.batch import Batch
+from sweepery.tasks.causes import causes
+
+MOST_READ = 5000
+_MOST_CAUSES = 50
+_MOST_INDICES = 20
+
+
+def grouped(batch: Batch) -> dict[str, Any]:
+    found = causes(batch, MOST_READ)
+    return {
+        "failed": batch._stored.header.failed,
+        "read": sum(cause.count for cause in found),
+        "more_causes": max(0, len(found) - _MOST_CAUSES),
+        "causes": [
+            {"count": cause.count, **asdict(cause), "indices": cause.indices[:_MOST_INDICES].tolist()}
+            for cause in found[:_MOST_CAUSES]
+        ],
+    }
