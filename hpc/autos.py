@@ -17,6 +17,7 @@ class Auto:
     backend: str
     title: str
     most: int
+    plain: bool  # its pilots run an app that takes no points
     host: str
     pid: int
     running: bool
@@ -35,7 +36,7 @@ def _describe(key: str, record: dict[str, Any], now: float) -> Auto:
     alive = process.alive if record["pid_space"] == pid_space() else now - record["seen"] < _SILENT_SECONDS
     killed = not alive and not record.get("ended")
     return Auto(
-        **{name: record[name] for name in ("home", "backend", "title", "most", "host", "seen", "log")},
+        **{name: record[name] for name in ("home", "backend", "title", "most", "plain", "host", "seen", "log")},
         key=key,
         pid=process.pid,
         running=alive and not record.get("ended"),

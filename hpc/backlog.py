@@ -30,7 +30,7 @@ class Backlog:
 
     def need(self, live: Sequence[Pilot]) -> Need:
         """`live` are the pilots that there are."""
-        need, headers = Need(), self._ledger.headers()
+        need, headers = Need(), self._ledger.headers() if self.takes_points else []
         waiting = []
         for demand in sizing.demands(self._ledger, headers):
             if why := sizing.misfit(self._options, demand):
@@ -38,7 +38,9 @@ class Backlog:
             else:
                 waiting.append(demand)
         tables = [each for each in headers if each.settled and not each.is_collated and not each.collation_error]
-        has_tables, messages = any(sizing.serves(self._options, each) for each in tables), self._messages()
+        # The table of a batch that was cancelled is not worth a job: any client can write it.
+        has_tables = any(sizing.serves(self._options, each) and not each.stopped for each in tables)
+        messages = self._messages()
         need.work = bool(waiting or has_tables or messages or any(pilot.busy for pilot in live))
         ready = [each for each in waiting if not each.header.blockers and not each.header.stopped]
         # Points without a GPU should not have devices allocated for them, unless the options say so.
@@ -59,6 +61,10 @@ class Backlog:
             if not (group or messages or has_tables):
                 need.spare += [pilot for pilot in pilots if pilot.state in ("pending", "held")]
         return need
+
+    @property
+    def takes_points(self) -> bool:
+        return not self._options.app or hasattr(self._app, "sweepery_client")
 
     def _wanted(self, group: Sequence[Demand], size: Size, pilots: Sequence[Pilot]) -> int:
         """Points that other workers are running need no pilot, so those running count only as far as ours are busy."""

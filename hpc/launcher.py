@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -17,6 +18,7 @@ from sweepery.hpc.schedulers.local import on_each
 from sweepery.hpc.schedulers.shell import Shell
 from sweepery.hpc.sites import Site
 from sweepery.hpc.sizing import Size
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES
 from sweepery.tasks.units import parse_seconds
@@ -25,6 +27,13 @@ PILOT = "sweepery.hpc.pilot"
 # Celery reads these itself, and they usually hold passwords.
 _CELERY_SECRETS = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
 _CARRIED = ("SWEEPERY_LEASE_SECONDS", "SWEEPERY_BIND", "CELERY_CONFIG_MODULE", "DJANGO_SETTINGS_MODULE")
+_LOAD_APP = """
+import sys
+from celery.app.utils import find_app
+app = find_app(sys.argv[1])
+app.conf.broker_url
+print("takes points:", hasattr(app, "sweepery_client"))
+"""
 
 
 class Launcher:
@@ -42,6 +51,25 @@ class Launcher:
         elsewhere = f"{options.folder}/.sweepery" if options.folder and self._remote else None
         self._their_home = options.home or elsewhere or str(self._home.path)
         self._secrets = {name: os.environ[name] for name in _CELERY_SECRETS if name in os.environ and options.app}
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether -A names an app that is not Sweepery's, and so takes no points. InputError if it cannot be loaded.
+
+        That is known only where the pilots' surroundings are these: set-up lines or another machine may change them.
+        """
+        options = self.options
+        if not options.app or options.setup or options.via or options.hosts or options.python or options.folder:
+            return False
+        tried = subprocess.run(
+            [sys.executable, "-c", _LOAD_APP, options.app], capture_output=True, text=True, errors="replace"
+        )
+        if tried.returncode:
+            cause = "".join(tried.stderr.splitlines()[-1:])
+            raise InputError(
+                f"Cannot load the Celery app {options.app!r}: {cause}. Name it as for `celery -A`, from here."
+            )
+        return "takes points: False" in tried.stdout
 
     @cached_property
     def site(self) -> Site:
@@ -119,12 +147,12 @@ class Launcher:
         if avoid and self.backend == "slurm" and not any("-x" in each or "--excl" in each for each in request.options):
             request = replace(request, options=[*request.options, f"--exclude={','.join(avoid)}"])
         failure, now = None, self.ledger.now()
+        facts = {"backend": self.backend, "site": self.site.encode(), "submitted": now, "asked": asdict(size)}
+        facts |= {"auto": auto, "queues": self.options.celery_queues, "app": self.options.app, "plain": self.is_plain}
         try:
             jobs: Sequence[Job] = self.scheduler.submit(request)
         except SubmitError as error:
             jobs, failure = error.jobs, error
-        facts = {"backend": self.backend, "site": self.site.encode(), "submitted": now, "asked": asdict(size)}
-        facts |= {"auto": auto}
         for job in jobs:
             self.ledger.update_record(PILOTS, job.name, partial(_entered, facts | {"id": job.id, "log": job.log}))
         records.prune(self.ledger, self.ledger.records(PILOTS), now)

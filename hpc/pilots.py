@@ -144,16 +144,21 @@ def _state(record: Record, has_worker: bool, now: float) -> tuple[str, str]:
 
 
 def expected(ledger: Ledger) -> bool:
-    """Whether a worker is on its way."""
+    """Whether a worker is on its way. Pilots of a plain Celery app bring none."""
     if ledger.records(records.AUTOS):
         from sweepery.hpc.autos import list_autos
 
-        if any(auto.running for auto in list_autos(ledger)):
+        if any(auto.running and not auto.plain for auto in list_autos(ledger)):
             return True
-    pilots = list_pilots(ledger)
-    if any(pilot.state in ("pending", "held", "starting", "running") for pilot in pilots):
-        return True
-    # One failed poll is no reason to give up on a queued pilot.
-    unknown = [pilot.name for pilot in pilots if pilot.state == "unknown" and not pilot.started]
-    found, now = (ledger.records(PILOTS), ledger.now()) if unknown else ({}, 0)
-    return any(now - records.last_news(found.get(name, {})) < _UNCONFIRMED_SECONDS for name in unknown)
+    if not (pilots := [pilot for pilot in list_pilots(ledger) if not pilot.over]):
+        return False
+    found, workers, now = ledger.records(PILOTS), live_workers(ledger), ledger.now()
+
+    def brings_one(pilot: Pilot, record: Record) -> bool:
+        if record.get("plain") or record.get("cancelled") or (records.runs_app(record) and pilot.name not in workers):
+            return False
+        if pilot.state == "unknown":  # one failed poll is no reason to give up on a queued pilot
+            return not pilot.started and now - records.last_news(record) < _UNCONFIRMED_SECONDS
+        return pilot.state in ("pending", "held", "starting", "running")
+
+    return any(brings_one(pilot, found.get(pilot.name, {})) for pilot in pilots)

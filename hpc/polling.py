@@ -60,7 +60,7 @@ def _pause(site: Site, jobs: dict[str, Record], working: Collection[str], now: f
     events = [
         record.get("cancelled") or record.get("seen") or record["submitted"]
         for name, record in jobs.items()
-        if record.get("cancelled") or not (name in working or record["state"] in OVER or record.get("app"))
+        if record.get("cancelled") or not (name in working or record["state"] in OVER or records.runs_app(record))
     ]
     return min(STEADY_SECONDS, max(_SOONEST_SECONDS, (now - max(events, default=0)) / 2))
 

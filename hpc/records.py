@@ -1,7 +1,8 @@
 """What the ledger keeps about pilots. Times are the server's.
 
 pilots    job name -> a record, which three parties change, each atomically:
-            the submitter  id, backend, site, log, submitted, asked (cores, memory, gpus, seconds), auto, cancelled
+            the submitter  id, backend, site, log, submitted, asked (cores, memory, gpus, seconds), queues, app, plain
+                           (the app is known to take no points), auto, cancelled
             the pilot      state, reason, node, cores, slots, memory, gpus, started, deadline, seen, healthy, busy,
                            used (core seconds), points, samples, warnings, unfit, ended
             a poller       state and reason while the pilot cannot speak, polled, absent, doubt
@@ -35,6 +36,11 @@ def amend(ledger: Ledger, name: str, change: Callable[[Record], Record]) -> Reco
 
 def last_news(record: Record) -> float:
     return float(max(record.get(key) or 0 for key in ("submitted", "seen", "polled", "ended")))
+
+
+def runs_app(record: Record) -> bool:
+    """Whether an app given by -A got to work in it. If that is a plain one, the ledger never lists its worker."""
+    return bool(record.get("app") and record.get("healthy"))
 
 
 def core_seconds(record: Record, until: float) -> float:

@@ -73,7 +73,7 @@ class Scaler:
             self._full = None
         room = (self._full[0] if self._full else self._most) - len(live)
         if self._setbacks:  # one at a time, until one gets to work
-            room = min(room, 1 - sum(pilot.state in ("pending", "held", "starting") for pilot in live))
+            room = min(room, 1 - sum(not (pilot.points or pilot.busy) for pilot in live))
         jobs: list[Job] = []
         failure = None
         for place, (size, lacking) in enumerate(need.lacking if now >= self._resume else ()):
@@ -139,6 +139,7 @@ def begin(launcher: Launcher, most: int) -> list[Job]:
         raise InputError(f"--auto must read the queues of {options.app} from here, and cannot: {error!r}") from None
     record = {"token": token, "home": launcher.site.home, "backend": launcher.backend, "title": title, "most": most}
     record |= {"host": socket.gethostname(), "log": str(log), "seen": since, "pid_space": pid_space()}
+    record |= {"plain": not scaler.backlog.takes_points}
     earlier = ledger.record(AUTOS, scaler.key)
     ledger.set_record(AUTOS, scaler.key, record | {"process": Process.of(os.getpid())})
     try:
@@ -200,6 +201,7 @@ class _Daemon:
 
     def run(self, had_work: bool) -> None:
         begun = heard = time.monotonic()
+        noted = ""
         quiet_until = begun + (0 if had_work else IDLE_SECONDS)
         while self._ledger.endpoint.home.exists:
             try:
@@ -213,7 +215,8 @@ class _Daemon:
                 need, jobs, _ = self._scaler.step()
                 if jobs:
                     self._tell(f"Submitted {plural(len(jobs), 'pilot')}: {', '.join(job.id for job in jobs[:20])}")
-                self._tell(self._scaler.note)
+                if self._scaler.note != noted:
+                    self._tell(noted := self._scaler.note)
                 if need.work:
                     # A script may be about to submit its next batch.
                     quiet_until = heard + 3

@@ -1,8 +1,6 @@
 """`sweepery.hpc.spawn`, which is also what `hpc-spawn` does."""
 
 import os
-import subprocess
-import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -78,10 +76,9 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
         raise InputError("Say how many pilots, as in `hpc-spawn -n 10`; with --auto, that is the most at once.")
     launcher = Launcher(ledger, options)
     count = options.pilots or sum(node.cpus // (options.cores or node.cpus) for node in launcher.nodes) or 1
-    waiting = sizing.demands(ledger, ledger.headers()) if has_ledger(ledger) else []
+    waiting = sizing.demands(ledger, ledger.headers()) if not launcher.is_plain and has_ledger(ledger) else []
     size = sizing.size_for(options, launcher.backend, waiting)
     submissions = launcher.scheduler.render(launcher.request(count if dry_run else 1, size))
-    _check_app(options)
     for warning in sizing.warnings(options, waiting):
         say(f"Warning: {warning}")
     if dry_run:
@@ -108,14 +105,3 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
 def has_ledger(ledger: Ledger) -> bool:
     """Merely looking should not leave a home and a server in a folder."""
     return not ledger.endpoint.embedded or ledger.endpoint.home.exists
-
-
-def _check_app(options: Profile) -> None:
-    """Only where the pilots' surroundings are these: set-up lines, or another machine, may provide what is missing."""
-    if not options.app or options.setup or options.via or options.hosts or options.python or options.folder:
-        return
-    code = "import sys; from celery.app.utils import find_app; find_app(sys.argv[1]).conf"
-    tried = subprocess.run([sys.executable, "-c", code, options.app], capture_output=True, text=True, errors="replace")
-    if tried.returncode:
-        cause = "".join(tried.stderr.splitlines()[-1:])
-        raise InputError(f"Cannot load the Celery app {options.app!r}: {cause}. Name it as for `celery -A`, from here.")

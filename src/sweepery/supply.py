@@ -19,6 +19,11 @@ class Supply:
 
         return expected(ledger)
 
+    def misfit(self, ledger: Ledger, header: Header) -> str | None:
+        from sweepery.hpc.misfits import misfit
+
+        return misfit(ledger, header)
+
     def advice(self) -> str | None:
         from sweepery.hpc.schedulers.detection import installed
 

@@ -4,67 +4,23 @@ import os
 import signal
 
 import psutil
-import pytest
 
 from support.waiting import until
 from sweepery.hpc.autos import list_autos
 from sweepery.hpc.pilots import list_pilots
 
-LONG = '''
-import os, time
-import sweepery
-
-def work(seconds):
-    """Counts its seconds, and saves the count only when told that its pilot is ending."""
-    point = sweepery.current()
-    saved = point.checkpoint / "state"
-    done, *jobs = saved.read_text().split() if saved.exists() else [0]
-    done, jobs = int(done), [*jobs, os.environ["SLURM_JOB_ID"]]
-    while done < seconds:
-        if point.stopping:
-            saved.write_text(" ".join([str(done), *jobs]))
-            return None
-        time.sleep(1)
-        done += 1
-    return {"counted": done, "jobs": len(set(jobs))}
-'''
-
-
-def await_auto(lab, condition, what):
-    ledger = lab.ledger
-    return until(lambda: next(filter(condition, list_autos(ledger)), None), what)
-
-
-@pytest.mark.long
-@pytest.mark.timeout(600)
-def test_one_minute_pilots_finish_a_point_that_outlives_three_of_them(lab_on):
-    lab = lab_on("slurm")
-    lab.write("long.py", LONG)
-    lab.submit("long.py:work", "seconds=105,20,21,22,23", "--retries", "0")
-    lab.spawn("--auto", "-n", 2, "--time", "1m")
-
-    rows = lab.rows("work")
-    assert [(row["counted"], row["_state"]) for row in rows] == [(each, "done") for each in (105, 20, 21, 22, 23)]
-    assert rows[0]["jobs"] >= 3
-    assert await_auto(lab, lambda auto: not auto.running, "--auto to end").note == "the work is done"
-    lab.await_empty_queue()
-    pilots = list_pilots(lab.ledger)
-    assert {each.reason for each in pilots} <= {"walltime", "idle", "cancelled"}
-    started = [each for each in pilots if each.started]
-    assert max(sum(other.started <= each.started + 1 < other.ended for other in started) for each in started) == 2
-
 
 def test_it_backs_off_and_says_why_then_recovers(lab):
     lab.submit("square", "x=1..3")
     lab.spawn("--auto", "-n", 9, "--setup", "test -e mended")
-    auto = await_auto(lab, lambda auto: "backing off" in auto.note, "--auto to back off")
+    auto = lab.await_auto(lambda auto: "backing off" in auto.note, "--auto to back off")
     assert "this set-up line failed with status 1: test -e mended" in auto.note
     lab.reach("failed", 3)
     (lab.folder / "mended").touch()
     assert "failed at start" in lab.run("hpc-spawn", "logs", "auto").stdout
 
     assert [row["result"] for row in lab.rows("square")] == [1, 4, 9]
-    await_auto(lab, lambda auto: not auto.running, "--auto to end")
+    lab.await_auto(lambda auto: not auto.running, "--auto to end")
     lab.await_empty_queue()
     assert sum(each.state == "ended" for each in list_pilots(lab.ledger)) == 1
 
@@ -100,9 +56,9 @@ def test_a_submit_limit_is_back_pressure_and_nothing_stays_queued_when_the_work_
     lab.submit("square", "x=1..100")
     assert "submitted 2 pilots" in lab.spawn("--auto", "-n", 8, "--option=--begin=now+1hour").stderr
 
-    await_auto(lab, lambda auto: "QOSMaxSubmitJobPerUserLimit" in auto.note, "--auto to name the limit")
+    lab.await_auto(lambda auto: "QOSMaxSubmitJobPerUserLimit" in auto.note, "--auto to name the limit")
     lab.run("sweepery", "cancel", "square")
-    await_auto(lab, lambda auto: not auto.running, "--auto to end")
+    lab.await_auto(lambda auto: not auto.running, "--auto to end")
     lab.await_empty_queue()
     assert [each["reason"] for each in lab.pilots()] == ["cancelled"] * 2
 

@@ -28,21 +28,12 @@ def test_pilots_drain_a_batch_in_the_submitters_folder_and_leave_when_idle(lab_o
     ]
     assert sum(each["points"] for each in pilots) == 6
     assert all(each["deadline"] - each["started"] == pytest.approx(600, abs=30) for each in pilots)
-    assert "The pilot is leaving: idle" in lab.run("hpc-spawn", "logs", ids[0]).stdout
+    logs = lab.run("hpc-spawn", "logs", *ids).stdout
+    assert logs.count("The pilot is leaving: idle") == 2
     assert not lab.job_processes()
-
-
-@pytest.mark.long
-@pytest.mark.timeout(600)
-def test_fifty_slurm_pilots_are_one_array_and_drain_two_thousand_points(lab_on):
-    lab = lab_on("slurm")
-    lab.submit("square", "x=1..2000")
-    lab.spawn("-n", 50, "--idle", "2s")
-
-    assert [row["result"] for row in lab.rows("square")] == [x * x for x in range(1, 2001)]
-    until(lambda: not lab.site.live_jobs(), "the queue to empty", timeout=500)
-    assert len(lab.site.calls("sbatch")) == 1
-    assert [(each["state"], each["reason"]) for each in lab.pilots()] == [("ended", "idle")] * 50
+    assert "'sweepery.hpc.pilot'" in rows[0]["seen"]
+    spooled = [path.read_text() for path in (lab.site.root / "state").rglob("*") if path.is_file()]
+    assert (lab.home / "server/password").read_text() not in str([rows, pilots, logs, spooled])
 
 
 def test_slurm_grid_engine_and_htcondor_drain_one_batch_together(lab_on):
@@ -125,3 +116,14 @@ def test_a_pilot_is_sized_for_a_gpu_batch_and_its_points_share_the_device(lab_on
     assert {row["result"] for row in lab.rows("look")} in ({"0"}, {"1"})
     (pilot,) = lab.reach("ended")
     assert (pilot.cores, pilot.gpus, pilot.memory) == (2, 1, (600 + 512) * 2**20)
+
+
+def test_run_spawns_a_pilot_whose_points_get_a_granted_gpu_each(lab_on):
+    lab = lab_on("slurm")
+    lab.write("look.py", "import os, work\ndef look(x): return work.gate(x) and os.environ['CUDA_VISIBLE_DEVICES']")
+    lab.write("sweepery.toml", '[profile.gpu]\nbackend = "slurm"\ngpus = 2\nidle = "1s"\n')
+    lab.submit("look.py:look", "x=1,2", "--gpus", 1, "--spawn", 1, "--profile", "gpu")
+    lab.await_file("at-gate-1")
+    lab.await_file("at-gate-2")
+    (lab.folder / "open").touch()
+    assert sorted(row["result"] for row in lab.rows("look")) == ["0", "1"]

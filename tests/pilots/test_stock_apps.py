@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from support.waiting import until
+from sweepery.hpc.pilots import expected
 
 PLAIN = """
 import os, pathlib, subprocess, time
@@ -54,6 +55,7 @@ def test_a_signal_is_a_warm_shutdown_and_a_killed_pilot_takes_the_tasks_children
         send(lab, broker, "gate.delay()")
         id = lab.spawn("-n", 1, "-A", "plain", env=broker).stdout
         lab.await_file("at-gate")
+        assert not expected(lab.ledger), "a sweep must not wait for this pilot"
         (lab.folder / "at-gate").unlink()
         ending(psutil.Process(int(id.split(".")[0])))
         if ending is psutil.Process.terminate:
@@ -67,6 +69,7 @@ def test_a_signal_is_a_warm_shutdown_and_a_killed_pilot_takes_the_tasks_children
 def test_auto_follows_a_plain_apps_queue(lab, broker):
     lab.write("plain.py", PLAIN)
     send(lab, broker, "touch.delay('one')")
+    lab.submit("square", "x=1..9", "--gpus", 1)  # which is none of its business
     assert "submitted 1 pilot" in lab.spawn("--auto", "-n", 5, "-A", "plain", env=broker).stderr
     lab.await_file("one")
     assert [each.reason for each in lab.reach("ended")] == ["cancelled"]

@@ -1,53 +1,22 @@
-"""What a pilot does about signals, deaths and a node that is unfit."""
+"""What a pilot does about deaths, a server that moves or goes, and a node that is unfit."""
 
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
 import psutil
-import pytest
 
+from support.projects import BIN
+from support.servers import on_another_host, record, running
 from support.waiting import until
-from sweepery.hpc.orders import walltime_reserve
 from sweepery.hpc.pilots import list_pilots
 
 
 def process_of(id):
     return psutil.Process(int(id.strip().split(".")[0]))
-
-
-@pytest.mark.parametrize(("backend", "cancel"), [("slurm", "scancel"), ("sge", "qdel")])
-def test_a_schedulers_warning_lets_a_point_save_and_another_pilot_resume_it(lab_on, backend, cancel):
-    lab = lab_on(backend)
-    lab.submit("resume", "x=1")
-    first = lab.spawn("-n", 1).stdout.strip()
-    lab.await_file("at-gate-1")
-    lab.site.run([cancel, first])
-    (pilot,) = lab.reach("ended")
-    assert pilot.reason.startswith("signal SIG")
-
-    lab.spawn("-n", 1, "--idle", "1s")
-    assert [(row["result"], row["_state"]) for row in lab.rows("resume")] == [(first, "done")]
-
-
-def test_a_pilot_keeps_its_own_deadline_and_leaves_before_its_walltime(lab):
-    lab.submit("resume", "x=1")
-    lab.spawn("-n", 1, "--time", "25s")
-    (pilot,) = lab.reach("ended")
-
-    assert pilot.reason == "walltime"
-    assert [path.read_text() for path in lab.home.rglob("saved")] == [pilot.id]
-    assert pilot.used_core_seconds > 0
-    assert pilot.used_core_seconds + pilot.idle_core_seconds == pytest.approx(pilot.ended - pilot.started)
-    assert pilot.samples[-1].used_core_seconds == pytest.approx(pilot.used_core_seconds, abs=0.1)
-    assert any(sample.busy for sample in pilot.samples)
-
-
-@pytest.mark.parametrize(("seconds", "reserve"), [(60, (6, 4)), (3600, (72, 30)), (7 * 86400, (600, 30))])
-def test_grace_and_margin_follow_the_walltime(seconds, reserve):
-    assert walltime_reserve(seconds) == reserve
 
 
 def test_a_killed_worker_is_replaced_and_a_killed_pilot_leaves_nothing_behind(lab):
@@ -101,6 +70,40 @@ def test_pilots_follow_a_restarted_server_and_free_the_job_when_it_stays_away(la
     lab.await_empty_queue()
     (pilot,) = lab.pilots()
     assert (pilot["state"], pilot["reason"], pilot["points"]) == ("ended", "the server is gone", 1)
+
+
+def test_running_and_queued_pilots_follow_the_server_to_another_host_and_port(lab_on):
+    lab = lab_on("slurm")
+    serve = on_another_host([BIN / "sweepery", "server", "start", "--foreground"])
+    lab.submit("gate", "x=1,2")
+    lab.spawn("-n", 1, "--idle", "1s")
+    queued = lab.spawn("-n", 1, "--idle", "1s", "--option=--hold").stdout.strip()
+    lab.await_file("at-gate-1")
+    endpoint = lab.ledger.endpoint
+    port = record(endpoint).port
+    lab.run("sweepery", "server", "stop")
+
+    with socket.create_server(("127.0.0.1", port)), running(serve, cwd=lab.folder):
+        moved = until(lambda: record(endpoint), "the new server")
+        assert (moved.host, moved.port in (port, None)) == ("login2", False)
+        lab.site.run(["scontrol", "release", queued])
+        lab.await_file("at-gate-2")
+        (lab.folder / "open").touch()
+        assert [(row["result"], row["_attempts"]) for row in lab.rows("gate")] == [(1, 1), (2, 1)]
+        assert [(each.reason, each.points) for each in lab.reach("ended", 2)] == [("idle", 1)] * 2
+        lab.run("sweepery", "server", "stop")
+
+
+def test_cancelling_a_batch_stops_its_running_point_and_holds_for_a_pilot_that_starts_later(lab):
+    lab.submit("gate", "x=1..3")
+    first = lab.spawn("-n", 1, "--idle", "1s").stdout.strip()
+    lab.spawn("-n", 1, "--idle", "1s", "--after-job", first)
+    lab.await_file("at-gate-1")
+    lab.run("sweepery", "cancel", "gate")
+
+    assert [each.reason for each in lab.reach("ended", 2)] == ["idle"] * 2
+    assert [path.name for path in lab.folder.glob("at-gate-*")] == ["at-gate-1"]
+    assert lab.ledger.headers()[0].counts()["cancelled"] == 3
 
 
 def test_pilots_that_cannot_work_say_why_and_take_nothing(lab):

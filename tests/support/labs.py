@@ -9,12 +9,14 @@ import psutil
 from support.projects import BIN
 from support.schedulers import open_site
 from support.waiting import until
+from sweepery.hpc.autos import list_autos
+from sweepery.hpc.pilots import list_pilots
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import Endpoint
 
 WORK = '''
 import os, pathlib, time
-import sweepery
+import psutil, sweepery
 
 def square(x):
     return x * x
@@ -25,7 +27,9 @@ def meet(x, count):
     pathlib.Path("met", os.environ["SWEEPERY_JOB_NAME"]).touch()
     while len(os.listdir("met")) < count:
         time.sleep(0.2)
-    return {"square": x * x, "job": os.environ["SWEEPERY_JOB_ID"], "folder": os.getcwd()}
+    seen = [(each.cmdline(), each.environ()) for each in psutil.Process().parents()[:4]]  # up to the pilot
+    facts = {"job": os.environ["SWEEPERY_JOB_ID"], "folder": os.getcwd(), "seen": str(seen)}
+    return {"square": x * x} | facts
 
 def gate(x):
     pathlib.Path(f"at-gate-{x}").write_text(str(os.getpid()))
@@ -81,7 +85,6 @@ class Lab:
 
     def reach(self, state, count=1):
         """Wait until that many pilots are in this state, and return them. It needs the home to be this user's."""
-        from sweepery.hpc.pilots import list_pilots
 
         def found():
             pilots = [each for each in list_pilots(ledger) if each.state == state]
@@ -89,6 +92,10 @@ class Lab:
 
         ledger = self.ledger
         return until(found, f"{count} pilots to be {state}")
+
+    def await_auto(self, condition, what):
+        ledger = self.ledger
+        return until(lambda: next(filter(condition, list_autos(ledger)), None), what)
 
     def await_file(self, name):
         until((self.folder / name).exists, name)

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from sweepery.hpc.autos import list_autos
+from sweepery.hpc.misfits import misfit
 from sweepery.hpc.pilots import Pilot, usage
 from sweepery.tasks.errors import InputError, SchedulerError
 from sweepery.tasks.ledger.ledger import Ledger
@@ -30,6 +31,7 @@ def report(ledger: Ledger | None, pilots: list[Pilot], backend: str | None, ever
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         lines += [f"... and {len(pilots) - len(shown):,} more; --all lists them."] * (len(shown) < len(pilots))
         lines += ["", *_summary(ledger, pilots, backend)]
+        lines += [f"{header.name}: {why}" for header in ledger.headers() if (why := misfit(ledger, header))]
     for auto in list_autos(ledger):
         if backend in (None, auto.backend) and (auto.running or now - auto.seen < 86400):
             state = f"keeps up to {plural(auto.most, 'pilot')} (pid {auto.pid} on {auto.host})"
