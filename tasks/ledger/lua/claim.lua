@@ -44,10 +44,6 @@ local function grant_stack(batch, page, runs, conditions, twin)
   return claim
 end
 
-local function serves(shape)
-  return (shape.python == args.python) and (not args.queues or contains(args.queues, shape.queue))
-end
-
 local function is_capped(owner)
   local share = load_share(owner)
   return share.cap and share.running >= share.cap
@@ -60,7 +56,7 @@ local function claim_collation()
     local batch = at and load_batch(id)
     if batch and at > now then
       hold_back(at - now)
-    elseif batch and (args.only or serves(batch.shape)) and not (args.apart and batch.in_home)
+    elseif batch and (args.only or serves(args, batch.shape)) and not (args.apart and batch.in_home)
       and call('HGET', batch_key(batch, 'standing'), args.worker) ~= 'aside' then
       call('ZREM', P .. 'collate', id)
       batch.collation = args.token
@@ -76,7 +72,7 @@ end
 local function open_lanes()
   local lanes = {}
   local function consider(name, shape, head, score)
-    if serves(shape) and fits(shape, args.total) and not is_capped(shape.owner) then
+    if serves(args, shape) and fits(shape, args.total) and not is_capped(shape.owner) then
       lanes[#lanes + 1] = {name = name, shape = shape, head = head, score = score, usage = load_share(shape.owner).usage}
     end
   end
@@ -104,6 +100,7 @@ local function claim_from(batch)
   if not page then return end
   local claim = grant_stack(batch, page, runs, conditions)
   batch.served = now
+  if batch.left and args.speed > batch.left.speed then batch.left = nil end
   if pending(batch) > 0 then
     call('ZADD', P .. 'lane:' .. batch.lane, lane_score(batch), batch.id)
     wake(2)
@@ -143,8 +140,8 @@ local function claim_stack()
     elseif not contains(args.busy, lane.head) then
       -- It is a wide point's turn, so narrow ones may not take the room that comes free.
       local batch = load_batch(lane.head)
-      if has_time(batch) and now - (batch.served or 0) > WIDE_PATIENCE_SECONDS and not is_shunned(batch, args.worker)
-        and call('EXISTS', batch_key(batch, 'open')) == 1 then
+      if has_time(args, batch) and now - (batch.served or 0) > WIDE_PATIENCE_SECONDS
+        and not is_shunned(batch, args.worker) and call('EXISTS', batch_key(batch, 'open')) == 1 then
         if lane.shape.gpus <= args.free.gpus + 1e-9 then return hold_back(args.beat_seconds) end
         gpus_reserved = true
       end
@@ -157,7 +154,7 @@ local function claim_straggler()
     local batch = load_batch(id)
     if batch.hedge and pending(batch) == 0 and batch.mean and not batch.resumable and not is_capped(batch.owner)
       and (not args.only or contains(args.only, id))
-      and serves(batch.shape) and fits(batch.shape, args.free) and has_time(batch)
+      and serves(args, batch.shape) and fits(batch.shape, args.free) and has_time(args, batch)
       and not is_shunned(batch, args.worker) then
       for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 32)) do
         local slow = load_lease(token)

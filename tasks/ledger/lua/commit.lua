@@ -9,7 +9,7 @@ local lease = load_lease(args.token)
 if not lease then return reply({}) end
 if lease.taken ~= args.taken then return reply({accepted = lease.taken > args.taken, repeated = true}) end
 local batch = load_batch(lease.batch)
-if not is_current(lease, batch) or not are_whole(args.uploaded) then
+if not is_current(lease, batch) or not are_whole(args.uploaded) or call('HEXISTS', P .. 'aside', lease.worker) == 1 then
   release(lease, false)
   return reply({})
 end
@@ -43,7 +43,7 @@ for i = 1, #args.states, 2 do
       call('SETRANGE', page_key(batch, page, 'owners'), 4 * runs[j], string.rep(struct.pack('<I4', number), runs[j + 1]))
       done = done + runs[j + 1]
     elseif state == 'f' then
-      for offset = runs[j], runs[j] + runs[j + 1] - 1 do failed[#failed + 1] = offset end
+      for offset = runs[j], runs[j] + runs[j + 1] - 1 do failed[#failed + 1] = page * PAGE + offset end
     end
   end
   lease.taken = lease.taken + args.states[i + 1]

@@ -9,12 +9,13 @@ local page = args.page
 if page < (batch.freed_pages or 0) then return reply({moved = 0, running = 0, blobs = {}}) end
 local states = page_states(batch, page)
 local has_tries = call('EXISTS', page_key(batch, page, 'tries')) == 1
-local moved, running, unused, blobs = 0, 0, {}, {}
+local moved, running, unused, blobs, forgiven = 0, 0, {}, {}, {}
 
 local function forget_tries(offset)
   local count = load_tries(batch, page, offset).n
-  for number = math.max(1, count - HISTORY + 1), count do forget_attempt(batch, page, offset, number) end
-  if count > 0 then call('HDEL', page_key(batch, page, 'tries'), offset) end
+  if count == 0 then return end
+  forget_attempts(batch, page, offset, math.max(1, count - HISTORY + 1), count)
+  call('HDEL', page_key(batch, page, 'tries'), offset)
 end
 
 local function move(offset, count, from)
@@ -27,7 +28,7 @@ local function move(offset, count, from)
   end
   if has_tries and (args.afresh or args.to ~= 'c') then
     for each = offset, offset + count - 1 do
-      if args.afresh then forget_tries(each) else forgive_tries(batch, page, each) end
+      if args.afresh then forget_tries(each) else forgiven[#forgiven + 1] = each end
     end
   end
   -- A freed failure must still count as one, so it keeps its letter.
@@ -45,6 +46,7 @@ for i = 1, #args.runs, 2 do
     for start, run in string.gmatch(chosen, '()(' .. from .. '+)') do move(first + start - 1, #run, from) end
   end
 end
+forgive_tries(batch, page, forgiven)
 
 for number, count in pairs(unused) do
   local refs = unpacked(call('HGET', page_key(batch, page, 'refs'), number))

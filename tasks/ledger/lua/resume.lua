@@ -6,22 +6,20 @@ if not batch.stopped then return reply({}) end
 local voided = 0
 for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 100)) do
   local lease = load_lease(token)
-  if lease.kind == 'stack' then
+  if lease.kind == 'stack' and not is_spent() then
     release(lease, false)
     batch.written, voided = nil, voided + 1
   end
 end
 if voided > 0 then return reply({more = true}) end
 
-local page, budget = batch.written or 0, 4000
-while page * PAGE < batch.total and budget > 0 do
-  local states = page >= (batch.freed_pages or 0) and page_states(batch, page) or ''
-  for start, run in string.gmatch(states, '()([pw]+)') do
-    set_states(batch, page, start - 1, #run, 'p', 'c')
-    budget = budget - 1
-  end
+local page = batch.written or 0
+local last = math.min(page + 8, math.ceil(batch.total / PAGE))
+while page < last do
+  local letters, count = string.gsub(page >= (batch.freed_pages or 0) and page_states(batch, page) or '', '[pw]', 'c')
+  if count > 0 then write_states(batch, page, 0, letters, count, 'p', 'c') end
   call('ZREM', batch_key(batch, 'open'), page)
-  page, budget = page + 1, budget - 200
+  page = page + 1
 end
 batch.written, batch.changed = page, true
 if page * PAGE < batch.total then return reply({more = true}) end

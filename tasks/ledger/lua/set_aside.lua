@@ -5,6 +5,6 @@ if not args.reason then
   return reply({})
 end
 local first = call('HSETNX', P .. 'aside', args.worker, args.reason) == 1
-for _, token in ipairs(call('SMEMBERS', P .. 'worker:' .. args.worker .. ':leases')) do release(load_lease(token), false) end
+local more = not release_all(args.worker, false) -- the rest can commit nothing, and its heartbeats end them
 call('PUBLISH', P .. 'wake:' .. args.worker, 'check')
-return reply({first = first})
+return reply({first = first, more = more})

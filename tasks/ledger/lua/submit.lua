@@ -41,8 +41,10 @@ for i, size in ipairs(args.sizes) do
   batch.total = batch.total + size
 end
 if batch.total > first then
+  local key = batch_key(batch, 'open')
   for page = math.floor(first / PAGE), math.floor((batch.total - 1) / PAGE) do
-    call('ZADD', batch_key(batch, 'open'), page, page)
+    local name = string.format('%d', page) -- far quicker than Redis's own way with a number
+    call('ZADD', key, name, name)
   end
 end
 for i, name in ipairs(args.data) do call('HSET', batch_key(batch, 'data'), name, ARGV[2 + #args.sizes + i]) end

@@ -11,7 +11,7 @@
 -- expiries, trash     zset    batches to delete, and the remains of deleted or never submitted ones, by when
 -- shares              hash    owner -> packed weight, cap, usage (slot seconds / weight), seconds, running
 -- workers, idle       zset    live workers by when they count as lost; those that wait to be woken
--- speeds              hash    relative speed -> live slots that have it
+-- fastest             zset    live workers by their relative speed
 -- aside               hash    worker -> why it gets no work
 -- worker:ID           string  packed description        worker:ID:leases   set of tokens
 -- lease:TOKEN         string  packed lease              lease:TOKEN:log    the end of its running point's output
@@ -58,7 +58,7 @@ local function batch_key(batch, part)
 end
 
 local function page_key(batch, page, part)
-  return P .. 'b:' .. batch.id .. ':' .. page .. ':' .. part
+  return string.format('%sb:%s:%d:%s', P, batch.id, page, part)
 end
 
 local function contains(list, wanted)

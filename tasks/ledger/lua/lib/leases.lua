@@ -2,6 +2,13 @@
 
 local LOST_LIMIT, RESUMABLE_LOST_LIMIT = 20, 1000
 
+-- A worker may hold a thousand leases, so they are ended in steps. `effort` is what this call has done of that.
+local effort, MOST_EFFORT = 0, 200
+
+local function is_spent()
+  return effort >= MOST_EFFORT
+end
+
 local function load_lease(token)
   return token and unpacked(call('GET', P .. 'lease:' .. token)) or nil
 end
@@ -71,6 +78,7 @@ end
 -- Ends a lease without an outcome. `lost` says that its worker went away in the middle.
 local function release(lease, lost)
   local batch = load_batch(lease.batch)
+  effort = effort + 1 + #(lease.runs or {}) / 128
   if lease.kind == 'collation' then
     if is_current(lease, batch) then
       batch.collation, batch.changed = nil, true
@@ -94,26 +102,32 @@ local function release(lease, lost)
   forget_lease(lease)
 end
 
-local function count_slots(worker, sign)
-  call('HINCRBY', P .. 'meta', 'slots', sign * worker.slots)
-  if call('HINCRBY', P .. 'speeds', worker.speed, sign * worker.slots) <= 0 then
-    call('HDEL', P .. 'speeds', worker.speed)
+-- Returns whether it has ended them all.
+local function release_all(worker, lost)
+  for _, token in ipairs(call('SMEMBERS', P .. 'worker:' .. worker .. ':leases')) do
+    if is_spent() then return false end
+    release(load_lease(token), lost)
   end
+  return true
 end
 
--- Returns how many leases it had.
+-- Returns whether it is gone. Until then it counts as lost, so that `reap` goes on with it.
 local function remove_worker(id)
   call('ZREM', P .. 'idle', id)
-  local tokens = call('SMEMBERS', P .. 'worker:' .. id .. ':leases')
-  for _, token in ipairs(tokens) do release(load_lease(token), true) end
+  if not release_all(id, true) then
+    call('ZADD', P .. 'workers', 'XX', 0, id)
+    return false
+  end
   local worker = unpacked(call('GET', P .. 'worker:' .. id))
   if worker then
-    count_slots(worker, -1)
+    call('HINCRBY', P .. 'meta', 'slots', -worker.slots)
     if worker.inbox then call('UNLINK', P .. worker.inbox) end
   end
   call('DEL', P .. 'worker:' .. id)
   call('ZREM', P .. 'workers', id)
-  return #tokens
+  call('ZREM', P .. 'fastest', id)
+  effort = effort + 1
+  return true
 end
 
 -- Recovers the work of lost workers, and returns whether there is more to recover. When nobody at all has been
@@ -124,10 +138,8 @@ local function reap(lease_seconds)
   if now - tonumber(meta[1] or now) > lease_seconds / 2 then grace = now + lease_seconds / 2 end
   call('HSET', P .. 'meta', 'tick', now, 'grace', grace)
   if now < grace then return false end
-  local budget = 100
-  for _, id in ipairs(call('ZRANGEBYSCORE', P .. 'workers', '-inf', now, 'LIMIT', 0, budget + 1)) do
-    if budget <= 0 then return true end
-    budget = budget - 1 - remove_worker(id)
+  for _, id in ipairs(call('ZRANGEBYSCORE', P .. 'workers', '-inf', now, 'LIMIT', 0, MOST_EFFORT + 1)) do
+    if is_spent() or not remove_worker(id) then return true end
   end
   return false
 end

@@ -1,4 +1,4 @@
--- The states of points. "Runs" are a flat list of offset, count, offset, count... within one page.
+-- The states of points. "Runs" are a flat, ascending list of offset, count, offset, count... within one page.
 
 local HISTORY = 20 -- attempts kept for each point
 local COUNTED = {r = 'running', d = 'done', x = 'done', f = 'failed', c = 'cancelled'}
@@ -14,23 +14,39 @@ local function page_states(batch, page)
   return states
 end
 
--- The only way in which a point changes state, so that the header's counts and the index of open pages follow.
-local function set_states(batch, page, offset, count, from, to)
-  call('SETRANGE', page_key(batch, page, 'states'), offset, string.rep(to, count))
+local function runs_size(runs)
+  local size = 0
+  for i = 2, #runs, 2 do size = size + runs[i] end
+  return size
+end
+
+-- The only way in which points change state, so that the header's counts and the index of open pages follow.
+-- `letters` are written from `offset` on, and `count` of them differ from what was there.
+local function write_states(batch, page, offset, letters, count, from, to)
+  call('SETRANGE', page_key(batch, page, 'states'), offset, letters)
   if COUNTED[from] then batch[COUNTED[from]] = batch[COUNTED[from]] - count end
   if COUNTED[to] then batch[COUNTED[to]] = batch[COUNTED[to]] + count end
   if to == 'p' then call('ZADD', batch_key(batch, 'open'), page, page) end
   batch.changed = true
 end
 
-local function set_runs(batch, page, runs, from, to)
-  for i = 1, #runs, 2 do set_states(batch, page, runs[i], runs[i + 1], from, to) end
+local function set_states(batch, page, offset, count, from, to)
+  write_states(batch, page, offset, string.rep(to, count), count, from, to)
 end
 
-local function runs_size(runs)
-  local size = 0
-  for i = 2, #runs, 2 do size = size + runs[i] end
-  return size
+-- Many runs are written at once, together with what lies between them.
+local function set_runs(batch, page, runs, from, to)
+  if #runs <= 8 then
+    for i = 1, #runs, 2 do set_states(batch, page, runs[i], runs[i + 1], from, to) end
+    return
+  end
+  local first, parts, reached = runs[1], {}, runs[1]
+  local old = call('GETRANGE', page_key(batch, page, 'states'), first, runs[#runs - 1])
+  for i = 1, #runs, 2 do
+    parts[i], parts[i + 1] = string.sub(old, reached - first + 1, runs[i] - first), string.rep(to, runs[i + 1])
+    reached = runs[i] + runs[i + 1]
+  end
+  write_states(batch, page, first, table.concat(parts), runs_size(runs), from, to)
 end
 
 -- The first `count` points of `runs`, and the others.
@@ -69,24 +85,34 @@ local function load_tries(batch, page, offset)
   return unpacked(call('HGET', page_key(batch, page, 'tries'), offset)) or {n = 0}
 end
 
--- Gives a point a full set of retries again. Its history stays.
-local function forgive_tries(batch, page, offset)
-  local tries = load_tries(batch, page, offset)
-  if tries.n > 0 then
-    call('HSET', page_key(batch, page, 'tries'), offset, pack({n = tries.n, since = tries.n}))
+-- Gives points a full set of retries again. Their history stays.
+local function forgive_tries(batch, page, offsets)
+  local key = page_key(batch, page, 'tries')
+  for first = 1, #offsets, 1000 do
+    local forgiven = {}
+    for i, tries in ipairs(call('HMGET', key, unpack(offsets, first, math.min(first + 999, #offsets)))) do
+      if tries then
+        local count = unpacked(tries).n
+        forgiven[#forgiven + 1] = offsets[first + i - 1]
+        forgiven[#forgiven + 1] = pack({n = count, since = count})
+      end
+    end
+    if #forgiven > 0 then call('HSET', key, unpack(forgiven)) end
   end
 end
 
-local function forget_attempt(batch, page, offset, number)
-  call('HDEL', page_key(batch, page, 'history'), offset .. ':' .. number)
-  call('HDEL', page_key(batch, page, 'logs'), offset .. ':' .. number)
+local function forget_attempts(batch, page, offset, first, last)
+  local names = {}
+  for number = first, last do names[#names + 1] = string.format('%d:%d', offset, number) end
+  call('HDEL', page_key(batch, page, 'history'), unpack(names))
+  call('HDEL', page_key(batch, page, 'logs'), unpack(names))
 end
 
 local function record_attempt(batch, page, offset, tries, attempt, log)
   call('HSET', page_key(batch, page, 'tries'), offset, pack(tries))
   call('HSET', page_key(batch, page, 'history'), offset .. ':' .. tries.n, attempt)
   if log and #log > 0 then call('HSET', page_key(batch, page, 'logs'), offset .. ':' .. tries.n, log) end
-  if tries.n > HISTORY then forget_attempt(batch, page, offset, tries.n - HISTORY) end
+  if tries.n > HISTORY then forget_attempts(batch, page, offset, tries.n - HISTORY, tries.n - HISTORY) end
 end
 
 -- `conditions`: avoid (workers), hosts (to avoid while others exist), machine (class), memory, need (seconds), probe, witness.

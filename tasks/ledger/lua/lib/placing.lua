@@ -12,18 +12,65 @@ local function fits(shape, room)
   return shape.cores <= room.cores and shape.memory <= room.memory and shape.gpus <= room.gpus + 1e-9
 end
 
-local function has_time(batch)
-  if not args.seconds_left or batch.resumable then return true end
-  -- A new pilot has all the time that any will have, so it need only fit the usual point.
-  return (batch.time_limit or (args.fresh and batch.mean) or batch.longest or 0) <= args.seconds_left
+local function serves(worker, shape)
+  return shape.python == worker.python and (not worker.queues or contains(worker.queues, shape.queue))
 end
 
--- Whether faster slots will finish all that is left before this worker could finish one point.
+local function has_time(worker, batch)
+  if not worker.seconds_left or batch.resumable then return true end
+  -- A new pilot has all the time that any will have, so it need only fit the usual point.
+  return (batch.time_limit or (worker.fresh and batch.mean) or batch.longest or 0) <= worker.seconds_left
+end
+
+local faster
+local function faster_workers()
+  if faster then return faster end
+  faster = {}
+  for _, id in ipairs(call('ZREVRANGEBYSCORE', P .. 'fastest', '+inf', '(' .. args.speed * 1.01, 'LIMIT', 0, 64)) do
+    if tonumber(call('ZSCORE', P .. 'workers', id)) > now and call('HEXISTS', P .. 'aside', id) == 0 then
+      local worker = unpacked(call('GET', P .. 'worker:' .. id))
+      worker.seconds_left = worker.deadline and worker.deadline - now
+      faster[#faster + 1] = worker
+    end
+  end
+  return faster
+end
+
+-- How many of the batch's points another worker can run at once.
+local function slots_for(worker, batch)
+  if not serves(worker, batch.shape) or not has_time(worker, batch) or is_shunned(batch, worker.id)
+    or (worker.only and not contains(worker.only, batch.id)) then
+    return 0
+  end
+  local slots = worker.slots
+  for resource, total in pairs(worker.total) do
+    if batch.shape[resource] > 0 then slots = math.min(slots, math.floor(total / batch.shape[resource] + 1e-9)) end
+  end
+  return slots
+end
+
+-- Whether faster slots will finish all that is left before this worker could finish one point. Those count that are
+-- at work on the batch, and for a short while those that are free: one that does not come for it may never do so.
 local function is_too_slow(batch)
-  if batch.running == 0 then return false end
-  local speeds, ahead = call('HGETALL', P .. 'speeds'), 0
-  for i = 1, #speeds, 2 do ahead = ahead + speeds[i + 1] * math.max(0, math.floor(speeds[i] / args.speed) - 1) end
-  return pending(batch) <= ahead
+  local left, working, free = pending(batch), 0, 0
+  local top = faster_workers()[1]
+  if not top or left > top.speed / args.speed * call('HGET', P .. 'meta', 'slots') then return false end
+  local patient = not batch.left or now - batch.left.at < 2 * args.beat_seconds
+  for _, worker in ipairs(faster_workers()) do
+    local slots, leases = slots_for(worker, batch), P .. 'worker:' .. worker.id .. ':leases'
+    local points = math.floor(worker.speed / args.speed + 1e-9)
+    working = working + (points - 1) * math.min(slots, call('SINTERCARD', 2, leases, batch_key(batch, 'leases')))
+    local unused = patient and slots - call('SCARD', leases) or 0
+    if unused > 0 then
+      free = free + points * unused
+      if call('ZREM', P .. 'idle', worker.id) == 1 then call('PUBLISH', P .. 'wake:' .. worker.id, '') end
+    end
+    if left <= working + free then
+      if left > working and not batch.left then batch.left, batch.changed = {at = now, speed = args.speed}, true end
+      return true
+    end
+  end
+  return false
 end
 
 local function stack_size(batch)
@@ -109,10 +156,12 @@ local function take_pending(batch, size)
 end
 
 local function take(batch)
-  if not has_time(batch) then return end
-  if is_shunned(batch, args.worker) or is_too_slow(batch) then return hold_back(args.beat_seconds) end
+  if not has_time(args, batch) then return end
+  if is_shunned(batch, args.worker) then return hold_back(args.beat_seconds) end
   local size = stack_size(batch)
   local page, runs, conditions = take_waiting(batch, math.min(size, 256))
   if page then return page, runs, conditions end
+  if call('EXISTS', batch_key(batch, 'open')) == 0 then return end
+  if is_too_slow(batch) then return hold_back(args.beat_seconds) end
   return take_pending(batch, batch.replicas and math.min(size, 256) or size)
 end
