@@ -31,6 +31,9 @@ class Supply(Protocol):
     def pilots_expected(self, ledger: Ledger) -> bool:
         """Whether a pilot is queued or starting."""
 
+    def misfit(self, ledger: Ledger, header: Header) -> str | None:
+        """Why the pilots that were asked for cannot take this batch's points."""
+
     def advice(self) -> str | None:
         """How to get workers, if this machine is a cluster's login node."""
 

@@ -103,7 +103,9 @@ class Watch:
             self._start(self._slots)
             notes = []
         elif not any(not each["overdue"] and self._batch.id in each.get("only", [self._batch.id]) for each in workers):
-            notes = self._find_workers()
+            notes, supply = self._find_workers(), self._client.supply
+            if notes and supply and (why := supply.misfit(self._ledger, self._batch.header)):
+                notes.append(why)
         self._say(notes)
 
     def _find_workers(self) -> list[str]:

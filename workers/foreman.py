@@ -191,9 +191,8 @@ class Foreman:
 
     def _bury_neighbours(self) -> None:
         """A worker that was killed on this machine need not be waited for."""
-        for other in self._ledger.workers():
-            space, pid, _ = other["process"].split("/")
-            if space == processes.pid_space() and processes.identity(int(pid)) != other["process"]:
+        for other in self._ledger.neighbours(processes.pid_space()):
+            if processes.identity(int(other["process"].split("/")[1])) != other["process"]:
                 self._ledger.run("leave", worker=other["id"])
 
     def _expire(self) -> None:

@@ -7,14 +7,14 @@ from sweepery.tasks.blobs import BlobSource
 from sweepery.tasks.layout import seeds
 from sweepery.tasks.layout.backfill import read_backfill
 from sweepery.tasks.layout.pages import cell_key
-from sweepery.tasks.layout.segments import Segment, arguments
+from sweepery.tasks.layout.segments import Segment, Unpacker, arguments
 from sweepery.tasks.spaces.space import REPEAT
 
 
 class Reader:
     def __init__(self, segment_data: bytes, backfill: bytes | None, blobs: BlobSource) -> None:
         self._segment = Segment.decode(segment_data)
-        self._blobs = blobs
+        self._unpacker = Unpacker(blobs)
         filled = read_backfill(backfill)
         self._box = self._segment.box(blobs, filled)
         self._names = [name for name in dict.fromkeys([*self._segment.names, *filled]) if name != REPEAT]
@@ -23,7 +23,7 @@ class Reader:
 
     def rows(self, offset: int, count: int) -> Iterator[dict[str, Any]]:
         """The keyword arguments of `count` points from `offset`. No two points share a mutable value."""
-        return arguments(self._box, self._names, offset, count, self._blobs)
+        return arguments(self._box, self._names, offset, count, self._unpacker)
 
     def repeat(self, offset: int) -> int:
         if REPEAT not in self._segment.names:

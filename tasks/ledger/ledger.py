@@ -168,6 +168,12 @@ class Ledger:
             {**unpack(data), "overdue": due < now} for data, (_, due) in zip(descriptions, found, strict=True) if data
         ]
 
+    def neighbours(self, pid_space: str) -> list[dict[str, Any]]:
+        """The descriptions of the workers in one space of process numbers."""
+        ids = self.read(lambda redis: redis.smembers(f"{self.prefix}neighbours:{pid_space}"))
+        keys = [f"{self.prefix}worker:{id.decode()}" for id in ids]
+        return [unpack(data) for data in (self.read(lambda redis: redis.mget(keys)) if keys else []) if data]
+
     def leases(self, batch: str) -> list[dict[str, Any]]:
         """A batch's leases on points."""
         tokens = self.read(lambda redis: redis.smembers(self.key(batch, "leases")))

@@ -5,6 +5,7 @@ local worker = args.worker
 if call('ZADD', P .. 'workers', now + args.patience, worker.id) == 1 then
   call('HINCRBY', P .. 'meta', 'slots', worker.slots)
   call('ZADD', P .. 'fastest', worker.speed, worker.id)
+  call('SADD', neighbours_key(worker), worker.id)
 end
 worker.seen = now
 call('SET', P .. 'worker:' .. worker.id, pack(worker))

@@ -111,6 +111,10 @@ local function release_all(worker, lost)
   return true
 end
 
+local function neighbours_key(worker)
+  return P .. 'neighbours:' .. string.match(worker.process or '', '^[^/]*')
+end
+
 -- Returns whether it is gone. Until then it counts as lost, so that `reap` goes on with it.
 local function remove_worker(id)
   call('ZREM', P .. 'idle', id)
@@ -121,6 +125,7 @@ local function remove_worker(id)
   local worker = unpacked(call('GET', P .. 'worker:' .. id))
   if worker then
     call('HINCRBY', P .. 'meta', 'slots', -worker.slots)
+    call('SREM', neighbours_key(worker), id)
     if worker.inbox then call('UNLINK', P .. worker.inbox) end
   end
   call('DEL', P .. 'worker:' .. id)
