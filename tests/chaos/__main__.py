@@ -61,7 +61,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--points", type=int, default=Plan.points)
     parser.add_argument("--faults", type=int, default=Plan.faults)
-    parser.add_argument("--jobs", type=int, default=1, help="seeds at once")
+    parser.add_argument("--jobs", type=int, default=5, help="seeds at once")
     given = parser.parse_args()
 
     def attempt(seed):

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 import hiredis
 import pyarrow.parquet as pq
-
 from chaos import workload
+
 from sweepery.tasks.ledger import PAGE
 
 

@@ -6,9 +6,9 @@ import os
 import sys
 
 import redis
+from chaos import workload
 
 import sweepery
-from chaos import workload
 from sweepery.tasks.errors import ServerError
 
 _CONTEXT = multiprocessing.get_context("forkserver")

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from chaos.hosts import SERVER_ADDRESS, children, descendants, kill_group, living, send
 from redis import RedisError
 
-from chaos.hosts import SERVER_ADDRESS, children, descendants, kill_group, living, send
 from sweepery.tasks.server import control
 
 
@@ -65,7 +65,9 @@ def kill_runner_group(trial, host, random):
 
 @fault("kill", 3)
 def kill_pool_process(trial, host, random):
-    if pool := host.pool():
+    """Only once the worker is at work: Celery gives up on a pool that loses a process while it starts."""
+    at_work = any(each["id"] == host.worker and each["points"] for each in trial.ledger.workers())
+    if pool := at_work and host.pool():
         send([random.choice(pool)], signal.SIGKILL)
     return bool(pool)
 

@@ -6,8 +6,8 @@ import signal
 import threading
 
 import psutil
-
 from chaos.hosts import living, send
+
 from support.waiting import until
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server import control

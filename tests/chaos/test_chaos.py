@@ -1,9 +1,9 @@
 import shutil
 
 import pytest
-
 from chaos.faults import FAULTS
 from chaos.plan import PATH, Plan, breaches
+
 from support.needs import need
 from support.servers import need_namespaces
 

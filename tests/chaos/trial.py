@@ -11,14 +11,14 @@ from pathlib import Path
 from random import Random
 
 import msgpack
-
-import sweepery
 from chaos import audit, workload
 from chaos.clients import Client
 from chaos.faults import FAULTS, deck
 from chaos.hosts import SERVER_ADDRESS, Host, make_network
 from chaos.plan import Plan
 from chaos.server import Server
+
+import sweepery
 from support.waiting import until
 
 AT_COLLATION = [

@@ -1,5 +1,4 @@
 import pytest
-
 from ledger.desk import Desk, own_redis
 
 

@@ -14,7 +14,8 @@ ROOM = {"cores": 4096, "memory": 2**40, "gpus": 0}
 LEASE_SECONDS = 20
 
 _DUMP = """
-local readers = {string = {'GET'}, hash = {'HGETALL'}, set = {'SMEMBERS'}, zset = {'ZRANGE', 0, -1}, list = {'LRANGE', 0, -1}}
+local readers = {string = {'GET'}, hash = {'HGETALL'}, set = {'SMEMBERS'},
+  zset = {'ZRANGE', 0, -1}, list = {'LRANGE', 0, -1}}
 local all = {}
 for _, key in ipairs(redis.call('KEYS', 's:*')) do
   local kind = redis.call('TYPE', key).ok
@@ -104,8 +105,9 @@ class Desk:
             after=after,
         )
 
-    def heartbeat(self, worker, held=(), patience=LEASE_SECONDS):
-        description = {"id": worker, "slots": 2, "speed": 1, "host": worker, "machine": "x"}
+    def heartbeat(self, worker, held=(), patience=LEASE_SECONDS, **more):
+        description = {"id": worker, "slots": 2, "speed": 1, "host": worker, "machine": "x", "python": "3"}
+        description |= {"total": ROOM} | more
         return self.run(
             "heartbeat", worker=description, held=held, resumable=[], patience=patience, lease_seconds=LEASE_SECONDS
         )
@@ -144,6 +146,15 @@ class Desk:
 
     def move(self, batch, page, runs, letters, to, afresh=False):
         return self.run("move", batch=batch, page=page, runs=runs, to=to, afresh=afresh, **{"from": letters})
+
+    def chequer(self, batch, page):
+        """Cancel every other point of a page."""
+        for first in range(0, self.page, 1024):
+            runs = [each for offset in range(first, first + 1024, 2) for each in (offset, 1)]
+            self.move(batch, page, runs, "p", "c")
+
+    def letters(self, batch, page=0):
+        return self.redis.get(f"s:b:{batch}:{page}:states").decode()
 
     def upload(self, batch, name):
         self.run("blob", b"piece", batch=batch, name=name, piece=1)

@@ -4,6 +4,7 @@ import struct
 from collections import Counter
 
 from ledger.desk import offsets_of
+
 from sweepery.tasks.ledger.ledger import unpack
 
 
@@ -12,10 +13,9 @@ def _texts(keys, name):
 
 
 def stored_letters(keys, batch, page):
-    """With the model's letters in place of those of dropped pages."""
-    pages = range(batch.freed_pages, -(-len(batch.letters) // page))
+    pages = range(-(-len(batch.letters) // page))
     found = "".join(keys.get(f"b:{batch.id}:{number}:states", b"").decode().ljust(page, "p") for number in pages)
-    return ("".join(batch.letters[: batch.freed_pages * page]) + found)[: len(batch.letters)]
+    return found[: len(batch.letters)]
 
 
 def check(keys, model, page):
@@ -57,7 +57,6 @@ def _check_leases(keys, model, leases, page):
 
 def _check_points(keys, batch, header, leases, page):
     assert stored_letters(keys, batch, page) == "".join(batch.letters)
-    assert not any(f"b:{batch.id}:{number}:states" in keys for number in range(batch.freed_pages))
     counted = {"total": "pwrdxfc", "running": "r", "done": "dx", "failed": "f", "cancelled": "c"}
     assert {name: header[name] for name in counted} == {name: batch.count(each) for name, each in counted.items()}
     assert ("stopped" in header, "settled" in header) == (batch.stopped, batch.settled)

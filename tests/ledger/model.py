@@ -18,7 +18,6 @@ class Batch:
     code: str = "code"
     layout: str | None = None
     generation: int = 0
-    freed_pages: int = 0
     hedge: bool = False
     despite_failure: bool = False
     stopped: bool = False

@@ -1,5 +1,5 @@
 """How long each operation can hold Redis: `PYTHONPATH=tests python -m ledger.worst_cases` prints the table of
-`docs/guarantees.md`. On a busy machine only the CPU time of Redis's main thread means anything.
+`docs/guarantees.md`. It counts the CPU time of Redis's main thread, which means the same on a busy machine.
 """
 
 import sys
@@ -7,8 +7,10 @@ import tempfile
 from pathlib import Path
 
 from ledger.desk import Desk, own_redis
+
 from sweepery.tasks.ledger import PAGE
 
+MOST_MILLISECONDS, REPEATS = 50, 3
 CASES = {}
 
 
@@ -28,11 +30,6 @@ def _beat_to_the_end(desk, held):
         pass
 
 
-def _chequer(desk, page):
-    for first in range(0, PAGE, 1024):
-        desk.move("b", page, [each for offset in range(first, first + 1024, 2) for each in (offset, 1)], "p", "c")
-
-
 @case("Submit 100 million points")
 def submit(desk):
     yield
@@ -43,7 +40,7 @@ def submit(desk):
 def whole_batch(desk):
     desk.submit("b", 10**7)
     for page in range(3):
-        _chequer(desk, page)
+        desk.chequer("b", page)
     yield
     desk.run("stop", batch="b", reason="asked")
     desk.run_steps("resume", batch="b")
@@ -95,7 +92,7 @@ def reap(desk):
 def scattered(desk):
     _leases(desk, 0, 256)
     for page in range(32):
-        _chequer(desk, page)
+        desk.chequer("b", page)
     for _ in range(1024):
         desk.claim("w")
     yield
@@ -103,10 +100,11 @@ def scattered(desk):
     assert not desk.header("b")["running"]
 
 
-@case("Undo 2,048 failures of a broken node")
+@case("Undo 4,096 failures of a broken node")
 def broken_node(desk):
     for lease in _leases(desk, 16, 256):
         desk.commit(lease, "f" * 256)
+    assert desk.header("b")["failed"] == 4096
     desk.heartbeat("good")
     yield
     for _ in range(2):
@@ -122,6 +120,17 @@ def many_shapes(desk):
         desk.commit(desk.claim("w", only=[f"b{number}"])["lease"], "w", delay=100)
     yield
     desk.claim("w")
+
+
+@case("Claim by a slow worker that leaves 1,000 batches of different shapes to the last of 64 faster workers")
+def slow_worker(desk):
+    for number in range(64):
+        desk.heartbeat(f"fast{number}", speed=2 + number, queues=["elsewhere"] if number else None)
+    for number in range(1000):
+        desk.submit(f"b{number}", 1, memory=number)
+    desk.heartbeat("w")
+    yield
+    assert "lease" not in desk.claim("w")
 
 
 @case("Settle a batch that 1,000 others wait for")
@@ -148,7 +157,7 @@ def chain(desk):
 class TimedDesk(Desk):
     def __init__(self, client):
         self._account = Path(f"/proc/{client.info()['process_id']}/schedstat")
-        self.longest = 0
+        self.costs = []
         super().__init__(client)
 
     def _spent(self):
@@ -156,31 +165,37 @@ class TimedDesk(Desk):
         return int(self._account.read_text().split()[0]) / 1e6
 
     def measure(self, function):
-        self.clear()
-        steps = function(self)
-        next(steps)
-        self.longest, self.run = 0, self._timed_run
-        self.redis.slowlog_reset()
-        next(steps, None)
-        del self.run
-        return self.longest, max(entry["duration"] for entry in self.redis.slowlog_get(10_000)) / 1000
+        """The dearest call. Each call's cost is the least of some repeats, since other processes can only add to it."""
+        repeats = []
+        for _ in range(REPEATS):
+            self.clear()
+            steps = function(self)
+            next(steps)
+            self.costs, self.run = [], self._timed_run
+            next(steps, None)
+            del self.run
+            repeats.append(self.costs)
+        return max(map(min, zip(*repeats, strict=False)))
 
     def _timed_run(self, *arguments, **more):
         before = self._spent()
         reply = Desk.run(self, *arguments, **more)
-        self.longest = max(self.longest, self._spent() - before)
+        self.costs.append(self._spent() - before)
         return reply
 
 
 def main():
-    settings = ("--appendonly", "yes", "--slowlog-log-slower-than", "200", "--slowlog-max-len", "10000")
-    with tempfile.TemporaryDirectory() as folder, own_redis(folder, *settings) as client:
+    worst = 0
+    with tempfile.TemporaryDirectory() as folder, own_redis(folder, "--appendonly", "yes") as client:
+        client.config_set("auto-aof-rewrite-percentage", 0)  # its fork is no part of any call
         desk = TimedDesk(client)
-        print("| Case | Longest call: CPU, ms | In SLOWLOG, ms |\n|---|--:|--:|")
+        print("| Case | Longest call, ms |\n|---|--:|")
         for title, function in CASES.items():
             if function.__name__ in (sys.argv[1:] or [function.__name__]):
-                print("| {} | {:.0f} | {:.0f} |".format(title, *desk.measure(function)), flush=True)
+                worst = max(worst, cost := desk.measure(function))
+                print(f"| {title} | {cost:.0f} |", flush=True)
+    return int(worst > MOST_MILLISECONDS)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
