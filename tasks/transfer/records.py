@@ -32,7 +32,7 @@ PAGE_PARTS = ("blocks", "refs", "tries", "history", "logs")
 # Header fields that speak of one ledger's queues, workers, clock or other batches.
 LOCAL_FIELDS = (
     *("id", "owner", "lane", "served", "noted", "collation", "collation_failures", "blockers", "expires", "written"),
-    *("suspects", "probing", "witness", "changed", "deleted", "open", "transient", "freed_pages"),
+    *("suspects", "probing", "witness", "changed", "deleted", "open", "transient", "freed_pages", "after"),
 )
 
 _FIRST_LINE = re.compile(rb"Sweepery export, format (\d{1,9})\n")

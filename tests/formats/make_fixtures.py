@@ -1,9 +1,11 @@
-"""Make the stored fixtures of the current format: `python tests/formats/make_fixtures.py`.
+"""Make the stored fixtures of the current format: `python tests/formats/make_fixtures.py [--force]`.
 
 Those of a released format must never be made again: they stand for what users have on their disks. Code snapshots
-hold paths and outcomes hold a host's name, so the batches are made in /tmp/fixture, under the name `fixture`.
+hold paths and outcomes hold a host's name, so the batches are made in namespaces of their own: in /srv/fixture, on a
+host named `fixture`.
 """
 
+import argparse
 import contextlib
 import gzip
 import os
@@ -20,44 +22,42 @@ import sweepery
 from sweepery.tasks.ledger import FORMAT
 
 HERE = Path(__file__).resolve().parent
-FOLDER = Path("/tmp/fixture")
+FOLDER = Path("/srv/fixture")  # stored code imports from here, so it must not be a place that anyone can make
 HOME = FOLDER / ".sweepery"
-BATCHES = ("sim", "program")
+BATCHES = ("sim", "draw", "program", "unfinished")
 
 SUBMIT = """
-import time
+import os, sys, time
 import sweepery
 import sim
 
+# A snapshot records the search path, where an editable install has put the checkout.
+sys.path = [each for each in sys.path if not os.path.isdir(f"{each}/sweepery")]
+
 app = sweepery.App()
-task = app.task(sim.sim, seed=7)
-task.sweep(x=[1, 2, 3], label="a").wait(workers=1)
-task.sweep(x=[4], label=["b"]).wait(workers=1)
-task.sweep(x=[5], label="c").cancel()
+ledger = app.sweepery_client.ledger
+ledger.open()
+redis = ledger.endpoint.client()
+assert redis.info("server")["redis_version"].startswith("7.0."), "put the oldest supported Redis, 7.0, first on PATH"
+
+sim.sweeps(app)
+app.task(sim.sim, seed=7).sweep(x=[5], label="c").cancel()
 batch = app.batch("sim")
 batch.collate(sim.count_done)
-batch.wait(workers=1)
-program = app.command("echo {n} squared > out.txt; echo $(( {n} * {n} ))", shell=True, outputs=["out.txt"])
-program.options(name="program").sweep(n=[2, 3]).wait(workers=1)
+for each in app.batches():
+    each.wait(workers=1)
+sim.unfinished(app)
 
 # Redis then has both a snapshot and a log that follows it.
-ledger = app.sweepery_client.ledger
-redis = ledger.endpoint.client()
 redis.bgrewriteaof()
 while (info := redis.info("persistence"))["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]:
     time.sleep(0.05)
 batch.set_priority(3)
-assert redis.info("server")["redis_version"].startswith("7.0."), "use the oldest supported Redis, 7.0"
 """
 
 
 def run(*command):
-    # The user's own git repository and host name are no part of a fixture.
-    isolate = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--uts"]
-    environment = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME")}
-    environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
-    script = 'hostname fixture && exec "$@"'
-    subprocess.run([*isolate, "sh", "-c", script, "sh", *command], cwd=FOLDER, env=environment, check=True)
+    subprocess.run(command, cwd=FOLDER, check=True)
 
 
 def opened(value):
@@ -87,40 +87,52 @@ def anonymous(member):
     return member
 
 
-def main():
-    FOLDER.mkdir()  # if it is there, it may be someone else's
+def make(target):
+    for name in ("sim.py", "square.sh"):
+        shutil.copy(HERE / name, FOLDER)
+    (FOLDER / "submit.py").write_text(SUBMIT)
     try:
-        shutil.copy(HERE / "sim.py", FOLDER)
-        (FOLDER / "submit.py").write_text(SUBMIT)
-        try:
-            run("python", "submit.py")
-            for name in BATCHES:
-                run("sweepery", "export", name, f"{name}.sweepery")
-            content = [redis_content()]
-            private = [(HOME / "server/password").read_text().strip(), str(HERE.parents[1]), sys.prefix]
-        finally:
-            run("sweepery", "server", "stop")
-        kept = [HOME / part for part in ("home.json", "server/data", "batches", "results")]
-        content += [path.read_bytes() for top in kept for path in (top, *top.rglob("*")) if path.is_file()]
-        content += [
-            gzip.decompress(path.read_bytes().partition(b"\n")[2])
-            for path in FOLDER.glob("*.sweepery")
-            if path.is_file()
-        ]
-        for text in opened(content):
-            assert private[0].encode() not in text, "the fixture would hold the password"
-            for word in map(str.encode, private[1:]):
-                assert (at := text.find(word)) < 0, f"the fixture would hold {text[max(0, at - 80) : at + 120]}"
-        target = HERE / f"format-{FORMAT}"
-        target.mkdir(exist_ok=True)
+        run(sys.executable, "submit.py")
         for name in BATCHES:
-            shutil.copy(FOLDER / f"{name}.sweepery", target)
-        with tarfile.open(target / "home.tar.gz", "w:gz") as archive:
-            for path in kept:
-                archive.add(path, path.relative_to(HOME), filter=anonymous)
+            run("sweepery", "export", name, f"{name}.sweepery")
+        content = [redis_content()]
+        password = (HOME / "server/password").read_bytes().strip()
     finally:
-        shutil.rmtree(FOLDER)
+        run("sweepery", "server", "stop")
+    kept = [HOME / part for part in ("home.json", "server/data", "batches", "results")]
+    content += [path.read_bytes() for top in kept for path in (top, *top.rglob("*")) if path.is_file()]
+    exports = [FOLDER / f"{name}.sweepery" for name in BATCHES]
+    content += [gzip.decompress(path.read_bytes().partition(b"\n")[2]) for path in exports]
+    places = [os.fsencode(f"{path}/") for path in (HERE.parents[1], sys.prefix, Path.home())]
+    for text in opened(content):
+        assert password not in text, "the fixture would hold the password"
+        for place in places:
+            assert (at := text.find(place)) < 0, f"the fixture would hold {text[max(0, at - 80) : at + 120]}"
+    shutil.rmtree(target, ignore_errors=True)
+    target.mkdir()
+    for path in exports:
+        shutil.copyfile(path, target / path.name)
+    with tarfile.open(target / "home.tar.gz", "w:gz") as archive:
+        for path in kept:
+            archive.add(path, path.relative_to(HOME), filter=anonymous)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--force", action="store_true", help="replace the fixtures of a format that is not released")
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    given, target = parser.parse_args(), HERE / f"format-{FORMAT}"
+    if target.exists() and not given.force:
+        parser.error(f"{target} exists. If format {FORMAT} has never been released, --force replaces it.")
+    if given.isolated:
+        return make(target)
+    environment = {name: os.environ[name] for name in ("HOME", "SWEEPERY_BIND") if name in os.environ}
+    environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "SWEEPERY_HOME": str(HOME)}
+    isolate = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--uts", "--mount"]
+    script = f'hostname fixture && mount -t tmpfs -o mode=755 none {FOLDER.parent} && mkdir {FOLDER} && exec "$@"'
+    again = [sys.executable, __file__, "--isolated", *sys.argv[1:]]
+    return subprocess.run([*isolate, "sh", "-c", script, "sh", *again], env=environment).returncode
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
