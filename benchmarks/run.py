@@ -6,6 +6,7 @@ New figures replace those of the same measures, and the others are kept.
 
 import argparse
 import json
+import signal
 import sys
 import time
 from pathlib import Path
@@ -35,6 +36,7 @@ def main() -> int:
     if chosen and (obstacle := isolation.obstacle()):
         parser.error(obstacle)
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers and workers are stopped
     plan = Plan(quick=args.quick, repeats=args.repeats or (1 if args.quick else 3))
     folder = args.output or (ROOT / "build" / "bench" if args.quick else None)
     kept, pages = (folder or ROOT / "benchmarks") / "figures.json", folder or ROOT / "docs"
@@ -61,4 +63,10 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except report.PageError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        print("\nStopped. The finished measures are kept, and --report writes their tables.", file=sys.stderr)
+        sys.exit(130)

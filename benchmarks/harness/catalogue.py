@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.plan import Figures, Plan
 
 _CALLERS = ("joblib", "pool", "ray", "parsl", "dask", "celery")
-_PEERS = {name: ("noops", "efficiency") for name in _CALLERS} | {
+_PEERS = dict.fromkeys(_CALLERS, ("noops", "efficiency")) | {
     "hyperqueue": ("command", "efficiency"),
     "xargs": ("command",),
 }
@@ -23,9 +23,9 @@ SUBJECTS = {
     **_PEERS,
     **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "batches")},
     "100": ("status",),
-    "100k": ("growth", "results"),
-    "1m": ("growth", "results", "dataframe"),
-    "10m": ("growth", "results", "status"),
+    "100k": ("growth", "results", "delete"),
+    "1m": ("growth", "results", "dataframe", "delete"),
+    "10m": ("growth", "results", "status", "delete"),
     **dict.fromkeys((*_FLEETS, "simulated"), ("workers",)),
 }
 

@@ -11,9 +11,8 @@ import sweepery
 from harness import peers
 from harness.plan import SLOTS, Figures, NotInstalledError, Plan, check, timed
 from harness.site import Site
-from harness.workloads import spin
+from harness.workloads import LENGTHS, spin
 
-LENGTHS = (0.0001, 0.001, 0.01, 0.1)
 # Calls in a run: no-ops, then each of LENGTHS. The slow engines' rates are level long before their sizes.
 _LONG = (200_000, 40_000, 20_000, 2_000, 40)
 _CALLS = {"sweepery": _LONG, "joblib": _LONG, "pool": (200_000, 10_000, 1_000, 104, 16)}

@@ -26,6 +26,7 @@ def real(site: Site, plan: Plan, workers: int, slots: int = 1, round_trip_second
             route = replace(route, port=running.enter_context(proxy.delaying(route.port, round_trip_seconds)))
         round_trip = _round_trip(route)
         running.callback(site.end_workers)
+        resident = site.redis.info("memory")["used_memory_rss"]
         site.start_workers(workers, slots, through=route)
 
         def run() -> Figures:
@@ -42,6 +43,7 @@ def real(site: Site, plan: Plan, workers: int, slots: int = 1, round_trip_second
         site.await_table(warming.wait())
         busy = plan.medians(run)
         connections = sum(not client["addr"].startswith("/") for client in site.redis.client_list())
+        resident = site.redis.info("memory")["used_memory_rss"] - resident
         window, before = plan.size(BEAT_SECONDS, 0.2), site.counters()
         time.sleep(window)
         idle = {name: value / window for name, value in site.since(before).items()}
@@ -51,7 +53,7 @@ def real(site: Site, plan: Plan, workers: int, slots: int = 1, round_trip_second
         "slots": workers * slots,
         "round_trip_seconds": round_trip,
         "connections_a_worker": connections / workers,
-        "max_clients": site.redis.info("clients")["maxclients"],
+        "redis_bytes_a_worker": resident / workers,
         "efficiency": rounds * length / busy["seconds"],
         **{f"idle_{name}": idle[name] / workers for name in _COSTS},
         **{f"point_{name}": (busy[name] - idle[name] * busy["seconds"]) / points for name in _COSTS},

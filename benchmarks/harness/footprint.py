@@ -1,9 +1,9 @@
 """Fixed costs: starting a command, an idle pilot, and a large constant."""
 
 import json
-import os
 import time
 
+import numpy as np
 import psutil
 
 import sweepery
@@ -26,7 +26,9 @@ def startup(site: Site, plan: Plan) -> Figures:
         (folder := site.folder / site.name()).mkdir()
         (folder / "model.py").write_text("def double(x):\n    return 2 * x\n")
         try:
-            seconds, output = run_command(folder, "sweepery", "run", "model.py:double", "x=1..10", "-j2", "--format=json")
+            seconds, output = run_command(
+                folder, "sweepery", "run", "model.py:double", "x=1..10", "-j2", "--format=json"
+            )
         finally:
             if (home := Home.find(folder / ".sweepery")).exists:
                 control.stop(home)
@@ -68,9 +70,9 @@ def pilot(site: Site, plan: Plan) -> Figures:
 def constant(site: Site, plan: Plan) -> Figures:
     """Workers that do not share the home have to fetch it. All that Redis sends to anyone counts as fetched."""
     size, points, workers = plan.size((100_000_000, 1000, 2), (4_000_000, 20, 1))
-    data = os.urandom(size)
+    data = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
     site.start_workers(workers, through=site.network_route())
-    site.await_table(site.task(pick).sweep(x=range(100), data=b"x" * 100).wait())
+    site.await_table(site.task(pick).sweep(x=range(100), data=sweepery.fixed(data[:100])).wait())
     held, before = _stored_bytes(site), site.counters()
     batch = site.task(pick).sweep(x=range(points), data=sweepery.fixed(data))
     check(batch.values() == [data[-x] for x in range(points)], "the values are not those of the points")

@@ -19,11 +19,13 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+import psutil
+
 from harness import catalogue
 from harness.plan import Figures, NotInstalledError, Plan
 
 _UNSHARE = ("unshare", "--map-root-user", "--net")
-_MOST_SECONDS, _ENDING_SECONDS = 1800, 60
+_MOST_SECONDS, _ENDING_SECONDS, _LOOK_SECONDS = 1800, 60, 0.2
 
 
 def obstacle() -> str | None:
@@ -36,6 +38,7 @@ def obstacle() -> str | None:
 
 def measure(subject: str, parts: list[str], plan: Plan) -> dict[str, Figures]:
     """The figures by measure. One that has none says why, under `missing` or `failed`."""
+    busy = psutil.cpu_percent(_LOOK_SECONDS) / 100
     with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as scratch:
         log, answers = Path(scratch, "log"), Path(scratch, "answers")
         answers.touch()
@@ -47,14 +50,20 @@ def measure(subject: str, parts: list[str], plan: Plan) -> dict[str, Figures]:
         argv = [*_UNSHARE, sys.executable, "-m", __name__, json.dumps([subject, parts, asdict(plan), str(answers)])]
         with log.open("w") as output:
             child = subprocess.Popen(
-                argv, cwd=scratch, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+                argv,
+                cwd=scratch,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
             )
         _attend(child)
         found = dict(map(json.loads, answers.read_text().splitlines()))
         lines = log.read_text(errors="replace").splitlines() or [f"exit status {child.returncode}"]
     if child.returncode:
         print("", *lines[-40:], sep="\n", file=sys.stderr)
-    stamp = {"machine": _machine(), "date": time.strftime("%Y-%m-%d"), **asdict(plan)}
+    stamp = {"machine": _machine(), "date": time.strftime("%Y-%m-%d"), "busy": busy, **asdict(plan)}
     return {catalogue.key(part, subject): stamp | found.get(part, {"failed": lines[-1]}) for part in parts}
 
 

@@ -103,6 +103,9 @@ class Grid:
         path.unlink()
         return {f"{ending}_seconds": seconds, f"{ending}_peak_bytes": max(peaks.values())}
 
+    def delete(self) -> Figures:
+        return {"seconds": timed(self._batch.delete)[0], "points": self._points}
+
     def dataframe(self) -> Figures:
         """pandas is given only the parameters and the result. Our table has nine columns more."""
         name, axes = self._batch.name, _axes(self._points)

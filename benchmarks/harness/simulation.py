@@ -91,6 +91,9 @@ class Slot:
         self._recording = recording
         self._id = new_id()[: len(recording.worker)]
         self._lease: dict[str, Any] = {}
+        self._description = unpack(self._own(recording.ledger["heartbeat"][_ARGUMENTS]))["worker"]
+        # On a machine of its own: a real worker would take one on this machine for dead.
+        self._description |= {"host": self._id, "process": f"{self._id}:{self._description['process']}"}
 
     def _own(self, word: bytes) -> bytes:
         word = word.replace(self._recording.worker, self._id.encode())
@@ -104,7 +107,7 @@ class Slot:
     def beat(self) -> Talk:
         # The rounds are not paced by the clock, so a slow one must not make anyone count as lost.
         held = [self._lease["token"]] if self._lease else []
-        reply = unpack((yield [self._call("heartbeat", held=held, patience=3600)]))
+        reply = unpack((yield [self._call("heartbeat", worker=self._description, held=held, patience=3600)]))
         check(not reply["void"], "a lease was void")
 
     def claim(self) -> Talk:
@@ -129,7 +132,9 @@ class Slot:
 
 def _converse(lines: list[Any], slots: list[Slot], talk: Callable[[Slot], Talk]) -> None:
     for first in range(0, len(slots), len(lines)):
-        active = [(line, talk(slot), None) for line, slot in zip(lines, slots[first : first + len(lines)], strict=False)]
+        active = [
+            (line, talk(slot), None) for line, slot in zip(lines, slots[first : first + len(lines)], strict=False)
+        ]
         while active:
             asked = []
             for line, each, reply in active:
@@ -156,6 +161,17 @@ def simulated(site: Site, plan: Plan) -> Figures:
         used = site.since(before) | {"wall_seconds": seconds}
         return {f"{kind}_{name}": value / len(slots) for name, value in used.items() if "bytes" not in name}
 
+    def newcomer() -> float:
+        """All that Redis sends while one more real worker starts. It serves another queue, and so takes no point."""
+        before = site.counters()
+        site.start_workers(slots=1, through=route, queues=["other"])
+        sent = site.since(before)["sent_bytes"]
+        site.end_workers()
+        return sent
+
+    def status() -> float:
+        return site.command("sweepery", "status", batch.name, "--json")[0]
+
     try:
         done = 0
         for stage, count in (("few", most // 10), ("many", most)):
@@ -164,11 +180,11 @@ def simulated(site: Site, plan: Plan) -> Figures:
                 _converse(lines, joining, talk)
             slots += joining
             found = plan.medians(lambda: cost("beat", Slot.beat) | cost("point", Slot.turn)) | {"slots": count}
+            found |= {"newcomer_bytes": newcomer(), "status_seconds": plan.median(status)}
             figures |= {f"{stage}_{name}": value for name, value in found.items()}
             done += count * plan.repeats
             counts = batch.counts()
             check((counts["done"], counts["running"]) == (done, count), f"the ledger counts {counts}")
-        figures["status_seconds"] = plan.median(lambda: site.command("sweepery", "status", batch.name, "--json")[0])
         batch.cancel()  # for the sake of the longest Lua call: every slot holds a lease
     finally:
         pool.disconnect()

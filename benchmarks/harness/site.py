@@ -76,10 +76,12 @@ class Site:
         write_private(path := self.folder / "ticket", self.ledger.endpoint.ticket())
         return route.read_ticket(path)[0]
 
-    def start_workers(self, count: int = 1, slots: int = SLOTS, through: route.Route | None = None) -> None:
+    def start_workers(
+        self, count: int = 1, slots: int = SLOTS, through: route.Route | None = None, queues: list[str] | None = None
+    ) -> None:
         """With `through`, the workers use that route and do not share the home."""
         for _ in range(count):
-            settings, argv = Settings(slots=slots, grace_seconds=0), WORKER
+            settings, argv = Settings(slots=slots, grace_seconds=0, queues=queues), WORKER
             if through:
                 settings = replace(settings, host=f"node-{settings.id}")
                 (node := self.folder / str(settings.host)).mkdir()
@@ -93,8 +95,9 @@ class Site:
     def _await_workers(self, count: int) -> None:
         def known() -> bool:
             check(all(each.process.poll() is None for each in self.workers), "a worker ended")
-            return len(self.ledger.workers()) >= count
+            return not ids or all(self.redis.zmscore(f"{self.ledger.prefix}workers", ids))
 
+        ids = [each.settings.id for each in self.workers[: max(0, count)]]
         until(known, "the workers", pause=0.05)
 
     def need_worker(self) -> None:

@@ -1,6 +1,9 @@
 """The functions that are swept. Every engine's workers load this module, so it imports next to nothing."""
 
 import time
+from typing import Any
+
+LENGTHS = (0.0001, 0.001, 0.01, 0.1)  # of the calls whose efficiency is measured
 
 
 def spin(x: int, seconds: float) -> dict[str, int]:
@@ -21,6 +24,6 @@ def number(a: int, b: int) -> float:
     return (a * 1000 + b) / 7
 
 
-def pick(x: int, data: bytes) -> int:
+def pick(x: int, data: Any) -> int:
     time.sleep(0.002)  # long enough that every worker takes part
-    return data[-x]
+    return int(data[-x])
