@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 VARIES = "..."
 
-_LOG_LINES, _LOG_CHARACTERS = 10, 2000
+_LOG_LINES, _LOG_CHARACTERS, _CRASH_CHARACTERS = 10, 2000, 20_000
 _READ_AT_ONCE = 512  # an attempt may weigh 80 kB
 _MOST_WORDINGS = 100
 _MOST_REGIONS = 20  # each takes a pass over the finished points
@@ -32,6 +32,11 @@ _QUICK_REGION_POINTS = 200_000
 _FRAME = re.compile(r'^[ |]+File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 _LIBRARY = re.compile(
     r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|[/\\]sweepery[/\\](tasks|workers)[/\\]|^<frozen"
+)
+_OURS_IN_A_CRASH = re.compile(
+    r'^(  File ".*/sweepery/(tasks|workers)/.*", line \d+ in .*|  File "<string>", line 1 in <module>'
+    r"|Extension modules: .*\(total: \d+\))$",
+    re.MULTILINE,
 )
 # What differs between two tellings of one failure: quoted text, paths, addresses and numbers.
 _DETAIL = re.compile(
@@ -143,6 +148,12 @@ def _frames(traceback: str) -> tuple[tuple[str, str, str], ...]:
     return (*own[-1:], *frames[-1:])
 
 
+def _last_lines(log: str) -> str:
+    """Python's report of a crash would crowd out the point's own last words."""
+    lines = _OURS_IN_A_CRASH.sub("", log[-_CRASH_CHARACTERS:])[-_LOG_CHARACTERS:].splitlines()
+    return "\n".join([line for line in lines if line.strip()][-_LOG_LINES:])
+
+
 class _Wording:
     def __init__(self, index: int, pieces: list[str]) -> None:
         self.first, self.pieces, self.count = index, pieces, 0
@@ -188,7 +199,7 @@ class _Group:
                 params=describe_params(batch._stored.layout().previews(point.index)),
                 error=error,
                 traceback=attempt.traceback,
-                log="\n".join(point.log[-_LOG_CHARACTERS:].rstrip().splitlines()[-_LOG_LINES:]),
+                log=_last_lines(point.log),
                 host=attempt.host,
             ),
         )

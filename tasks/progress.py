@@ -33,7 +33,7 @@ def format_rate(rate: float) -> str:
 def pace(status: Status) -> str:
     """`3.1/s, 12s left, 2 workers`"""
     parts = [format_rate(status.rate)] if status.rate else []
-    parts += [f"{format_seconds(status.eta)} left"] if status.eta else []
+    parts += [f"{format_seconds(status.eta)} left"] if status.eta and status.eta >= 1 else []
     parts += [plural(len(status.workers), "worker")] if status.workers else []
     return ", ".join(parts)
 
@@ -44,9 +44,10 @@ def usage(status: Status) -> str | None:
     compute = header.seconds - header.old_seconds
     if not status.elapsed or not compute:
         return None
+    gain = compute / status.elapsed
     return (
         f"compute time {format_seconds(compute)}, elapsed {format_seconds(status.elapsed)}, "
-        f"speed-up {compute / status.elapsed:.1f}x, peak memory {format_bytes(header.peak)}"
+        f"speed-up {f'{gain:.1f}' if gain >= 0.1 else '<0.1'}x, peak memory {format_bytes(header.peak)}"
     )
 
 
@@ -84,7 +85,8 @@ class _Lines:
 
     def show(self, counts: Counts, status: Status) -> None:
         now = time.monotonic()
-        if now - self._shown >= min(max(5, (now - self._started) / 5), 1800) and summary(counts) != self._last:
+        due = now - self._shown >= min(max(5, (now - self._started) / 5), 1800)
+        if due and (counts["pending"] or counts["running"]) and summary(counts) != self._last:
             self._shown, self._last = now, summary(counts)
             say(f"{status.header.name}: {', '.join(filter(None, [self._last, pace(status)]))}")
 

@@ -12,7 +12,13 @@ from sweepery.tasks.errors import InputError, SweeperyError
 
 def is_device(path: Path) -> bool:
     """Whether the path is a pipe, /dev/stdout or the like, which must be written to and not replaced."""
-    return path.is_fifo() or path.is_char_device() or str(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/"))
+    return _descriptor(path) is not None or path.is_fifo() or path.is_char_device()
+
+
+def _descriptor(path: Path) -> int | None:
+    if path.parent == Path("/dev/fd") and path.name.isdecimal():
+        return int(path.name)
+    return {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}.get(str(path))
 
 
 def check_place(path: Path) -> None:
@@ -34,7 +40,9 @@ def check_place(path: Path) -> None:
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block ends well. A link is followed, and permissions are kept."""
     if is_device(path):
-        with path.open("ab") as device:
+        # Opened anew, a redirected stream would have an offset of its own, and later output would overwrite ours.
+        descriptor = _descriptor(path)
+        with path.open("ab") if descriptor is None else open(descriptor, "wb", closefd=False) as device:
             yield device
         return
     real = Path(os.path.realpath(path))

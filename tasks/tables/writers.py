@@ -40,9 +40,9 @@ def _format_for(path: Path | None, format: str | None) -> str:
         raise InputError(f"--format {format} contradicts the ending of {path}. Leave out --format, or rename the file.")
     chosen = format or implied or ("table" if is_device(path) else None)
     if chosen is None or ending in _UNWRITTEN:
-        known = ", ".join(f".{name}" for name in FORMATS[1:])
+        known = [f".{name}" for name in FORMATS[1:]]
         raise InputError(
-            f"Cannot write a table to {path}: its ending must be one of {known}.{suggest(ending, ENDINGS)}"
+            f"Cannot write a table to {path}: its ending must be one of {', '.join(known)}.{suggest(ending, known)}"
         )
     return chosen
 

@@ -32,6 +32,8 @@ def folder(tmp_path_factory):
         ("sim.py:f alpah=1", "Did you mean 'alpha'"),
         ("sim.py:f beta=1", "needs a value for 'alpha'"),
         ("sim.py:f alpha=", "alpha="),
+        ("sim.py:f --alpha 1", "takes no dashes: alpha=VALUES"),
+        ("echo a=1 b=2", "--command 'echo {a} {b}'"),
         ("stock.py:f a=1", "plain Celery app"),
         ("sim.py:f --command true", "Give one of them"),
         ("sim.py:f alpha=1 --detach -j 2", "cannot honour -j"),
@@ -62,7 +64,8 @@ def test_run_refuses_with_the_cause_and_submits_nothing(folder, line, cause):
 
 
 def test_looking_in_the_wrong_folder_leaves_no_home(project):
-    assert "There is no batch in" in project.run("sweepery", "status").stdout
+    assert "which does not exist" in project.run("sweepery", "status").stdout
+    assert "nor a folder above it" in project.run("sweepery", "status", env={"SWEEPERY_HOME": ""}).stdout
     assert "There is no batch 'f'" in project.run("sweepery", "results", "f", status=2).stderr
     assert not project.home.exists()
 

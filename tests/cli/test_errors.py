@@ -72,10 +72,14 @@ def test_one_line_with_several_wordings_shows_the_commonest(pool, name):
 
 def test_crashes_and_timeouts_are_causes(pool, name):
     def f(a):
+        print("last words", flush=True)
         os.kill(os.getpid(), signal.SIGABRT) if a else time.sleep(60)
 
     batch = pool.app.task(f).options(name=name, time_limit=2).sweep(a=range(3)).wait()
-    assert [(cause.ending, cause.count) for cause in causes(batch)] == [("crash", 2), ("timeout", 1)]
+    found = causes(batch)
+    assert [(cause.ending, cause.count) for cause in found] == [("crash", 2), ("timeout", 1)]
+    assert found[0].example.log.startswith("last words\n")
+    assert found[0].example.log.endswith(" in f")
 
 
 def test_programs_are_grouped_by_status_and_last_words(pool, name):

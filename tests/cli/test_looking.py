@@ -83,6 +83,12 @@ def test_wait_writes_the_table_and_reports_failures_in_its_status(cli, grid, tmp
     assert len((tmp_path / "t.jsonl").read_text().splitlines()) == 8
 
 
+def test_a_table_sent_to_standard_output_by_name_keeps_its_place_in_a_file(pool, grid):
+    table = "sweepery results grid --columns a --limit 1 --format csv"
+    pool.run("sh", "-ec", f"{{ {table} -o -; {table} -o /dev/stdout; {table} >&-; echo end; }} > both.txt")
+    assert (pool.folder / "both.txt").read_text().split() == ["a", "1", "a", "1", "end"]
+
+
 def test_plot_takes_its_axes_from_the_flags(cli, grid, tmp_path):
     done = cli("plot", "grid", "--x", "b", "--by", "a", "--y", "y", "--kind", "line", "-o", tmp_path / "p.svg")
     assert "y against b, by a" in done.err

@@ -1,5 +1,8 @@
 import csv
 import json
+import os
+import re
+import subprocess
 
 import pytest
 
@@ -74,6 +77,17 @@ def test_a_plain_function_is_submitted_without_celery_or_pandas(run, name):
 def test_a_failed_point_is_a_row_and_exit_status_1(run):
     done = run("sim.py:f", "a=12,13", "--format", "json", "-o", "/dev/stdout", status=1)
     assert columns(done, "y", "_error") == [(12, None), (None, "ValueError: unlucky")]
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_closed_pipe_ends_it_quietly_and_is_no_failed_point(run, stream):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as closed:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: closed}
+        done = run("--command", "echo {a}", "a=needle", status=141, capture_output=False, **streams)
+    assert not done.stdout
+    assert not re.search("needle|Error", done.stderr or "")
 
 
 def test_files_zips_and_filters_make_the_space(run, pool):
@@ -162,11 +176,17 @@ def test_a_collate_function_is_awaited_and_shown(run):
     assert len(json.loads(done.stdout)) == 3
 
 
-def test_a_failing_collate_function_shows_its_traceback_and_the_table_still_comes(run):
+def test_a_failing_collate_function_shows_its_traceback_and_the_table_still_comes(run, pool, cli, name):
     done = run("sim.py:f", "a=1", "--collate", "sim.py:broken", "--format=json", status=1)
     assert "return table.absent" in done.stderr
     assert "broken failed: AttributeError" in done.stderr
     assert columns(done, "y") == [(1,)]
+
+    pool.write("mended.py", "def broken(table): return 'mended'")
+    run("sim.py:f", "a=1", "--collate", "mended.py:broken")
+    said = cli("wait", name).err
+    assert "broken returned" in said
+    assert "failed" not in said
 
 
 def test_a_collate_function_runs_with_the_client_gone(run, pool, cli, name):

@@ -4,10 +4,13 @@ import os
 import pty
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import psutil
 import pytest
 
+import sweepery
 from support.waiting import until
 
 GATED = """
@@ -75,15 +78,23 @@ def test_a_terminal_gets_a_live_bar_and_its_cursor_back(project, gated):
     assert seen.rfind(b"\x1b[?25h") > seen.rfind(b"\x1b[?25l") >= 0
 
 
-def test_a_worker_that_is_stopped_once_finishes_its_point_and_takes_no_other(project, gated):
-    process = project.start("sweepery", "worker", "-j", "1", stderr=subprocess.PIPE)
+def test_a_worker_that_is_stopped_once_finishes_its_point_and_takes_no_other(project):
+    def f(a):
+        """Point 0 ends only after point 1 has seen that the worker is stopping."""
+        Path(f"started-{a}").touch()
+        while not (sweepery.current().stopping if a else os.path.exists("told")):
+            time.sleep(0.02)
+        Path("told").touch()
+
+    batch = project.app.task(f, stack=1).sweep(a=range(3))
+    process = project.start("sweepery", "worker", "-j", "2")
+    until((project.folder / "started-0").exists)
     children = started(project, process)
     process.terminate()
-    assert any("The worker is ending" in line for line in process.stderr)
-    (project.folder / "gate").touch()
     assert process.wait() == 0
     assert are_gone(children)
-    assert [point.state for point in gated] == ["done", "done", "pending"]
+    assert [point.state for point in batch] == ["done", "pending", "pending"]
+    assert not (project.folder / "started-2").exists()
 
 
 def test_a_second_signal_ends_a_worker_at_once(project, gated):

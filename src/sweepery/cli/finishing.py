@@ -74,14 +74,18 @@ def finish(batch: "Batch", slots: int | None, collate: list[str]) -> int:
 
 
 def current_collators(batch: "Batch") -> dict[str, str]:
-    """The names and labels of the collate functions that were given for the batch as it now is, or are still due."""
+    """The names and labels of the collate functions that were given for the batch as it now is, or are still due.
+
+    A function that was edited and given again stands for its earlier versions, which may have failed.
+    """
     stored = batch._stored
     found = {name: unpack(data) for name, data in stored.ledger.hash(stored.ledger.key(stored.id, "collators")).items()}
-    return {
-        name: each["label"]
+    latest = {
+        name if each["label"] == "<lambda>" else each["label"]: name
         for name, each in sorted(found.items(), key=lambda item: item[1]["registered"])
         if each["layout"] == stored.header.layout or collators.outcome(stored, name) is None
     }
+    return {name: found[name]["label"] for name in latest.values()}
 
 
 def verdict(attempt: "Attempt") -> str:

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from sweepery.cli.finishing import current_collators, how_to_get_workers, verdict
-from sweepery.cli.shared import aligned, hint, name_of, short_path, show
+from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path, show
 from sweepery.tasks import collators, progress
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import Client
@@ -44,8 +44,11 @@ class Overview:
             rate = progress.format_rate(status.rate) if status.rate and going else ""
             counts = (f"{count:,}" for count in (status.header.total, *(status.counts[state] for state in _COLUMNS)))
             rows.append([name, *counts, rate, format_seconds(status.eta) if status.eta else ""])
-            notes += [f"{name}: {note}" for note in status.notes if self._workers or not note.startswith(NO_WORKER)]
-        if not self._statuses:
+            own = [note for note in status.notes if self._workers or not note.startswith(NO_WORKER)]
+            notes += [f"{name}: {note}" for note in own + _pilots_misfit(self._client, status)]
+        if why := missing_home(self._client):
+            lines = [f"There is no batch: {why}"]
+        elif not self._statuses:
             lines = [f"There is no batch in {self._client.ledger.endpoint.describe()}. `sweepery run` makes one."]
         else:
             lines = [*aligned(rows, right=range(1, len(rows[0]))), "", *notes]
@@ -104,7 +107,9 @@ class BatchReport:
         notes = list(status.notes)
         if any(note.startswith(NO_WORKER) for note in notes):
             supply = batch._client.supply
-            if supply and supply.pilots_expected(self._stored.ledger):
+            if misfit := _pilots_misfit(batch._client, status):
+                notes += misfit
+            elif supply and supply.pilots_expected(self._stored.ledger):
                 notes.append("Pilots are on their way; `hpc-spawn status` says why they have not started.")
             else:
                 notes.append(how_to_get_workers(batch))
@@ -149,6 +154,12 @@ class BatchReport:
     @property
     def _changed_files(self) -> list[str]:
         return provenance.files_differ(self._stored.spec().manifest, self._stored.store)
+
+
+def _pilots_misfit(client: Client, status: Status) -> list[str]:
+    idle = any(note.startswith(NO_WORKER) for note in status.notes)
+    why = client.supply.misfit(client.ledger, status.header) if idle and client.supply else None
+    return [why] if why else []
 
 
 def _workers(workers: list[Worker]) -> list[str]:

@@ -98,6 +98,17 @@ class SectionedCommand(click.Command):
         super().__init__(*args, **kwargs)
         self.params += [flag for flags in SECTIONS.values() for flag in flags]
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            name = error.option_name.lstrip("-").replace("-", "_")
+            if name in ("columns", "group", "sort", "limit"):
+                advice = f"`sweepery results BATCH` takes {error.option_name}."
+            else:
+                advice = f"A parameter of your own takes no dashes: {name if name.isidentifier() else 'NAME'}=VALUES"
+            raise click.UsageError(f"{error.format_message()}\n{advice}", ctx) from None
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, flags in SECTIONS.items():
             with formatter.section(title):

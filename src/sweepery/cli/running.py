@@ -11,6 +11,7 @@ SOME_POINT_FAILED, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 def run_command(command: click.Command) -> NoReturn:
     """A command ends with another status than 0 by `sys.exit`."""
+    _fill_closed_streams()
     try:
         command.main(prog_name=command.name, standalone_mode=False)
         sys.stdout.flush()
@@ -20,8 +21,11 @@ def run_command(command: click.Command) -> NoReturn:
     except (click.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(PIPE_CLOSED)
+        _leave_quietly()
+    except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):  # click's answer is status 1, which means a failed point
+            _leave_quietly()
+        raise
     except Exception as error:
         from sweepery.tasks.errors import SweeperyError
         from sweepery.tasks.messages import say
@@ -31,3 +35,20 @@ def run_command(command: click.Command) -> NoReturn:
         say(f"{command.name}: {error}")
         sys.exit(BAD_INPUT)
     sys.exit(0)
+
+
+def _fill_closed_streams() -> None:
+    """After `>&-`, the next socket opened would become standard output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
+
+
+def _leave_quietly() -> NoReturn:
+    """What is still buffered must not be flushed at exit, to either stream."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for descriptor in (1, 2):
+        os.dup2(nowhere, descriptor)
+    sys.exit(PIPE_CLOSED)

@@ -75,7 +75,22 @@ def open_client() -> "Client":
 
 
 def open_batch(name: str) -> "Batch":
-    return open_client().batch(name)
+    client = open_client()
+    if why := missing_home(client):
+        raise InputError(f"There is no batch {name!r}: {why}")
+    return client.batch(name)
+
+
+def missing_home(client: "Client") -> str | None:
+    """The usual reason for finding no batch is being in the wrong folder."""
+    if client._has_ledger():
+        return None
+    if os.environ.get("SWEEPERY_HOME"):
+        return f"SWEEPERY_HOME names {client.ledger.endpoint.home.path}, which does not exist."
+    return (
+        f"neither {os.getcwd()} nor a folder above it has a .sweepery. "
+        "Change to the folder in which you ran `sweepery run`, or set SWEEPERY_HOME."
+    )
 
 
 def name_of(batch: "Batch") -> str:

@@ -35,8 +35,7 @@ def status(name: str | None, watch: bool, as_json: bool, diff: bool) -> None:
 
     from sweepery.cli.reports import BatchReport, Overview
 
-    client = shared.open_client()
-    report = Overview(client) if name is None else BatchReport(client.batch(name))
+    report = Overview(shared.open_client()) if name is None else BatchReport(shared.open_batch(name))
     if diff and isinstance(report, BatchReport):
         report.print_diff()
         return

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import shlex
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -81,6 +83,10 @@ def _target(words: Sequence[str], flags: Flags) -> tuple[Client, Recipe, Sequenc
             "Say first what to run: FILE.py:FUNCTION, MODULE:FUNCTION or --command. "
             "For example: sweepery run sim.py:f a=1..20"
         )
+    if ":" not in words[0] and not words[0].endswith(".py") and shutil.which(words[0]):
+        names = [found[0][:-1] for word in words[1:] if (found := _ASSIGNMENT.match(word))]
+        text = " ".join([shlex.quote(words[0]), *(f"{{{name}}}" for name in names)])
+        raise InputError(f"{words[0]} is a program. Say where its values go, as in --command {shlex.quote(text)}")
     target = load_function(words[0])
     # Only a module that makes tasks has imported these. A plain function does not pay for Celery.
     if (tasks := sys.modules.get("sweepery.tasks.task")) and isinstance(target, tasks.Sweepable):
