@@ -108,7 +108,11 @@ def test_a_download_is_never_a_page(site):
     token = site.token()
     site.ask(token, "PUT", "files/%22x.html", b"<script>alert(1)</script>")
     _, headers, body = site.ask(token, "GET", "files/%22x.html")
-    assert (headers["Content-Type"], headers.get_filename(), body[:8]) == ("application/octet-stream", '"x.html', b"<script>")
+    assert (headers["Content-Type"], headers.get_filename(), body[:8]) == (
+        "application/octet-stream",
+        '"x.html',
+        b"<script>",
+    )
     assert "sandbox" in headers["Content-Security-Policy"]
 
 

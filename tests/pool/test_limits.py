@@ -77,7 +77,7 @@ def test_uploads_in_progress_count_and_a_broken_one_leaves_the_old_file(site):
 def test_the_client_explains_a_refusal_of_a_large_body(site, tmp_path):
     ada = site.submitter(file_bytes=2**20)
     (tmp_path / "big").write_bytes(bytes(8 * 2**20))
-    with pytest.raises(InputError, match="is 8M. A file may be up to 1M"):
+    with pytest.raises(InputError, match=r"is 8M\. A file may be up to 1M"):
         ada.upload(tmp_path / "big")
     with pytest.raises(InputError, match="request may be up to 1M"):
         ada.task("add").sweep(a="x" * 8 * 2**20)

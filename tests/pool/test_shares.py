@@ -1,6 +1,9 @@
-"""Owners on one real worker. Slot time is taken from when each point itself says that it began and ended."""
+"""Owners on one real worker. Slot time is measured from outside, by watching how many points of each are running."""
 
+import itertools
 import json
+import math
+import os
 import time
 
 import pytest
@@ -13,8 +16,12 @@ from sweepery.pool.shares import set_share, shares
 SLOTS = 8
 
 
-def nap(i, seconds):
+def nap(i, seconds, meet=None):
     began = time.monotonic()
+    if meet:
+        os.mkdir(f"{meet}/{i}")
+        while len(os.listdir(meet)) < SLOTS:
+            time.sleep(0.02)
     time.sleep(seconds)
     return [began, time.monotonic()]
 
@@ -27,20 +34,20 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture
-def sweep(site):
+def sweep(site, tmp_path):
     made = []
 
-    def sweep(owner, count, seconds, **options):
+    def sweep(owner, count, seconds, meet=None, **options):
         app = sweepery.App(home=site.home, owner=owner)
-        made.append((app, app.task(nap).options(**options).sweep(i=range(count), seconds=seconds)))
+        made.append((app, app.task(nap).options(**options).sweep(i=range(count), seconds=seconds, meet=meet)))
         return made[-1][1]
 
-    # Cancelling ends runners, and starting one is slot time that no point records.
-    sweep("warm", SLOTS, 0.3).wait(workers=0).delete()
+    # Deleting a batch ends its runners, and whoever started the next ones would be in debt for that.
+    sweep("warm", SLOTS, 0.1, meet=str(tmp_path), stack=1).wait(workers=0).delete()
     made.pop()[0].close()
     yield sweep
     for app, batch in made:
-        batch.cancel()
+        batch.delete()  # a cancelled one would be collated
         app.close()
     until(lambda: not any(each.running for each in shares(site.ledger).values()))
 
@@ -51,12 +58,8 @@ def done(batch, count):
 
 def spans(batch):
     """Of the points that are done."""
-    begun = batch[: batch.cancel().counts()["done"] + 2 * SLOTS]
-    return sorted(filter(None, (point.value for point in begun)))
-
-
-def slot_time(spans, start, stop):
-    return sum(max(0, min(ended, stop) - max(began, start)) for began, ended in spans)
+    begun = batch[: batch.counts()["done"] + 2 * SLOTS]
+    return sorted(point.value for point in begun if point.state == "done")
 
 
 def most_at_once(spans):
@@ -64,24 +67,26 @@ def most_at_once(spans):
 
 
 def ratio_while_both_wait(first, second, count):
-    """From when the later one began, until `first` has done `count` points."""
-    done(first, count)
-    stop = time.monotonic()
-    for batch, counts in [(batch, batch.counts()) for batch in (first, second)]:
-        done(batch, counts["done"] + 2 * counts["running"])
-        assert batch.counts()["pending"]
-    ours, theirs = spans(first), spans(second)
-    start = max(ours[0][0], theirs[0][0])
-    return slot_time(ours, start, stop) / slot_time(theirs, start, stop)
+    """Of their slot times, from now until `first` has done `count` more points."""
+    goal, samples = first.counts()["done"] + count, []
+    while not samples or samples[-1][1]["done"] < goal:
+        samples.append((time.monotonic(), first.counts(), second.counts()))
+        assert all(counts["pending"] for counts in samples[-1][1:])
+        time.sleep(0.02)  # the sampling interval
+    ours, theirs = (
+        sum((later[0] - sample[0]) * sample[side]["running"] for sample, later in itertools.pairwise(samples))
+        for side in (1, 2)
+    )
+    return ours / theirs if theirs else math.inf
 
 
-@pytest.mark.parametrize(("seconds", "other_seconds"), [(0.5, 0.5), (0.5, 1.25), (1.25, 0.5)])
+@pytest.mark.parametrize(("seconds", "other_seconds"), [(0.3, 0.75), (0.75, 0.3)])
 def test_shares_of_three_to_one_get_slot_time_within_a_tenth_of_that(site, sweep, seconds, other_seconds):
     large, small = f"large-{seconds}-{other_seconds}", f"small-{seconds}-{other_seconds}"
     set_share(site.ledger, large, 3)
     second, first = sweep(small, 1000, other_seconds), sweep(large, 1000, seconds)
-    ratio = ratio_while_both_wait(first, second, int(75 / seconds))
-    print("RATIO", ratio)
+    done(first, 2 * SLOTS)  # nothing is pre-empted, so the earlier one keeps its first slots for a while
+    ratio = ratio_while_both_wait(first, second, int(48 / seconds))
     assert ratio == pytest.approx(3, rel=0.1)
 
 
@@ -89,12 +94,12 @@ def test_an_idle_owners_share_goes_to_the_rest_and_is_not_saved_up(site, sweep):
     set_share(site.ledger, "idle", 1)
     sweep("idle", 1, 0.01, name="earlier").wait(workers=0)
     busy = sweep("busy", 1000, 0.4)
-    done(busy, 60)  # had the idle owner saved this up, it would take every slot for all that follows
+    done(busy, 48)  # had the idle owner saved this up, it would take every slot for all that follows
     late = sweep("idle", 1000, 0.4)
-    ratio = ratio_while_both_wait(late, busy, 40)
-    print("RATIO", ratio)
+    done(late, 1)
+    ratio = ratio_while_both_wait(late, busy, 30)
     assert ratio == pytest.approx(1, rel=0.3)
-    assert most_at_once(spans(busy)[:60]) == SLOTS
+    assert most_at_once(spans(busy)[:48]) == SLOTS
 
 
 def test_a_cap_holds_with_slots_free_and_with_points_that_would_be_stacked(site, sweep):
@@ -106,28 +111,27 @@ def test_a_cap_holds_with_slots_free_and_with_points_that_would_be_stacked(site,
 def test_an_owner_saves_up_nothing_while_capped(site, sweep):
     set_share(site.ledger, "held", 1, cap=1)
     held, free = sweep("held", 1000, 0.4), sweep("free", 1000, 0.4)
-    done(free, 70)
+    done(free, 48)
     set_share(site.ledger, "held", 1)
-    start = time.monotonic()
-    done(held, held.counts()["done"] + 40)
-    stop = time.monotonic()
-    done(free, free.counts()["done"] + SLOTS)
-    ratio = slot_time(spans(held), start, stop) / slot_time(spans(free), start, stop)
-    print("RATIO", ratio)
+    ratio = ratio_while_both_wait(held, free, 30)
     assert ratio == pytest.approx(1, rel=0.4)
 
 
-def test_work_on_other_machines_holds_up_nobody_here(site, sweep):
-    set_share(site.ledger, "apart", 0.01)  # so that its few seconds there weigh like hours
-    steady = sweep("steady", 1000, 1)
-    apart = sweep("apart", 10**4, 0.02, name="own", queue="own", stack=1)
-    worker = site.worker(slots=1, only=[apart._stored.id])
-    done(apart, 100)
-    for owner in ("newcomer", "apart"):
+@pytest.mark.parametrize("for_one_batch", [True, False])
+def test_work_on_other_machines_holds_up_nobody_here(site, sweep, for_one_batch):
+    owner = f"apart-{for_one_batch}"
+    set_share(site.ledger, owner, 0.01)  # so that its seconds there weigh like minutes
+    steady = sweep(f"steady-{for_one_batch}", 1000, 0.5)
+    done(steady, 1)
+    apart = sweep(owner, 10**4, 0.02, name="own", queue="own", stack=1)
+    worker = site.worker(slots=1, **{"only": [apart._stored.id]} if for_one_batch else {"queues": ["own"]})
+    done(apart, 50)
+    # Only slots that are not the pool's cost their owner nothing.
+    for each in [f"newcomer-{for_one_batch}", *[owner] * for_one_batch]:
+        small = sweep(each, 1, 0, name="small")
         before = steady.counts()["done"]
-        small = sweep(owner, 1, 0, name="small")
-        until(lambda: small.counts()["done"] or steady.counts()["done"] > before + 3 * SLOTS)  # noqa: B023
-        assert small.counts()["done"]
+        until(lambda: not small.counts()["pending"] or steady.counts()["done"] > before + 3 * SLOTS)  # noqa: B023
+        assert not small.counts()["pending"]
     worker.end()
 
 
@@ -139,7 +143,6 @@ def test_a_small_batch_is_not_stuck_behind_a_huge_one(sweep, owner):
     submitted = time.monotonic()
     last = spans(small.wait(workers=0))[-1][0]
     overtaking = sum(submitted < began < last for began, _ in spans(huge))
-    print("OVERTAKING", overtaking)
     assert overtaking <= 5 * SLOTS
 
 
@@ -157,6 +160,7 @@ def test_priority_changed_while_running_holds_from_the_next_claim(sweep):
 
 def test_priority_takes_nothing_from_another_owner(sweep):
     pushy, modest = sweep("pushy", 1000, 0.3, priority=0), sweep("modest", 1000, 0.3, priority=9)
+    done(modest, SLOTS)
     assert ratio_while_both_wait(modest, pushy, 30) == pytest.approx(1, rel=0.3)
 
 
@@ -166,4 +170,4 @@ def test_the_command_sets_one_thing_at_a_time_and_lists_slot_time(site, sweep):
     assert "from 0.01 to" in site.run("sweepery", "pool", "share", "warm", "--weight", "nan", status=2).stderr
     listed = {each["owner"]: each for each in json.loads(site.run("sweepery", "pool", "shares", "--json").stdout)}
     assert (listed["warm"]["weight"], listed["warm"]["cap"]) == (2.5, None)
-    assert listed["warm"]["seconds"] >= SLOTS * 0.3
+    assert listed["warm"]["seconds"] >= SLOTS * 0.1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.labs import open_lab
 from support.projects import Project
 from support.waiting import until
 
@@ -69,3 +70,17 @@ def test_points_are_not_left_for_a_fast_worker_that_cannot_take_them(project):
     until(lambda: batch.counts()["running"] == 2, "both slow slots to be used", timeout=20)
     gate.touch()
     assert hosts(batch) == ["slow"] * 2
+
+
+def test_the_weights_of_a_hosts_file_keep_the_last_points_off_the_slow_host(monkeypatch):
+    with open_lab("ssh", monkeypatch) as lab:
+        lab.write("two.toml", '[[node]]\nname = "node1"\ncpus = 1\n[[node]]\nname = "node2"\ncpus = 2\nweight = 4\n')
+        lab.run("hpc-spawn", "--backend", "ssh", "--hosts", "two.toml")
+        ledger = lab.ledger
+        until(lambda: len(ledger.workers()) == 2, "both hosts' workers")
+        lab.submit("gate", "x=1..12", "--stack", "1")
+        until(lambda: len(list(lab.folder.glob("at-gate-*"))) == 3, "all three slots to be used")
+        (lab.folder / "open").touch()
+        used = [row["_host"] for row in lab.rows("gate")]
+        assert sorted(used[:3]) == ["node1", "node2", "node2"]
+        assert used[-4:] == ["node2"] * 4

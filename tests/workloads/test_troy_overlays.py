@@ -1,11 +1,13 @@
-"""Overlays as real pilots, on this machine and on Slurm."""
+"""Overlays as real pilots, on this machine, on Slurm, and on PBS through ssh."""
 
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from support.labs import open_lab
 from support.needs import need
 from support.waiting import until
 from sweepery.hpc.pilots import list_pilots
@@ -45,6 +47,22 @@ def test_a_slurm_overlay_runs_the_units_in_jobs_with_room_for_them(project):
     assert [pilot.backend for pilot in pilots] == ["slurm"] * 2
     assert [row.split()[-2] for row in rows] == [f"job={pilots[0].id.partition('_')[0]}"] * 2
     assert all(300 < int(row.rpartition("=")[2]) < 1000 for row in rows)
+
+
+def test_troys_own_overlay_becomes_pbs_jobs_on_its_host(monkeypatch):
+    overlay = Path(__file__).parents[2] / "examples/troy/3-overlay.json"
+    with open_lab("pbs", monkeypatch, login_node=True) as lab:
+        # The overlay's host becomes another name of the test's own sshd.
+        config = lab.site.root / "sshd/ssh_config"
+        config.write_text(config.read_text().replace("Host login", "Host cluster.example.org login", 1))
+        # Ten cores are two pilots of five, which start sooner than ten of one.
+        job = {"id": "job", "cores": 5, "exe": "sh", "args": ["-c", "echo $PBS_JOBID"]}
+        lab.write("w.json", json.dumps({"twl_description": {"components": [job]}}))
+        row = lab.run("sweepery", "troy", "w.json", overlay).stdout.splitlines()[1].split()
+        pilots = ended(lab)
+        assert [(pilot.backend, pilot.cores) for pilot in pilots] == [("pbs", 5)] * 2
+        assert (row[1], row[-1] in {pilot.id for pilot in pilots}) == ("done", True)
+        assert [call for call in lab.site.calls("ssh") if "cluster.example.org" in call and "qsub" in call]
 
 
 def test_pilots_that_cannot_start_end_the_wait_with_their_reason(project):

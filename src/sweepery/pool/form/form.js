@@ -1,6 +1,7 @@
 // The submitters' form. Text from the pool only ever becomes text nodes. The token lives in this tab alone.
 
 const PAGE_POINTS = 25, POLL_MS = 1500;
+const PERSONAL = "#who #task #about #parameters #files #uploads #room #batches #span #table #point";
 const $ = (selector) => document.querySelector(selector);
 let token = sessionStorage.getItem("sweepery-token");
 let me, tasks = [], files = [], shown = null;
@@ -77,8 +78,9 @@ function signOut(reason) {
   token = me = shown = null;
   sessionStorage.removeItem("sweepery-token");
   cards.clear();
-  for (const part of ["#who", "#files", "#batches", "#table", "#point", "#parameters", "#uploads"]) $(part).replaceChildren();
-  for (const message of document.querySelectorAll("main .message, #trouble")) message.textContent = "";
+  for (const part of PERSONAL.split(" ")) $(part).replaceChildren();
+  for (const text of document.querySelectorAll("main .message, #trouble, #results h2")) text.textContent = "";
+  $("#name").placeholder = "";
   $("#order").reset();
   $("main").hidden = $("#sign-out").hidden = $("#results").hidden = true;
   $("#door").hidden = false;
