@@ -1,6 +1,10 @@
 """Every use of what Celery and kombu do not promise to keep. `tests/core/test_celery.py` exercises each."""
 
+import base64
 import contextlib
+import json
+import logging
+import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +21,7 @@ from sweepery.tasks.ledger.ledger import Ledger
 SCHEME = "sweepery"
 KEY_PREFIX = "celery:"  # after the namespace's
 INBOX_PREFIX = "sweepery."  # of each worker's own queue
+EVENT_SECONDS = 0.05
 
 # Settings are shown by Flower and sent in replies to `inspect`, so they hold only a key to this.
 _ledgers: "weakref.WeakValueDictionary[int, Ledger]" = weakref.WeakValueDictionary()
@@ -57,7 +62,16 @@ class Channel(redis_transport.Channel):  # type: ignore[misc]
         ledger = _ledgers[connection.client.transport_options["ledger"]]
         ledger.open()
         self.connection_class = ledger.endpoint.connection_class()
+        self._sender: Any = None
         super().__init__(connection, *args, **kwargs)
+
+    def _create_client(self, asynchronous: bool = False) -> Any:
+        """kombu would build a client for each message."""
+        if asynchronous:
+            return super()._create_client(asynchronous)
+        if self._sender is None or self._sender.connection_pool is not self.pool:
+            self._sender = super()._create_client()
+        return self._sender
 
 
 class Transport(redis_transport.Transport):  # type: ignore[misc]
@@ -153,6 +167,42 @@ def accept_unknown_tasks(consumer: Any) -> None:
     consumer.strategies = Strategies(consumer.strategies)
 
 
+def gather_events(consumer: Any) -> None:
+    """Send a busy worker's task events together. Celery would wait for Redis three times a task."""
+    waiting, eager = False, consumer.on_send_event_buffered
+
+    def flush() -> None:
+        nonlocal waiting
+        waiting = False
+        eager()
+
+    def on_event() -> None:
+        nonlocal waiting
+        if not waiting:
+            waiting = True
+            consumer.timer.call_after(EVENT_SECONDS, flush)
+
+    consumer.on_send_event_buffered = on_event
+
+
+def flush_events(consumer: Any) -> None:
+    consumer._flush_events()
+
+
+def send_to_inbox(app: Any, ledger: Ledger, inbox: str, name: str, task_id: str, args: list[Any], **shown: str) -> None:
+    """What `app.send_task` would put in Redis, at a third of the cost."""
+    headers, properties, body, _ = app.amqp.as_task_v2(task_id, name, args, ignore_result=True, **shown)
+    delivery = {"delivery_info": {"exchange": "", "routing_key": inbox}, "delivery_tag": os.urandom(16).hex()}
+    message = {
+        "body": base64.b64encode(json.dumps(body).encode()).decode(),
+        "content-encoding": "utf-8",
+        "content-type": "application/json",
+        "headers": headers,
+        "properties": properties | delivery | {"delivery_mode": 2, "priority": 0, "body_encoding": "base64"},
+    }
+    ledger.endpoint.client().lpush(ledger.prefix + KEY_PREFIX + inbox, json.dumps(message))
+
+
 def consumed_queues(app: Any) -> list[str]:
     return list(app.amqp.queues.consume_from)
 
@@ -179,3 +229,13 @@ def announce_offline(worker: Any) -> None:
         worker.app.events.Dispatcher(connection, hostname=worker.hostname, buffer_while_offline=False).send(
             "worker-offline"
         )
+
+
+def hush_lost_processes() -> None:
+    """A scheduler's signal ends the pool's processes too. For a lease that is no loss, and no cause for a traceback."""
+
+    def matters(record: logging.LogRecord) -> bool:
+        return not any(words in record.getMessage() for words in ("exited with 'signal 15", "prematurely: signal 15"))
+
+    for name in ("celery.worker.request", "multiprocessing"):
+        logging.getLogger(name).addFilter(matters)

@@ -181,10 +181,22 @@ def decode_safely(data: bytes, blobs: BlobSource | None = None) -> Any:
     return _Decoder(blobs, trusting=False).unpack(data)
 
 
+def decode_small(data: bytes, mark: str) -> Any:
+    """As `decode_safely`, but a value with any large part becomes one `Opaque`, which `mark` tells from its like."""
+    decoder = _Decoder(None, trusting=False)
+    value = decoder.unpack(data)
+    return Opaque(f"{decoder.left_out} {mark}") if decoder.left_out else value
+
+
 class _Decoder:
     def __init__(self, blobs: BlobSource | None, *, trusting: bool) -> None:
         self._blobs = blobs
         self._trusting = trusting
+        self.left_out: str | None = None  # the last large part that was not loaded
+
+    def _leave_out(self, text: str) -> Opaque:
+        self.left_out = text
+        return Opaque(text)
 
     def unpack(self, data: bytes | memoryview) -> Any:
         return msgpack.unpackb(data, ext_hook=self._extension, strict_map_key=False)
@@ -220,7 +232,7 @@ class _Decoder:
         if code == _ARRAY:
             return self._array(*content)
         if code == _SPILLED:
-            return self.unpack(self._map(content[0])) if self._blobs else Opaque(content[1])
+            return self.unpack(self._map(content[0])) if self._blobs else self._leave_out(content[1])
         if code == _PICKLE:
             return self._object(*content)
         raise ValueError(f"unknown value code {code}")
@@ -229,7 +241,7 @@ class _Decoder:
         import numpy
 
         if isinstance(content, str) and not self._blobs:
-            return Opaque(f"<array {'x'.join(map(str, shape))} {numpy.dtype(dtype)}>")
+            return self._leave_out(f"<array {'x'.join(map(str, shape))} {numpy.dtype(dtype)}>")
         buffer = self._map(content) if isinstance(content, str) else memoryview(bytearray(content))
         return numpy.frombuffer(buffer, dtype).reshape(shape)
 

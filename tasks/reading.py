@@ -1,5 +1,6 @@
 """Reading a batch in bulk: the states and outcomes of any points, as columns."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -188,8 +189,11 @@ class Outcomes:
         for number, digest in enumerate(code.values):  # results that were kept have the seeds of their own code
             if digest and self.batch.seeding(digest) != self.batch.seeding(None):
                 seed[code.codes == number] = layout.seeds(self.index[code.codes == number], *self.batch.seeding(digest))
+        params = self.batch.decoding(lambda: layout.columns(self.index, safe=self.detail != "objects"))
+        if self.detail != "objects":  # a table repeats them in every row
+            self.weight += len(self.index) * sum(map(_widest, params.values()))
         return Chunk(
-            params=self.batch.decoding(lambda: layout.columns(self.index, safe=self.detail != "objects")),
+            params=params,
             values=self.values,
             index=self.index,
             state=self.state,
@@ -201,6 +205,13 @@ class Outcomes:
             code=code,
             seed=seed,
         )
+
+
+def _widest(column: Labels) -> int:
+    """Roughly, in bytes."""
+    if isinstance(column.values, list):
+        return max((getattr(value, "nbytes", 0) or sys.getsizeof(value) for value in column.values), default=0)
+    return 0
 
 
 def outcomes(

@@ -23,7 +23,7 @@ from sweepery.tasks.recipe import Recipe
 from sweepery.tasks.spaces import Space, combine, complete
 from sweepery.tasks.spec import Spec
 from sweepery.tasks.stored import StoredBatch
-from sweepery.tasks.units import plural
+from sweepery.tasks.units import format_seconds, plural
 
 if TYPE_CHECKING:
     from sweepery.tasks.reading import Indices
@@ -84,6 +84,7 @@ class _Submission:
         self.fingerprint = recipe.fingerprint()
         self.code = self.fingerprint.digest
         self.name = recipe.batch_name(self.code)
+        changes.expire(self.ledger)
         header = self.ledger.find(client.owner, self.name)
         self.old = StoredBatch(self.ledger, header) if header else None
         self.id = header.id if header else new_id()
@@ -146,6 +147,9 @@ class _Submission:
                 retried = changes.reopen(batch, _parts(view))
         if self.options.expire_after:
             self.ledger.run("adjust", batch=self.id, settings={}, unset=[], expires_in=self.options.expire_after)
+        elif header.expires:
+            left = format_seconds(max(0, header.expires - self.ledger.now()))
+            say(f"{self.name} will still be deleted in {left}; `sweepery set` or expire_after() changes that.")
         self.ledger.sync()
         self._report(batch.refresh(), view, sum(segment.size for segment in added), retried, again, changed_files)
         return Batch(self.client, batch.header, view)

@@ -98,7 +98,7 @@ class Watch:
         notes = self.status.notes if not self.status.header.settled else []
         if self.local:
             self.local.check()
-            notes = [note for note in notes if not note.startswith(NO_WORKER)]
+            notes = [note for note in notes if not note.startswith((NO_WORKER, "No worker can"))]
         elif self._slots:
             self._start(self._slots)
             notes = []

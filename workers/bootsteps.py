@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from typing import Any, NoReturn
 from celery import bootsteps, signals
 
 from sweepery.tasks import celery_internals, published
+from sweepery.tasks.celery_internals import EVENT_SECONDS
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
@@ -41,6 +43,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         queues = celery_internals.consumed_queues(app)
         inbox = celery_internals.INBOX_PREFIX + settings.id
         celery_internals.add_queue(app, inbox, alone=bool(settings.only))
+        app.conf.accept_content = list({*app.conf.accept_content, "json"})  # leases travel as JSON
         app.tasks.resolve = published.resolver(app)
 
         with socket.socket(socket.AF_UNIX) as listener:
@@ -86,8 +89,9 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         finally:
             if scratch:
                 shutil.rmtree(scratch, ignore_errors=True)
-            # A worker for chosen batches holds no plain task, so there is nothing to wait for.
+            # A worker for chosen batches holds no plain task, so only its last events need be waited for.
             if os.getppid() == self._main and ((foreman and foreman.orphaned) or settings.only):
+                time.sleep(max(0, (foreman.worked if foreman else 0) + 2 * EVENT_SECONDS - time.monotonic()))
                 celery_internals.announce_offline(worker)
                 os.kill(self._main, signal.SIGKILL)
             elif os.getppid() == self._main and foreman and foreman.left_by_itself:
@@ -104,6 +108,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _on_signal(self, how: str, **_: Any) -> None:
         self._ending = True
+        celery_internals.hush_lost_processes()
         self._signal(signal.SIGTERM if how == "Warm" else END_NOW)
 
     def _signal(self, number: int) -> None:
@@ -145,12 +150,14 @@ class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def __init__(self, consumer: Any, **options: Any) -> None:
         celery_internals.accept_unknown_tasks(consumer)
+        celery_internals.gather_events(consumer)
 
     def start(self, consumer: Any) -> None:
         consumer.app.sweepery_line.ask("ready")
 
     def stop(self, consumer: Any) -> None:
         consumer.app.sweepery_line.ask("deaf")
+        celery_internals.flush_events(consumer)
 
 
 def _runner_environment(endpoint: Endpoint) -> dict[str, str]:

@@ -10,6 +10,7 @@ import celery
 
 from sweepery.tasks import celery_internals
 from sweepery.workers import wire
+from sweepery.workers.lease import Shift
 
 STACK, SHARD, COLLATE = "sweepery.stack", "sweepery.shard", "sweepery.collate"
 _NEVER_SECONDS = 10**9
@@ -73,21 +74,14 @@ def register(app: Any, line: ForemanLine) -> None:
         task.rate_limit = task.store_errors_even_if_ignored = None
 
 
-class _NoResult(str):
-    """Takes the place of an AsyncResult, which nobody would read and which would need a backend in each thread."""
-
-
-def _route(inbox: str) -> dict[str, Any]:
-    return {"exchange": "", "routing_key": inbox, "queue": inbox, "declare": [], "retry": False, "ignore_result": True}
-
-
-def send_stack(app: Any, inbox: str, token: str, task: str, span: str, params: str) -> None:
+def send_stack(shift: Shift, token: str, task: str, span: str, params: str) -> None:
     shown = {"shadow": task, "argsrepr": span, "kwargsrepr": params}
-    app.send_task(STACK, (token,), task_id=token, result_cls=_NoResult, add_to_parent=False, **shown, **_route(inbox))
+    celery_internals.send_to_inbox(shift.app, shift.ledger, shift.inbox, STACK, token, [token], **shown)
 
 
 def send_chord(app: Any, inbox: str, token: str, group: str, batch: str, shards: int) -> None:
-    shown = {"argsrepr": batch, **_route(inbox)}
+    route = {"exchange": "", "routing_key": inbox, "queue": inbox, "declare": [], "retry": False}
+    shown = {"argsrepr": batch, "ignore_result": True, **route}
     header = [app.tasks[SHARD].s(token, number).set(kwargsrepr=f"shard={number}", **shown) for number in range(shards)]
     body = app.tasks[COLLATE].s(token).set(**shown)
     chord = celery.chord(header, body, app=app)

@@ -59,6 +59,7 @@ class Foreman:
             "started": time.time(),
         }
         self._leases: dict[str, Lease] = {}
+        self._turn = threading.RLock()  # a heartbeat that overlapped a claim would hand its lease back
         self._threads = ThreadPoolExecutor(2 * shift.resources.slots)
         self._plain: set[socket.socket] = set()  # pool processes that are running a plain Celery task
         self._woken, self._wake_end = socket.socketpair()
@@ -71,7 +72,7 @@ class Foreman:
         self._epoch: int | None = None
         self._warm: str | None = None
         self._busy_seconds = 0.0
-        self._worked = self._heard = time.monotonic()
+        self.worked = self._heard = time.monotonic()
         self._away = False
         self._expiring: threading.Thread | None = None
 
@@ -121,16 +122,18 @@ class Foreman:
         """Do what is due, and return when to look again."""
         settings, now = self._settings, time.monotonic()
         if self._leases or self._plain or not self._ready or self._away:
-            self._worked = now
+            self.worked = now
         ends = {
             "walltime": now + (settings.deadline or math.inf) - time.time(),
-            "idle": self._worked + (math.inf if settings.idle_seconds is None else settings.idle_seconds),
+            "idle": self.worked + (math.inf if settings.idle_seconds is None else settings.idle_seconds),
         }
         try:
-            if now >= self._beat_at:
-                self._beat()
-            while self._can_claim() and time.monotonic() >= max(self._claim_at, self._rest_until):
-                self._claim()
+            with self._turn:
+                if now >= self._beat_at:
+                    self._beat()
+                while self._is_claim_due():
+                    if lease := self._claim():
+                        self._threads.submit(self._work, lease)
         except ServerError as error:
             self._without_server(error)
         for reason, at in ends.items():
@@ -207,7 +210,10 @@ class Foreman:
     def _can_claim(self) -> bool:
         return self._ready and not self._shift.stop_reason and self._in_use() < self._shift.resources.slots
 
-    def _claim(self) -> None:
+    def _is_claim_due(self) -> bool:
+        return self._can_claim() and time.monotonic() >= max(self._claim_at, self._rest_until)
+
+    def _claim(self) -> Lease | None:
         shift, token, deadline = self._shift, new_id(), self._settings.deadline
         self._claim_at = math.inf  # before asking, so that a waking that comes meanwhile is not lost
         reply = self._ledger.run(
@@ -233,9 +239,10 @@ class Foreman:
             self._claim_at = min(self._claim_at, time.monotonic() + reply.get("look_again", math.inf))
         else:
             self._claim_at = 0
-            self._begin(reply)
+            return self._begin(reply)
+        return None
 
-    def _begin(self, claim: dict[str, Any]) -> None:
+    def _begin(self, claim: dict[str, Any]) -> Lease:
         shift, shape, token = self._shift, claim["shape"], claim["lease"]["token"]
         lease: Lease
         if claim["lease"]["kind"] == "collation":
@@ -245,7 +252,22 @@ class Foreman:
             lease = Stack(shift, claim, shift.resources.take(token, shape["cores"], memory, shape["gpus"]))
             self._warm = lease.batch
         self._leases[token] = lease
-        self._threads.submit(self._hold, lease)
+        return lease
+
+    def _work(self, lease: Lease | None) -> None:
+        """Go straight on to the next lease while all is well: waking another thread costs more than a short point."""
+        while lease:
+            self._hold(lease)
+            lease = None
+            with self._turn:
+                try:
+                    if time.monotonic() < self._beat_at and self._is_claim_due():
+                        lease = self._claim()
+                except ServerError:
+                    self._beat_at = 0
+                finally:
+                    if not lease or self._can_claim():
+                        self._wake()
 
     def _hold(self, lease: Lease) -> None:
         try:
@@ -260,13 +282,12 @@ class Foreman:
         if lease.unheard and not self._plain:  # Celery's side is stuck, so leave the work to others for a while
             self._rest_until = time.monotonic() + LEASE_SECONDS / 2
         self._shift.resources.give_back(lease.token)
-        self._worked = time.monotonic()
-        self._busy_seconds += (self._worked - lease.claimed) * lease.share.cores
+        self.worked = time.monotonic()
+        self._busy_seconds += (self.worked - lease.claimed) * lease.share.cores
         del self._leases[lease.token]
         if not lease.settled:  # the next heartbeat hands it back
             self._beat_at = 0
         self._claim_at = 0
-        self._wake()
 
     def _accept(self) -> None:
         while True:
@@ -292,7 +313,7 @@ class Foreman:
             return lease.answer(list(request[1:])) if lease else {"value": "a late message; nothing was run"}
         self._ready = kind == "ready" or (self._ready and kind != "deaf")
         self._plain.add(peer) if kind == "busy" else self._plain.discard(peer)
-        self._worked, self._claim_at = time.monotonic(), 0
+        self.worked, self._claim_at = time.monotonic(), 0
         self._wake()
         return {}
 
@@ -317,7 +338,7 @@ class Foreman:
         shift = self._shift
         if not self.orphaned:
             log.info("The worker is ending: %s.", shift.stop_reason)
-        with contextlib.suppress(ServerError):
+        with self._turn, contextlib.suppress(ServerError):
             if not self._away:
                 self._beat()
                 self._ledger.run("leave", worker=self._settings.id)

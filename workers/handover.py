@@ -97,7 +97,7 @@ class Handover:
         lease.committing = lease.settled = self.leased == self.committed
         self.done += commit.done
         self.error = failures[-1].get("error") if failures else self.error
-        shift.points += size
+        shift.points += size - sum(each["ending"] == "lost" for each in failures)
         self._tidy(ended, commit, uploaded)
 
     def _ended(self, runner: Runner, peak: int, blame: Blame | None) -> Ended:

@@ -113,9 +113,7 @@ class Stack(Lease):
         for patience in RESEND_SECONDS:
             if self._called or self.is_void or shift.stop_reason:
                 break
-            self.send(
-                lambda: celery_tasks.send_stack(shift.app, shift.inbox, self.token, self._spec.task, span, params)
-            )
+            self.send(lambda: celery_tasks.send_stack(shift, self.token, self._spec.task, span, params))
             self.nudged.wait(patience)
         else:
             self.unheard = not self._called

@@ -141,8 +141,16 @@ class Layout:
             return None if cell is ABSENT else cell
         return (codec.decode_safely if safe else codec.decode)(cell.data, self._blobs)
 
+    def _label(self, cell: Any, safe: bool) -> Any:
+        if safe and type(cell) is Packed:
+            return codec.decode_small(cell.data, mark=cell.key.hex()[-8:])
+        return self._value(cell, safe)
+
     def columns(self, indices: Ints, *, safe: bool) -> dict[str, Labels]:
-        """Each parameter at these indices, None where a point lacks it. If `safe`, nothing is unpickled."""
+        """Each parameter at these indices, None where a point lacks it.
+
+        If `safe`, nothing is unpickled, and a large value is a label: a file would repeat it in every row.
+        """
         import numpy as np
 
         from sweepery.tasks.layout import labels
@@ -154,7 +162,7 @@ class Layout:
             for name, own in parts.items():
                 own.append((rows, picked.get(name) or labels.Picked([ABSENT], np.zeros(len(offsets), np.int64))))
         return {
-            name: labels.labels(own, len(indices), lambda cell: self._value(cell, safe)) for name, own in parts.items()
+            name: labels.labels(own, len(indices), lambda cell: self._label(cell, safe)) for name, own in parts.items()
         }
 
     def seeds(self, indices: Ints, seed: int, seed_by: Sequence[str] | None) -> Ints:

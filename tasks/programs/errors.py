@@ -1,6 +1,6 @@
 """How a program's point fails. The runner imports this, so it imports nothing."""
 
-# Copies of a program's code are in temporary folders named by this prefix and variable, which a runner's warden removes.
+# Copies of a program's code are in temporary folders named by this prefix and variable. The warden removes them.
 SCRATCH_PREFIX, SCRATCH_VARIABLE = "sweepery-code-", "SWEEPERY_SCRATCH"
 
 

@@ -343,3 +343,29 @@ def test_delete_and_expiry_free_all_that_a_batch_alone_held(project):
     until(
         lambda: not stored() and not list(project.home.glob("batches/*")) and not list(project.home.glob("results/*"))
     )
+
+
+def test_a_large_constant_is_a_label_in_files_and_itself_in_pandas(pool):
+    @pool.app.task
+    def heavy(x, data, text):
+        return int(data.sum()) + len(text)
+
+    arrays = [np.zeros(100_000, np.uint8), np.ones(100_000, np.uint8)]
+    batch = heavy.sweep(x=[1, 2], data=arrays, text="t" * 100_000)
+    assert batch.values() == [100_000, 200_000] * 2
+    labels = batch.to_arrow()["data"].to_pylist()
+    assert labels[0].startswith("<array 100000 uint8> ") and labels[0] == labels[2] != labels[1]
+    assert batch.to_arrow()["text"][0].as_py().startswith("<str of ")
+    assert batch.to_pandas().data[1].sum() == 100_000
+
+
+def test_a_batch_past_its_expiry_is_not_extended(project, capsys):
+    task = project.app.task(lambda x: x).options(name="brief")
+    task.options(expire_after="1h").sweep(x=[1])
+    old = task.sweep(x=[1, 2])
+    assert "brief will still be deleted in" in capsys.readouterr().err
+    old.expire_after("0.1s")
+    due = old._stored.refresh().expires
+    until(lambda: project.ledger.now() > due)
+    task.sweep(x=[3])
+    assert [len(batch) for batch in project.app.batches()] == [1]

@@ -19,6 +19,7 @@ from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.spec import Spec
+from sweepery.workers.processes import STOP_SIGNALS
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError, describe, over_memory
@@ -35,6 +36,7 @@ from sweepery.workers.runner.journal import (
 )
 
 _NOTHING = b"\xc0"
+_VERDICT_SECONDS = 2  # for a signal that was sent to a whole job to reach the foreman too
 _FAILURES_A_STACK = 256  # each is a record of its own in the commit
 
 
@@ -53,6 +55,9 @@ class Execution:
         self.spent = False  # it must run nothing more
         self.forked = False
         self.signal_handler: Any = None
+        # Python writes each signal's number here, whoever's handler it then calls.
+        self._signals, self.signals_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._stopped = self._intercepted = False
         self._objects: dict[str, Any] | None = None
         self._readers: dict[bytes, Reader] = {}
         self._part: tuple[int, int, Reader, int]  # first position, its index, its segment and its offset there
@@ -75,6 +80,7 @@ class Execution:
 
     def stop(self) -> None:
         self.journal.head[STOPPING], self.journal.head[LIMIT], self.spent = 1, 0, True
+        self._stopped = True
         if (attempt := self._attempt) and attempt.stop_callback:
             attempt.saw_stop = True
             attempt.stop_callback()
@@ -135,6 +141,7 @@ class Execution:
         )
         pack, now, fchdir = Encoder(self, _dumps).pack, time.monotonic, os.fchdir
         ioctl, output, unread, reads = fcntl.ioctl, self._output, self._unread, -1
+        signals = self._signals
         careful = self.job["memory"] or self.job["candidates"] is not None
         position = end = 0
         began = clock[0] = now()
@@ -157,6 +164,9 @@ class Execution:
                         except BaseException as error:
                             failure = _unstorable(value, error)
                         del value
+                    ioctl(signals, termios.FIONREAD, unread)
+                    if unread[0]:
+                        self._heed_signals()
                     if (failure or self._attempt or careful or head[STOPPING]) and self._fails(position, failure, data):
                         data = _NOTHING
                     values[end : (end := end + len(data))] = data
@@ -176,6 +186,14 @@ class Execution:
         finally:
             self._params = {}
 
+    def _heed_signals(self) -> None:
+        """Slurm signals children first, so a point with a handler of its own may return before the foreman knows."""
+        if not self._stopped and {*os.read(self._signals, 2**16)} & {*STOP_SIGNALS}:
+            until = time.monotonic() + _VERDICT_SECONDS
+            while not self.journal.head[STOPPING] and time.monotonic() < until:
+                time.sleep(0.01)
+            self._intercepted = bool(self.journal.head[STOPPING])
+
     def _describe(self, error: BaseException) -> dict[str, Any]:
         if self.forked:  # a fork of the user's must not go on as a second runner
             os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
@@ -188,7 +206,7 @@ class Execution:
             failure = over_memory(peak, limit)
         # A point that knew of the stop, or could have through a handler of its own, may have returned unfinished.
         knew = (attempt and attempt.saw_stop) or signal.getsignal(signal.SIGTERM) is not self.signal_handler
-        if head[STOPPING] and (failure or knew):
+        if head[STOPPING] and (failure or knew or self._intercepted):
             failure = {"ending": "lost"}
         note: dict[str, Any] = {}
         if not failure and self.job["candidates"] is not None and self._objects:

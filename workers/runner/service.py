@@ -70,6 +70,7 @@ def _take_signals(execution: Execution) -> None:
 
     def in_fork() -> None:
         execution.forked = True
+        signal.set_wakeup_fd(-1)
         for number in processes.STOP_SIGNALS:
             if signal.getsignal(number) is on_signal:
                 signal.signal(number, signal.SIG_DFL)
@@ -82,6 +83,7 @@ def _take_signals(execution: Execution) -> None:
     for number in processes.STOP_SIGNALS:
         signal.signal(number, on_signal)
     execution.signal_handler = on_signal
+    signal.set_wakeup_fd(execution.signals_end, warn_on_full_buffer=False)
     os.register_at_fork(
         before=before_fork,
         after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, masks.before),
