@@ -6,10 +6,11 @@ Nothing is unpickled. Checksums catch accidents; these checks are for a file tha
 import hashlib
 import os
 import re
+import tarfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, get_type_hints
 
 import msgpack
@@ -69,6 +70,30 @@ def _objection(check: Callable[..., None], *record: Any) -> str | None:
 def offsets_of(block: Block) -> list[int]:
     """The offset at each of its positions."""
     return [start + at for start, count in zip(block.runs[::2], block.runs[1::2], strict=True) for at in range(count)]
+
+
+def check_archive(archive: Path, source: Path) -> None:
+    """A point's folder may travel as a tar file, which early releases of Python 3.11 unpack wherever it says."""
+    try:
+        why = _objection(_archive, archive)
+    except (tarfile.TarError, EOFError):
+        why = f"the folder in {archive.name} is corrupt"
+    if why:
+        raise records.DamagedError(source, why)
+
+
+def _archive(path: Path) -> None:
+    seen: dict[PurePosixPath, tarfile.TarInfo] = {}
+    with tarfile.open(path, "r:") as archive:
+        for member in archive:
+            place, why = PurePosixPath(member.name), f"the path {member.name!r} would lead out of its folder"
+            parent = seen.get(place.parent) if place.parts else member
+            _need(parent and parent.isdir() and not place.is_absolute() and ".." not in place.parts, why)
+            _need(place not in seen, f"it holds {member.name!r} twice")
+            _need(not (member.ischr() or member.isblk()), f"{member.name!r} is a device")
+            if member.islnk():
+                _need((original := seen.get(PurePosixPath(member.linkname))) and original.isfile(), why)
+            seen[place] = member
 
 
 class Checker:

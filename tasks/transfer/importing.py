@@ -21,7 +21,7 @@ from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS, Store
 from sweepery.tasks.options import check_name
 from sweepery.tasks.transfer import records
-from sweepery.tasks.transfer.checking import DIGEST, Checker, offsets_of
+from sweepery.tasks.transfer.checking import DIGEST, Checker, check_archive, offsets_of
 
 HELD = "it was imported unfinished, and `sweepery retry` resumes it"
 _FIELDS_AT_ONCE, _BYTES_AT_ONCE = 500, 4 * 2**20
@@ -35,7 +35,7 @@ class Imported:
 
 
 def import_batch(client: Client, source: Path, name: str | None = None) -> Imported:
-    """The batch appears whole or not at all. The file is read twice: nothing is touched until it has passed."""
+    """It appears whole or not at all. The file is read twice: nothing is touched until its records have passed."""
     if name is not None:
         check_name(name, "--name")
     if not source.is_file():
@@ -192,6 +192,8 @@ class _Staging:
             if self._store.shared and not to_redis:
                 os.fsync(file.fileno())
         self._content = self._blob_name = self._file_time = None
+        if name and name.endswith(".tar"):
+            check_archive(self._store.local(name), self._source)
         if name and to_redis:
             self._upload(name)
 

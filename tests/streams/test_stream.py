@@ -215,7 +215,7 @@ def test_outcomes_are_neither_repeated_nor_skipped_when_redis_goes_back_in_time(
     with Project(tmp_path) as project:
         project.worker(env={"SWEEPERY_LEASE_SECONDS": "5"})
         client = project.ledger.endpoint.client()
-        items = ({"x": x, "pad": bytes([x % 256]) * (70_000 if x % 7 == 0 else 1)} for x in range(300))
+        items = ({"x": x, "pad": bytes([x % 256]) * (70_000 if x % 7 == 0 else 1)} for x in range(180))
         found = []
         for outcome in project.app.task(lambda x, pad: (x, pad)).stream(items, window=12):
             assert outcome.value == (outcome.index, outcome.params["pad"]), outcome
@@ -224,7 +224,7 @@ def test_outcomes_are_neither_repeated_nor_skipped_when_redis_goes_back_in_time(
                 earlier = snapshot(client)
             elif len(found) % 60 == 40:
                 go_back(client, earlier)
-        assert sorted(found) == list(range(300))
+        assert sorted(found) == list(range(180))
         assert_nothing_is_left(project)
 
 

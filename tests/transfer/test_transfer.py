@@ -1,5 +1,7 @@
 import gzip
+import io
 import os
+import tarfile
 from fractions import Fraction
 
 import msgpack
@@ -19,6 +21,7 @@ def model(x):
     here = sweepery.current()
     (here.dir / "deep").mkdir()
     (here.dir / "deep" / "out.txt").write_text(f"{x}")
+    os.link(here.dir / "deep" / "out.txt", here.dir / "twin")
     (here.dir / "same").symlink_to("deep/out.txt")
     if x == 2 and not (here.checkpoint / "tried").exists():
         (here.checkpoint / "tried").touch()
@@ -170,6 +173,16 @@ def flipped(path):
     return data
 
 
+def archived(*members):
+    """A point's folder as a worker without the home sends it. A member is a name, a type and a link's target."""
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, kind, target in [(".", tarfile.DIRTYPE, ""), *members]:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, target
+            archive.addfile(member)
+    return adding(["blob", "9-x.tar"], ["piece", file.getvalue()])
+
+
 OWN = ["folder", b"points/9-x", 0o700]
 BAD = {
     "empty": (lambda path: b"", "not a Sweepery export"),
@@ -188,6 +201,13 @@ BAD = {
         adding(OWN, ["link", b"points/9-x/up", b"../../../../x"], ["file", b"points/9-x/up", 0o600, 0]),
         "holds 'up' twice",
     ),
+    "archive, upward": (archived(("../../../../x", tarfile.REGTYPE, "")), "lead out of its folder"),
+    "archive, through a link": (
+        archived(("./up", tarfile.SYMTYPE, "../../../.."), ("./up/x", tarfile.REGTYPE, "")),
+        "lead out of its folder",
+    ),
+    "archive, hard link": (archived(("./x", tarfile.LNKTYPE, "../../../../home.json")), "lead out of its folder"),
+    "archive, corrupt": (adding(["blob", "9-x.tar"], ["piece", b"text"]), "9-x.tar is corrupt"),
     "blob's name": (adding(["blob", "../../../x"]), "lead out of its folder"),
     "blob's content": (adding(["blob", "0" * 64], ["piece", b"other"]), "not what its name says"),
     "no outcomes": (rewritten(lambda all: [each for each in all if each[:2] != ["entry", "blocks"]]), "lacks some"),
