@@ -30,6 +30,7 @@ _FINAL = ("idle", "walltime", "the server is gone", "set aside")
 _STARTS, _SOUND_SECONDS = 3, 10
 _RESTARTS = 20  # in a row, of a worker that is killed at once
 _LEAVING_SECONDS = 30
+_READY_SECONDS = 300  # imports can be very slow when many pilots start on a shared file system
 
 
 def log(message: str) -> None:
@@ -183,7 +184,8 @@ class Supervisor:
 
     def _attend(self, worker: WorkerProcess) -> str | None:
         """Until it has ended, or must be made to."""
-        stop, kill_at, give_up = None, math.inf, time.time() + self._orders.server_seconds
+        patience = max(_READY_SECONDS, self._orders.server_seconds)
+        stop, kill_at, give_up = None, math.inf, time.time() + patience
         while worker.process.poll() is None and time.time() < kill_at:
             if not stop and (stop := self._reason_to_stop()):
                 log(f"Stopping: {stop}. Running points have {format_seconds(self._grace)} to end.")
@@ -193,8 +195,7 @@ class Supervisor:
                 if stop != "walltime" or not self._reporter.healthy:
                     worker.stop()
             if not (stop or self._reporter.healthy) and time.time() >= give_up:
-                waited = format_seconds(self._orders.server_seconds)
-                raise SweeperyError(f"Its worker was not ready after {waited}. See `hpc-spawn logs`.")
+                raise SweeperyError(f"Its worker was not ready after {format_seconds(patience)}. See `hpc-spawn logs`.")
             checkup = math.inf if self._reporter.healthy else give_up
             self._sleep_until(kill_at if stop else min(self._settings.deadline or math.inf, checkup))
         return stop

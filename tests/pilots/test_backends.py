@@ -15,7 +15,7 @@ from sweepery.hpc.schedulers import BACKENDS
 def test_pilots_drain_a_batch_in_the_submitters_folder_and_leave_when_idle(lab_on, backend):
     lab = lab_on(backend, folder_name="""it's a "study" $x""")
     lab.submit("meet", "x=1..6", "count=2")
-    ids = lab.spawn("-n", 2, "--idle", "1s", "--time", "10m").stdout.split()
+    ids = lab.spawn("-n", 2, "--cores", 1, "--idle", "1s", "--time", "10m").stdout.split()
 
     rows = lab.rows("meet")
     assert [row["square"] for row in rows] == [1, 4, 9, 16, 25, 36]

@@ -38,8 +38,8 @@ def send(lab, broker, calls):
 def test_a_plain_app_is_drained_and_its_pilot_waits_for_a_countdown_before_it_leaves(lab_on, broker, project):
     lab = lab_on("sge")
     lab.write("plain.py", PLAIN)
-    id = lab.spawn("-n", 1, "-A", "plain", "-Q", "images", "--idle", "4s", env=broker).stdout.strip()
-    send(lab, broker, "touch.apply_async(['late'], queue='images', countdown=12); touch.delay('other')")
+    send(lab, broker, "touch.apply_async(['late'], queue='images', countdown=7); touch.delay('other')")
+    id = lab.spawn("-n", 1, "-A", "plain", "-Q", "images", "--idle", "1s", env=broker).stdout.strip()
 
     (pilot,) = lab.reach("ended")
     assert (pilot.reason, pilot.points) == ("idle", 1)

@@ -1,6 +1,5 @@
 """What a pilot does about deaths, a server that moves or goes, and a node that is unfit."""
 
-import json
 import os
 import signal
 import socket
@@ -13,6 +12,7 @@ from support.projects import BIN
 from support.servers import on_another_host, record, running
 from support.waiting import until
 from sweepery.hpc.pilots import list_pilots
+from sweepery.tasks.server import control
 
 
 def process_of(id):
@@ -40,39 +40,29 @@ def test_a_killed_worker_is_replaced_and_a_killed_pilot_leaves_nothing_behind(la
 
 
 def test_an_idle_pilot_is_small(lab):
-    lab.submit("square", "x=1")
     pilot = process_of(lab.spawn("-n", 1).stdout)
     lab.reach("running")
     code = "import sys, sweepery.hpc.pilot.supervisor; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
 
     assert not {"celery", "numpy", "jinja2"} & set(modules)
-    until(lambda: lab.ledger.headers()[0].is_collated, "the table")
-
-    def megabytes():
-        try:
-            return sum(each.memory_full_info().pss for each in [pilot, *pilot.children(recursive=True)]) / 1e6
-        except psutil.Error:
-            return 1e9
-
-    until(lambda: megabytes() < 120, "the pilot to shrink to 120 MB")
+    assert sum(each.memory_full_info().pss for each in [pilot, *pilot.children(recursive=True)]) < 120e6
 
 
-def test_pilots_follow_a_restarted_server_and_free_the_job_when_it_stays_away(lab):
+def test_a_pilot_frees_its_job_when_the_server_stays_away(lab):
     lab.submit("gate", "x=1")
-    lab.spawn("-n", 1, env={"SWEEPERY_SERVER_PATIENCE": "15s"})
+    lab.spawn("-n", 1, env={"SWEEPERY_SERVER_PATIENCE": "5s"})
     lab.await_file("at-gate-1")
-    os.kill(json.loads(lab.run("sweepery", "server", "status", "--json").stdout)["pid"], signal.SIGKILL)
-    (lab.folder / "open").touch()
-    assert [(row["result"], row["_attempts"]) for row in lab.rows("gate")] == [(1, 1)]
-
+    lab.reach("running")
     lab.run("sweepery", "server", "stop")
+    (lab.folder / "open").touch()
+
     lab.await_empty_queue()
-    (pilot,) = lab.pilots()
-    assert (pilot["state"], pilot["reason"], pilot["points"]) == ("ended", "the server is gone", 1)
+    assert not lab.job_processes()
+    assert [(each["state"], each["reason"]) for each in lab.pilots()] == [("ended", "the server is gone")]
 
 
-def test_running_and_queued_pilots_follow_the_server_to_another_host_and_port(lab_on):
+def test_running_and_queued_pilots_follow_a_killed_server_to_another_host_and_port(lab_on):
     lab = lab_on("slurm")
     serve = on_another_host([BIN / "sweepery", "server", "start", "--foreground"])
     lab.submit("gate", "x=1,2")
@@ -81,7 +71,8 @@ def test_running_and_queued_pilots_follow_the_server_to_another_host_and_port(la
     lab.await_file("at-gate-1")
     endpoint = lab.ledger.endpoint
     port = record(endpoint).port
-    lab.run("sweepery", "server", "stop")
+    os.kill(record(endpoint).pid, signal.SIGKILL)
+    until(lambda: control.status(endpoint.home).state == "stopped", "the server to be missed")
 
     with socket.create_server(("127.0.0.1", port)), running(serve, cwd=lab.folder):
         moved = until(lambda: record(endpoint), "the new server")

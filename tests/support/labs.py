@@ -11,7 +11,9 @@ from support.schedulers import open_site
 from support.waiting import until
 from sweepery.hpc.autos import list_autos
 from sweepery.hpc.pilots import list_pilots
+from sweepery.tasks.home import Home
 from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.server import control
 from sweepery.tasks.server.endpoint import Endpoint
 
 WORK = '''
@@ -126,7 +128,10 @@ def open_lab(backend, monkeypatch, folder_name="study", **options):
                     lab.run("hpc-spawn", "cancel", status=None)
                 for log in sorted(lab.home.glob("logs/**/*.log"))[:8]:  # pytest shows them if the test failed
                     print(f"==> {log.name}\n{log.read_text()[-3000:]}")
-                if not (lab.home / "server/job.json").exists():
+                if not (in_job := (lab.home / "server/job.json").exists()):
                     with contextlib.suppress(AssertionError):
                         until(lambda: not lab.job_processes(), timeout=40)
-                lab.run("sweepery", "server", "stop")
+                if in_job or site.user:
+                    lab.run("sweepery", "server", "stop")
+                else:
+                    control.stop(Home(lab.home))
