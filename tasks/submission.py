@@ -178,6 +178,7 @@ class _Submission:
             settings=fields,
             unset=[name for name, value in fields.items() if value is None],
             after=after,
+            uploaded=sorted(self.store.uploaded),
         )
         return not reply.get("conflict")
 

@@ -22,7 +22,7 @@ from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
 from sweepery.workers import celery_tasks, processes
 from sweepery.workers.foreman import END_NOW, Foreman
 from sweepery.workers.lease import Shift
-from sweepery.workers.resources import Resources
+from sweepery.workers.resources import Resources, allow_files
 from sweepery.workers.runners import Runners
 from sweepery.workers.settings import Settings
 
@@ -36,6 +36,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         app, settings = worker.app, Settings.take()
         ledger: Ledger = app.sweepery_client.ledger
         try:
+            allow_files(settings.slots or getattr(worker, "max_concurrency", None) or worker.concurrency)
             ledger.open()
         except SweeperyError as error:
             raise SystemExit(f"sweepery: {error}") from None

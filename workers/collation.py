@@ -40,6 +40,7 @@ class Collation(Lease):
         self._tasks = 0
         self._heard = time.monotonic()
         self._over = False
+        self._uploaded: list[str] = []  # a step counts only if Redis still has these
 
     def work(self) -> None:
         header = self.insist(lambda: self.shift.ledger.header(self.batch))
@@ -118,7 +119,7 @@ class Collation(Lease):
             if store.shared:
                 files.link(self._stored.links / "table.parquet", store.local(table))
             else:
-                self.insist(lambda: store.upload(table))
+                self._upload(table)
         for name, collator in self.insist(lambda: collators.due(self._stored)).items():
             self._call_collator(name, collator)
         self.committing = True
@@ -134,7 +135,7 @@ class Collation(Lease):
             if not reply.get("crashed"):
                 break
         for blob in reply.get("value", {}).get("blobs", ()) if not self._stored.store.shared else ():
-            self.insist(partial(self._stored.store.upload, blob))
+            self._upload(blob)
         failure = reply.get("failure", {"ending": "done"})
         attempt = Attempt(
             **{field: failure[field] for field in ("ending", "error", "traceback", "exception") if field in failure},
@@ -146,6 +147,10 @@ class Collation(Lease):
             value=reply.get("value", {}).get("packed"),
         )
         self._record(collators.encode_outcome(self.claim["revision"], attempt, output), collator=name)
+
+    def _upload(self, blob: str) -> None:
+        self.insist(partial(self._stored.store.upload, blob))
+        self._uploaded.append(blob)
 
     def _own_step(self, function: str, **arguments: Any) -> None:
         if failure := self._call(function, "collation", **arguments)[0].get("failure"):
@@ -179,6 +184,7 @@ class Collation(Lease):
         return message[1], runner.output.take_rest()
 
     def _record(self, *attachments: bytes, **step: Any) -> dict[str, Any]:
+        step["uploaded"] = self._uploaded
         reply = self.insist(lambda: self.shift.ledger.run("collated", *attachments, token=self.token, **step))
         if not reply.get("accepted"):
             self.void()

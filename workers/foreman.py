@@ -196,7 +196,7 @@ class Foreman:
         """A worker that was killed on this machine need not be waited for."""
         for other in self._ledger.neighbours(processes.pid_space()):
             if processes.identity(int(other["process"].split("/")[1])) != other["process"]:
-                self._ledger.run("leave", worker=other["id"])
+                self._ledger.run_steps("leave", worker=other["id"])
 
     def _expire(self) -> None:
         from sweepery.tasks.changes import expire
@@ -229,6 +229,7 @@ class Foreman:
             warm=self._warm,
             seconds_left=deadline and deadline - time.time(),
             fresh=not shift.points,
+            apart=shift.scratch is not None,
             beat_seconds=BEAT_SECONDS,
         )
         if reply.get("unknown"):
@@ -341,7 +342,7 @@ class Foreman:
         with self._turn, contextlib.suppress(ServerError):
             if not self._away:
                 self._beat()
-                self._ledger.run("leave", worker=self._settings.id)
+                self._ledger.run_steps("leave", worker=self._settings.id)
         shift.runners.close()
         if self._settings.report:
             report = {"reason": shift.stop_reason, "busy_seconds": self._busy_seconds, "points": shift.points}

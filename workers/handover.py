@@ -62,6 +62,7 @@ class Handover:
             return
         lease, shift = self._lease, self._shift
         ended = self._ended(runner, peak, blame)
+        self._pack_folders(ended)
         stamp = Stamp(
             *(shift.settings.id, shift.host, self._spec.code, self._terms["generation"], lease.share.memory),
             conditions=self._terms.get("conditions") or {},
@@ -123,6 +124,21 @@ class Handover:
                     note["failure"] = {"ending": "lost"}
         return Ended(cut_runs(self._terms["runs"], first, end), memoryview(seconds), values, notes, logs, peak)
 
+    def _pack_folders(self, ended: Ended) -> None:
+        """For Redis, if this worker cannot leave them in the home. A point whose files do not fit has failed."""
+        store = self._store
+        for note in () if store.shared else ended.notes.values():
+            if not (name := note.get("folder")):
+                continue
+            folder, archive = files.attempt_folder(store.folder, name), files.archive_name(name)
+            try:
+                files.pack_folder(folder, store.local(archive))
+            except OSError as error:
+                files.remove([folder])
+                store.forget([archive, *note.pop("blobs", ())])
+                del note["folder"]
+                note.setdefault("failure", {"ending": "error", "error": f"Its files could not be stored: {error}"})
+
     def _upload(self, ended: Ended, commit: Commit) -> list[str]:
         """Send to Redis what this worker cannot leave in the home."""
         if self._store.shared:
@@ -132,7 +148,6 @@ class Handover:
             names += note.get("blobs", ())
             if folder := note.get("folder"):
                 names.append(archive := files.archive_name(folder))
-                files.pack_folder(files.attempt_folder(self._store.folder, folder), self._store.local(archive))
                 commit.blobs += [archive] * (folder in commit.accepted.values())
         for name in names:
             self._lease.insist(partial(self._store.upload, name))

@@ -20,6 +20,7 @@ def main() -> None:
     app.conf.worker_log_format = "%(asctime)s %(message)s"
     logging.getLogger("sweepery").setLevel(logging.WARNING if settings.only else logging.INFO)
     warnings.filterwarnings("ignore", "You're running the worker with superuser")  # as one does in a container
+    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")  # said at every lost connection
     worker = app.Worker(
         hostname=f"{settings.id}@{settings.host or socket.gethostname()}",
         concurrency=settings.slots,

@@ -4,13 +4,16 @@ import functools
 import os
 import platform
 import re
+import resource
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.errors import SweeperyError
 from sweepery.workers.settings import Settings
 
+_FILES, _FILES_A_SLOT = 48, 16
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
     *("NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "JULIA_NUM_THREADS"),
@@ -66,6 +69,15 @@ class Share:
     memory: int = 0
     devices: tuple[str, ...] = ()
     device_part: float = 0  # of each of them
+
+
+def allow_files(slots: int) -> None:
+    """Raise this process's limit on open files to what a worker needs."""
+    needed, (soft, hard) = _FILES + _FILES_A_SLOT * slots, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < needed:
+        raise SweeperyError(f"`ulimit -n` is {hard}, and the worker needs {needed}. Raise it, or ask for fewer slots.")
+    if 0 <= soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
 
 class Resources:

@@ -75,6 +75,18 @@ class Ledger:
         self.open()
         return self._retrying(request)
 
+    def read_together(self, queue: Callable[[Any], object]) -> list[Any]:
+        """The replies, as of one moment, to the reads that `queue` puts on a pipeline."""
+
+        def request(redis: Any, atomic: bool = True) -> list[Any]:
+            queue(pipe := redis.pipeline(transaction=atomic))
+            try:
+                return list(pipe.execute())
+            except redis_errors.OutOfMemoryError:  # a full Redis refuses MULTI even for reads, but also takes no commit
+                return request(redis, atomic=False)
+
+        return self.read(request)
+
     def sync(self) -> None:
         """Return once all that was written is on disk."""
         self.read(lambda _: self.endpoint.sync())
@@ -147,15 +159,13 @@ class Ledger:
     def segments(self, batch: str, first: int = 0, last: int | None = None) -> list[tuple[int, bytes]]:
         """The segments that hold the points from `first` to `last`, with their first indices."""
 
-        def request(redis: Any) -> Any:
-            pipe = redis.pipeline()
+        def queue(pipe: Any) -> None:
             pipe.zrevrangebyscore(self.key(batch, "segments"), first, "-inf", 0, 1, withscores=True)
             pipe.zrangebyscore(
                 self.key(batch, "segments"), f"({first}", "+inf" if last is None else last, withscores=True
             )
-            return pipe.execute()
 
-        return [(int(start), data) for part in self.read(request) for data, start in part]
+        return [(int(start), data) for part in self.read_together(queue) for data, start in part]
 
     def workers(self) -> list[dict[str, Any]]:
         """The descriptions of the workers that are not known to be gone. `overdue` marks the silent ones."""

@@ -47,16 +47,14 @@ class Page:
     def read(
         ledger: Ledger, batch: str, number: int, first: int = 0, last: int = PAGE - 1, *, owners: bool = True
     ) -> "Page":
-        def request(redis: Any) -> Any:
-            pipe = redis.pipeline()
+        def queue(pipe: Any) -> None:
             pipe.get(ledger.key(batch))
             pipe.getrange(ledger.key(batch, number, "states"), first, last)
             pipe.exists(ledger.key(batch, number, "tries"))
             if owners:
                 pipe.getrange(ledger.key(batch, number, "owners"), 4 * first, 4 * last + 3)
-            return pipe.execute()
 
-        stored, letters, has_tries, *numbers = ledger.read(request)
+        stored, letters, has_tries, *numbers = ledger.read_together(queue)
         if not (header := Header.decode(stored)):
             raise BatchGoneError
         size = min(last + 1, header.total - number * PAGE) - first

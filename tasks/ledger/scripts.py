@@ -9,7 +9,7 @@ FOLDER = Path(__file__).with_name("lua")
 _LIBRARY = ("keys", "pages", "batches", "leases")
 _EXTRA = {"claim": ("suspects", "placing"), "commit": ("suspects",)}
 # A Redis at maxmemory refuses an operation whole, before it starts. These keep leases alive or make room.
-_EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge", "drop_page"}
+_EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge"}
 
 
 @cache

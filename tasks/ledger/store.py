@@ -28,6 +28,7 @@ class Store:
         # These must outlive the worker, so they stay in its own home, which at least its cluster's pilots share.
         self.checkpoints = ledger.endpoint.home.path / "batches" / batch / "checkpoints"
         self._own_root = root is not None
+        self.uploaded: set[str] = set()  # inputs sent to Redis, which may yet lose them with the end of its log
         self._files = BlobFolder(self.folder / "blobs", durable=self.shared)
 
     def put(self, parts: Iterable[Bytes]) -> str:
@@ -42,11 +43,13 @@ class Store:
                 digest = self._files.put(each for source in (held, rest) for each in source)
                 if not self.shared:
                     self.upload(digest)
+                    self.uploaded.add(digest)
                 return digest
         content = hashlib.sha256()
         for part in held:
             content.update(part)
         self._upload(content.hexdigest(), held)
+        self.uploaded.add(content.hexdigest())
         return content.hexdigest()
 
     def local(self, name: str) -> Path:

@@ -113,16 +113,14 @@ class _Export:
     def _page(self, number: int, size: int) -> None:
         import numpy as np
 
-        def request(redis: Any) -> Any:
-            pipe = redis.pipeline()
+        def queue(pipe: Any) -> None:
             for part in ("states", "owners"):
                 pipe.get(self._ledger.key(self._batch.id, number, part))
             for part in ("refs", "tries"):
                 pipe.hgetall(self._ledger.key(self._batch.id, number, part))
             pipe.hget(self._ledger.key(self._batch.id, number, "blocks"), "last")
-            return pipe.execute()
 
-        states, owners, refs, tries, last = self._ledger.read(request)
+        states, owners, refs, tries, last = self._ledger.read_together(queue)
         if not states:
             return
         states, owners = states[:size].translate(_AS_EXPORTED).ljust(size, b"p"), (owners or b"")[: 4 * size]
