@@ -133,7 +133,10 @@ def test_stored_code_runs_without_its_files_and_deleting_frees_everything(change
     for each in changeable.app.batches():
         each.delete()
     keys = {key.decode() for key in changeable.ledger.endpoint.client().scan_iter(f"{changeable.ledger.prefix}*")}
-    assert {key.removeprefix(changeable.ledger.prefix) for key in keys if "_kombu.binding" not in key} <= {"meta", "shares"}
+    assert {key.removeprefix(changeable.ledger.prefix) for key in keys if "_kombu.binding" not in key} <= {
+        "meta",
+        "shares",
+    }
     assert [*changeable.home.glob("batches/*"), *changeable.home.glob("results/*")] == []
 
 
