@@ -15,6 +15,7 @@ class Batch:
     blamed: set = field(default_factory=set)  # failures of workers that had done nothing: they may be undone
     proven: set = field(default_factory=set)
     blockers: set = field(default_factory=set)
+    after: set = field(default_factory=set)
     code: str = "code"
     layout: str | None = None
     generation: int = 0
@@ -94,6 +95,7 @@ class Model:
                 self.refresh(later)
 
     def wait_for(self, batch, earlier):
+        batch.after = {each.id for each in earlier}
         batch.blockers = {each.id for each in earlier if not each.settled}
         unmet = any(each.settled and each.count("dx") < len(each.letters) for each in earlier)
         if unmet and not batch.despite_failure and batch.count("dx") < len(batch.letters):
@@ -147,6 +149,8 @@ class Model:
                 batch.letters[index] = to
             elif batch.letters[index] == "d":
                 batch.letters[index] = "x"
+        if moved and to == "p" and batch.settled:
+            batch.blockers = {each.id for each in self.live() if each.id in batch.after and not each.settled}
         self.refresh(batch)
         return len(moved)
 

@@ -94,3 +94,17 @@ def test_a_point_that_takes_its_worker_with_it_is_singled_out_and_bounded_in_att
 def test_a_heartbeat_tells_the_ledgers_format(desk):
     desk.run("open", format=7)
     assert desk.heartbeat("w")["format"] == 7
+
+
+def test_a_retried_batch_waits_again_for_an_earlier_one_that_is_retried_too(desk):
+    desk.heartbeat("w")
+    desk.submit("a", 1, transient=True)
+    desk.submit("b", 1, after=["a"], transient=True)
+    desk.run("stop", batch="a", reason="asked")
+    for batch in "ab":
+        desk.run_steps("resume", batch=batch)
+        assert desk.move(batch, 0, [0, 1], "fc", "p")["moved"] == 1
+    lease = desk.claim("w")["lease"]
+    assert lease["batch"] == "a" and "lease" not in desk.claim("w")
+    desk.commit(lease, "d")
+    assert desk.claim("w")["lease"]["batch"] == "b"

@@ -5,6 +5,19 @@
 
 local STICKY_SECONDS, WIDE_PATIENCE_SECONDS = 5, 2
 
+-- The most usage that any owner has had when granted a lease.
+local function floor()
+  return tonumber(call('HGET', P .. 'meta', 'floor') or 0)
+end
+
+-- An owner saves up no credit while it has nothing that can run.
+local function bring_up(owner, usage)
+  local share = load_share(owner)
+  if share.usage < usage or share.joining then
+    share.usage, share.joining, share.changed = math.max(share.usage, usage), nil, true
+  end
+end
+
 local function grant(batch, lease)
   lease.token, lease.worker, lease.host, lease.batch, lease.at = args.token, args.worker, args.host, batch.id, now
   save_lease(lease)
@@ -19,9 +32,10 @@ local function grant(batch, lease)
 end
 
 local function grant_stack(batch, page, runs, conditions, twin)
-  local size, cores = runs_size(runs), batch.shape.cores
+  -- Slots that were started for certain batches are not the pool's, so they cost no slot time.
+  local size, cores = runs_size(runs), args.only and 0 or batch.shape.cores
   local estimate = cores * size * (batch.mean or 1)
-  call('HSET', P .. 'meta', 'floor', load_share(batch.owner).usage)
+  call('HSET', P .. 'meta', 'floor', math.max(load_share(batch.owner).usage, floor()))
   charge(batch.owner, estimate, size)
   local claim = grant(batch, {
     kind = 'stack', generation = batch.generation, page = page, runs = runs, size = size, taken = 0,
@@ -68,12 +82,28 @@ local function claim_collation()
   end
 end
 
+-- An owner with new work starts level with the rivals that it meets here, and not with those on other machines.
+local function level_newcomers(lanes)
+  local least
+  for _, lane in ipairs(lanes) do
+    local share = load_share(lane.shape.owner)
+    if not share.joining then least = math.min(least or share.usage, share.usage) end
+  end
+  for _, lane in ipairs(lanes) do
+    if load_share(lane.shape.owner).joining then bring_up(lane.shape.owner, least or floor()) end
+  end
+end
+
 -- Lanes that this worker could ever serve: the owner that has had least first, then by priority and waiting time.
+-- Also the owners that are left out for their cap.
 local function open_lanes()
-  local lanes = {}
+  local lanes, capped = {}, {}
   local function consider(name, shape, head, score)
-    if serves(args, shape) and fits(shape, args.total) and not is_capped(shape.owner) then
-      lanes[#lanes + 1] = {name = name, shape = shape, head = head, score = score, usage = load_share(shape.owner).usage}
+    if not serves(args, shape) or not fits(shape, args.total) then return end
+    if is_capped(shape.owner) then
+      capped[#capped + 1] = shape.owner
+    else
+      lanes[#lanes + 1] = {name = name, shape = shape, head = head, score = score}
     end
   end
   if args.only then
@@ -87,12 +117,14 @@ local function open_lanes()
       local head = call('ZRANGE', P .. 'lane:' .. all[i], 0, 0, 'WITHSCORES')
       consider(all[i], unpacked(all[i + 1]), head[1], tonumber(head[2]))
     end
+    level_newcomers(lanes)
   end
+  for _, lane in ipairs(lanes) do lane.usage = load_share(lane.shape.owner).usage end
   table.sort(lanes, function(a, b)
     if a.usage ~= b.usage then return a.usage < b.usage end
     return a.score < b.score
   end)
-  return lanes
+  return lanes, capped
 end
 
 local function claim_from(batch)
@@ -133,10 +165,15 @@ end
 
 local function claim_stack()
   local gpus_reserved = false
-  for _, lane in ipairs(open_lanes()) do
+  local lanes, passed = open_lanes()
+  for _, lane in ipairs(lanes) do
     if fits(lane.shape, args.free) then
       local claim = not (gpus_reserved and lane.shape.gpus > 0) and claim_in_lane(lane)
-      if claim then return claim end
+      if claim then
+        for _, owner in ipairs(args.only and {} or passed) do bring_up(owner, lane.usage) end
+        return claim
+      end
+      passed[#passed + 1] = lane.shape.owner
     elseif not contains(args.busy, lane.head) then
       -- It is a wide point's turn, so narrow ones may not take the room that comes free.
       local batch = load_batch(lane.head)

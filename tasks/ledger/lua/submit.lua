@@ -50,17 +50,11 @@ end
 for i, name in ipairs(args.data) do call('HSET', batch_key(batch, 'data'), name, ARGV[2 + #args.sizes + i]) end
 
 if args.after then
-  batch.blockers = nil
-  for _, id in ipairs(args.after) do
-    local earlier = live_batch(id)
-    if earlier and not earlier.settled then
-      batch.blockers = batch.blockers or {}
-      batch.blockers[id] = earlier.name
-      call('SADD', batch_key(earlier, 'dependents'), batch.id)
-    elseif earlier and earlier.done < earlier.total and not batch.despite_failure and batch.done < batch.total then
-      batch.settled = nil
-      stop(batch, unmet_reason(earlier))
-    end
+  batch.after = args.after[1] and args.after
+  local unfinished = await_earlier(batch)
+  if unfinished and not batch.despite_failure and batch.done < batch.total then
+    batch.settled = nil
+    stop(batch, unmet_reason(unfinished))
   end
 end
 refresh(batch)

@@ -36,8 +36,8 @@ end
 local function enter_lane(batch)
   batch.lane = lane_name(batch.shape)
   if call('HSETNX', P .. 'lanes', batch.lane, pack(batch.shape)) == 1 then
-    local share = load_share(batch.owner) -- an owner saves up no credit while idle
-    share.usage, share.changed = math.max(share.usage, tonumber(call('HGET', P .. 'meta', 'floor') or 0)), true
+    local share = load_share(batch.owner)
+    share.joining, share.changed = true, true -- see claim
   end
   call('ZADD', P .. 'lane:' .. batch.lane, lane_score(batch), batch.id)
   announce_work()
@@ -71,6 +71,23 @@ end
 
 local function unmet_reason(earlier)
   return 'it was to start after ' .. earlier.name .. ', which did not finish all its points'
+end
+
+-- Makes it wait for those of its earlier batches that have not settled. Returns one that settled unfinished, if any.
+local function await_earlier(batch)
+  local unfinished
+  batch.blockers = nil
+  for _, id in ipairs(batch.after or {}) do
+    local earlier = live_batch(id)
+    if earlier and not earlier.settled then
+      batch.blockers = batch.blockers or {}
+      batch.blockers[id] = earlier.name
+      call('SADD', batch_key(earlier, 'dependents'), batch.id)
+    elseif earlier and earlier.done < earlier.total then
+      unfinished = unfinished or earlier
+    end
+  end
+  return unfinished
 end
 
 local refresh

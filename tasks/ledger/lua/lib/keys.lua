@@ -9,7 +9,7 @@
 -- collate             zset    settled batches that await their table, by when to try
 -- hedged              set     unsettled batches whose stragglers may get second copies
 -- expiries, trash     zset    batches to delete, and the remains of deleted or never submitted ones, by when
--- shares              hash    owner -> packed weight, cap, usage (slot seconds / weight), seconds, running
+-- shares              hash    owner -> packed weight, cap, usage (slot seconds / weight), joining, seconds, running
 -- workers, idle       zset    live workers by when they count as lost; those that wait to be woken
 -- fastest             zset    live workers by their relative speed
 -- neighbours:SPACE    set     the workers that see the same process numbers
