@@ -17,11 +17,20 @@ def executions(journal):
     return found
 
 
+def _commands(log):
+    """Fed in pieces, since the reader moves all that is left for each command."""
+    reader = hiredis.Reader()
+    with log.open("rb") as file:
+        while piece := file.read(2**14):
+            reader.feed(piece)
+            while command := reader.gets():
+                yield command
+
+
 def acceptances(log):
     """Replays Redis's log. Returns how often each batch and index was given an outcome, and what was overwritten."""
-    reader, counts, done, blocks, overwritten = hiredis.Reader(), Counter(), set(), set(), []
-    reader.feed(log.read_bytes())
-    while command := reader.gets():
+    counts, done, blocks, overwritten = Counter(), set(), set(), []
+    for command in _commands(log):
         name, parts = command[0].upper(), command[1].decode(errors="replace").split(":") if command[1:] else [""]
         if name == b"SETRANGE" and parts[-1] == "owners":
             first = int(parts[-2]) * PAGE + int(command[2]) // 4

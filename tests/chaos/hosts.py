@@ -54,13 +54,23 @@ def living(processes):
     return found
 
 
+def _child_numbers(parent):
+    """It, or any of its threads, may end at any moment."""
+    numbers = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{parent.pid}/task"):
+            with contextlib.suppress(OSError):
+                numbers += map(int, Path(f"/proc/{parent.pid}/task/{thread}/children").read_text().split())
+    return numbers
+
+
 def children(*parents):
     """Oldest first."""
     found = []
     for parent in parents:
-        for listing in Path(f"/proc/{parent.pid}/task").glob("*/children"):
-            with contextlib.suppress(OSError, psutil.NoSuchProcess):
-                found += [psutil.Process(int(pid)) for pid in listing.read_text().split()]
+        for pid in _child_numbers(parent):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found.append(psutil.Process(pid))
     return sorted(living(found), key=lambda process: process.pid)
 
 

@@ -30,7 +30,7 @@ def main():
                 (os.POSIX_SPAWN_OPEN, 1, order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
                 (os.POSIX_SPAWN_DUP2, 1, 2),
             ]
-            os.posix_spawn(order["argv"][0], order["argv"], order["env"], file_actions=streams, setsid=True)
+            os.posix_spawn(order["argv"][0], order["argv"], order["env"], file_actions=streams, setpgroup=0)
             os.close(theirs)
         print(flush=True)
 

@@ -20,7 +20,7 @@ class Plan:
     batches: int = 4  # each is submitted in two halves
     hosts: int = 6
     slots: int = 2
-    point_seconds: float = 0.03
+    point_seconds: float = 0.04
     lease_seconds: float = 3
     stall_seconds: float = 120  # with no point started for this long, the trial ends and what is unfinished is lost
 

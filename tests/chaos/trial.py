@@ -68,6 +68,7 @@ class Trial:
                 function(*arguments)
             except Exception:
                 self.amiss.append(traceback.format_exc())
+                self.say(self.amiss[-1])
                 self.over = True
 
         thread = threading.Thread(target=guarded, daemon=True)
