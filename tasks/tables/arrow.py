@@ -110,7 +110,7 @@ def array_of(column: Column, kind: Kind) -> pa.Array:
 def _items(lists: list[Any]) -> Column:
     filled = [each for each in lists if len(each)]
     if filled and all(type(each) is np.ndarray and each.ndim == 1 for each in filled):
-        for letter, dtype in (("f", np.float64), ("i", np.int64), ("b", np.bool_)):
+        for letter, dtype in (("f", np.float64), ("i", np.int64), ("u", np.uint64), ("b", np.bool_)):
             if all(each.dtype.kind == letter for each in filled):
                 return dense(np.concatenate(filled, dtype=dtype))
     return column_of(list(chain.from_iterable(filled)))

@@ -112,12 +112,11 @@ def test_flags_become_the_options_of_the_batch(run, pool, name):
         "--verify 3 --quorum 2 --max-replicas 5 --compare 1e-9 --homogeneous --adaptive"
     )
     done = run("sim.py:f", "a=1", "--detach", *flags.split())
-    assert pool.app.batch(name)._stored.spec().settings == {
-        **{"cores": 2, "memory": 2**30, "max_memory": 2**31, "gpus": 0.5, "time_limit": 120, "soft_time_limit": 60},
-        **{"queue": "slow", "priority": 0, "stack": 3, "retries": 2, "max_failures": 4, "diary": "error", "repeat": 2},
-        **{"seed": 0, "seed_by": ["a", "b"], "expire_after": 86400, "verify": 3, "quorum": 2, "max_replicas": 5},
-        **{"homogeneous": True, "adaptive": True},
-    }
+    wanted = {"cores": 2, "memory": 2**30, "max_memory": 2**31, "gpus": 0.5, "time_limit": 120, "soft_time_limit": 60}
+    wanted |= {"queue": "slow", "priority": 0, "stack": 3, "retries": 2, "max_failures": 4, "diary": "error"}
+    wanted |= {"repeat": 2, "seed": 0, "seed_by": ["a", "b"], "expire_after": 86400}
+    wanted |= {"verify": 3, "quorum": 2, "max_replicas": 5, "homogeneous": True, "adaptive": True}
+    assert pool.app.batch(name)._stored.spec().settings == wanted
     assert f"sweepery wait {name} -j N" in done.stderr
 
 
@@ -199,7 +198,7 @@ def test_a_collate_function_runs_with_the_client_gone(run, pool, cli, name):
 def test_spawned_pilots_drain_the_batch(project):
     project.write("sim.py", "import os\ndef f(a): return os.environ.get('OMP_NUM_THREADS')")
     try:
-        done = project.run(*"sweepery run sim.py:f a=1,2 --cores 2 --spawn 1 --backend local --format json".split())
+        done = project.run("sh", "-c", "sweepery run sim.py:f a=1,2 --cores 2 --spawn 1 --backend local --format json")
         assert columns(done, "result") == [("2",), ("2",)]
         assert len(project.ledger.records("pilots")) == 1
     finally:

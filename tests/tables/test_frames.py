@@ -61,6 +61,13 @@ def test_a_column_gets_the_type_that_holds_every_cell(source_of, size, values, t
 
 
 @any_size
+@pytest.mark.parametrize(("top", "other"), [(255, [-1]), (255, [0.5]), (2**64 - 1, [1]), (2**64 - 1, [-1])])
+def test_arrays_of_unsigned_integers_keep_their_values_beside_others(source_of, size, top, other):
+    source = source_of([np.array([0, top], np.min_scalar_type(top)), np.array(other)], size=size)
+    assert to_arrow(source)["result"].to_pylist() == [[0, top], other]
+
+
+@any_size
 def test_a_column_of_mixed_types_loses_nothing(source_of, size):
     values = [2**53 + 1, 0.5, "1", 1, True, {"k": (1,)}, 10**40]
     source = source_of([{"v": value} for value in values], size=size)

@@ -1,6 +1,7 @@
 """What `sweepery status` says: about every batch, and about one."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from sweepery.cli.finishing import current_collators, how_to_get_workers, verdict
@@ -79,7 +80,7 @@ class BatchReport:
         status, name = self._status, name_of(self._batch)
         going = "" if status.header.settled else progress.pace(status)
         lines = [f"{name}: {', '.join(filter(None, [progress.summary(status.counts), going]))}"]
-        facts = {
+        facts: dict[str, Sequence[str | None]] = {
             "note": self._notes(),
             "workers": _workers(status.workers) if status.workers else [],
             "used": [progress.usage(status)],
@@ -87,7 +88,7 @@ class BatchReport:
             "params": [", ".join(self._stored.layout().names)],
             "options": [", ".join(f"{name}={_with_unit(name, value)}" for name, value in self._options().items())],
             "created": [_moment(status.header.created)],
-            "expires": [status.header.expires and _moment(status.header.expires)],
+            "expires": [_moment(status.header.expires)] if status.header.expires else [],
             **self._places(),
             "collate": self._collators(),
             "code": self._code(),

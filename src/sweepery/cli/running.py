@@ -1,5 +1,6 @@
 """How every command ends: a message in place of a traceback, and the exit statuses."""
 
+import contextlib
 import os
 import sys
 from typing import NoReturn
@@ -13,19 +14,19 @@ def run_command(command: click.Command) -> NoReturn:
     """A command ends with another status than 0 by `sys.exit`."""
     _fill_closed_streams()
     try:
-        command.main(prog_name=command.name, standalone_mode=False)
+        # Not `command.main`, whose answer to a closed pipe is status 1: here that means a failed point.
+        with contextlib.suppress(click.exceptions.Exit), command.make_context(command.name, sys.argv[1:]) as context:
+            command.invoke(context)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         sys.exit(BAD_INPUT)
     except (click.Abort, KeyboardInterrupt):
+        if sys.stderr.isatty():
+            click.echo(err=True)  # ends the line with the terminal's ^C
         sys.exit(INTERRUPTED)
     except BrokenPipeError:
         _leave_quietly()
-    except SystemExit as ending:
-        if isinstance(ending.__context__, BrokenPipeError):  # click's answer is status 1, which means a failed point
-            _leave_quietly()
-        raise
     except Exception as error:
         from sweepery.tasks.errors import SweeperyError
         from sweepery.tasks.messages import say
