@@ -47,8 +47,7 @@ class Change(ApiHandler):
 
     async def post(self, name: str, action: str) -> None:
         batch = await self.quickly(lambda: self.batch(name))
-        change = batch._retry if action == "retry" else batch._cancel
-        self.answer({"points": await self.slowly(lambda: change(self.text("where")))})
+        self.answer(await self.slowly(lambda: batches.change(batch, action, self.text("where"))))
 
 
 class FromTable(ApiHandler):
@@ -130,8 +129,7 @@ class PointChange(ApiHandler):
     async def post(self, name: str, index: str, action: str) -> None:
         batch = await self.quickly(lambda: self.batch(name))
         view = points.alone(batch, points.find(batch, index))
-        change = view._retry if action == "retry" else view._cancel
-        self.answer({"points": await self.slowly(lambda: change(None))})
+        self.answer(await self.slowly(lambda: batches.change(view, action, None)))
 
 
 class Log(ApiHandler):

@@ -5,9 +5,11 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
+from sweepery.hpc.misfits import misfit
 from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import DEFAULT_OWNER, Client
+from sweepery.tasks.code.provenance import files_differ
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.status import NO_WORKER, Status, Worker
@@ -47,11 +49,19 @@ def progress(batch: Batch) -> dict[str, list[float]]:
     return {name: [sample[at] for sample in samples] for at, name in enumerate(("time", "done", "failed"))}
 
 
+def change(batch: Batch, action: str, where: str | None) -> dict[str, Any]:
+    """Retry or cancel. A retry runs the stored code, so it names the files that have been edited since."""
+    if action == "cancel":
+        return {"points": batch._cancel(where)}
+    points, stored = batch._retry(where), batch._stored
+    return {"points": points, "edited": list(files_differ(stored.spec().manifest, stored.store)) if points else []}
+
+
 def _summary(client: Client, header: Header, workers: list[Worker], prospects: Callable[[], str]) -> dict[str, Any]:
     status = Status.read(client.ledger, header, workers)
     summary = status.as_json()
     if any(note.startswith(NO_WORKER) for note in status.notes):
-        summary["notes"] = [*status.notes, prospects()]
+        summary["notes"] = [*status.notes, misfit(client.ledger, header) or prospects()]
     return summary | {
         "id": header.id,
         "full_name": client.full_name(header),

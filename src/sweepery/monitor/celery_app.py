@@ -11,6 +11,7 @@ from sweepery.monitor.values import as_json
 from sweepery.tasks import celery_internals, codec, collators
 from sweepery.tasks.app import LedgerApp
 from sweepery.tasks.client import Client
+from sweepery.tasks.errors import PointError
 from sweepery.tasks.point import Point
 from sweepery.tasks.results import _STATES, _locate, is_ours
 
@@ -44,6 +45,7 @@ class Backend(celery_internals.Backend):
         if not is_ours(task_id):
             return super()._get_task_meta_for(task_id)
         status, result, traceback = _outcome(self.app.sweepery_client, task_id)
+        result = PointError(result) if status in states.EXCEPTION_STATES else result
         return {"task_id": task_id, "status": status, "result": result, "traceback": traceback, "children": []}
 
     def wait_for_pending(self, result: Any, callback: Any = None, propagate: bool = True, **kwargs: Any) -> Any:

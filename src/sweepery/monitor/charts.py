@@ -53,9 +53,14 @@ class Bands:
 
     def labels(self) -> list[str]:
         texts = [(as_text(first, 40), as_text(last, 40), first, last) for first, last in self.ends]
-        return [
-            _short(first) if one == other else f"{_short(first)} to {_short(last)}" for one, other, first, last in texts
-        ]
+        for digits in (3, 6, 17):  # the fewest that tell bands apart
+            labels = [
+                _short(first, max(digits, 6)) if one == other else f"{_short(first, digits)} to {_short(last, digits)}"
+                for one, other, first, last in texts
+            ]
+            if len(set(labels)) == len(labels):
+                break
+        return labels
 
     def conditions(self) -> list[str | None]:
         """For each band the filter that picks its rows, if one can be written."""
@@ -67,8 +72,8 @@ def _spans(count: int, most: int) -> list[tuple[int, int]]:
     return [(first, min(first + step, count) - 1) for first in range(0, count, step)]
 
 
-def _short(cell: Any) -> str:
-    return repr(float(f"{cell:.6g}")) if type(cell) is float else as_text(cell, 40)
+def _short(cell: Any, digits: int) -> str:
+    return repr(float(f"{cell:.{digits}g}")) if type(cell) is float else as_text(cell, 40)
 
 
 def _condition(name: str, first: Any, last: Any) -> str | None:
@@ -100,14 +105,11 @@ def parameter_map(table: Table, rows: Array | None, x: str, y: str | None, colou
     nothing = Column(np.zeros(1), np.zeros(1, bool), np.zeros(len(index), np.uint8))
     columns = table.column(x, rows), table.column(y, rows) if y else nothing
     across, down = (Bands.cut(name, each, MAP_BANDS) for name, each in zip((x, y or ""), columns, strict=True))
-    if len(across) * len(down) > 4 * len(index) and min(across.distinct, down.distinct) > 8:
-        if (
-            len(index) <= MAP_DOTS
-            and (xs := numbers(columns[0])) is not None
-            and (ys := numbers(columns[1])) is not None
-        ):
-            shades = _shades(table.column(colour, rows), colour, np.arange(len(index)), len(index))
-            return {"kind": "dots", "x": _finite(xs), "y": _finite(ys), "index": index.tolist(), **shades}
+    scattered = len(across) * len(down) > 4 * len(index) and min(across.distinct, down.distinct) > 8
+    xs, ys = map(numbers, columns) if scattered and len(index) <= MAP_DOTS else (None, None)
+    if xs is not None and ys is not None:
+        shades = _shades(table.column(colour, rows), colour, np.arange(len(index)), len(index))
+        return {"kind": "dots", "x": _finite(xs), "y": _finite(ys), "index": index.tolist(), **shades}
     cells, size = down.of_rows * len(across) + across.of_rows, len(across) * len(down)
     first = np.full(size, -1, np.int64)
     first[cells[::-1]] = index[::-1]

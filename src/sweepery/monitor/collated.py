@@ -16,7 +16,7 @@ from sweepery.tasks.tables.kinds import Kind
 from sweepery.tasks.tables.layout import Field
 from sweepery.tasks.tables.rows import Rows
 
-_NUMBERS = {pa.int64(): np.int64, pa.float64(): np.float64}
+_NUMBERS = {pa.int64(): "int64", pa.float64(): "float64"}
 
 
 def read_pages(store: Store, blob: str, most_bytes: int) -> list[Rows] | None:
@@ -47,7 +47,7 @@ def _column(array: pa.Array, field: Field | None) -> Column:
         labels = objects([*array.dictionary.to_pylist(), None]) if len(array.dictionary) <= PAGE else None
         if labels is None:
             return column_from(array.dictionary_decode(), field)
-        codes = np.where(_nulls(array), len(labels) - 1, _data(array.indices, np.int32))
+        codes = np.where(_nulls(array), len(labels) - 1, _data(array.indices, "int32"))
         used = column_of_labels(Labels(labels, codes))
         assert used.codes is not None
         return Column(used.data, used.missing, used.codes.astype(np.uint16))
@@ -56,7 +56,7 @@ def _column(array: pa.Array, field: Field | None) -> Column:
     return column_from(array, field)
 
 
-def _data(array: pa.Array, dtype: type[np.generic]) -> np.ndarray:
+def _data(array: pa.Array, dtype: str) -> np.ndarray:
     """From the buffer, because `to_numpy` imports pandas."""
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
 

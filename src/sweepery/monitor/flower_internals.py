@@ -29,6 +29,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _NAVIGATION = '<ul class="app-nav navbar-nav">'
 _DEFAULTS = {
     "tasks_columns": "name,args,kwargs,state,result,received,runtime,worker,uuid",
+    "inspect_timeout": 2000.0,  # ms; a busy node misses Flower's own
     "max_tasks": 20_000,  # at 5 kB each; the ledger has the history
 }
 # Flower's options that FLOWER_ variables may set. The rest would weaken the login, or read a pickle.
@@ -73,6 +74,11 @@ class _BrokerView(BrokerView):  # type: ignore[misc]
     def get_broker(self) -> _Queues:
         return _Queues(self.capp)
 
+    def render(self, template_name: str, **values: Any) -> Any:
+        """The broker's URL is a placeholder, since connections find the server by themselves."""
+        server = self.capp.sweepery_client.ledger.endpoint.describe()
+        return super().render(template_name, **values | {"broker_url": server})
+
 
 class _QueueLengths(GetQueueLengths):  # type: ignore[misc]
     def get_broker(self) -> _Queues:
@@ -105,7 +111,7 @@ class Flower(flower.app.Flower):  # type: ignore[misc]
         self.add_handlers(".*", [(re.escape(url_prefix) + path, *rest) for path, *rest in (*public, *routes, *rewired)])
         exempt: Collection[type] = {web.StaticFileHandler, Healthcheck, *(handler for _, handler, _ in public)}
         self._gate = Gate(self, super().find_handler, login, exempt, url_prefix)
-        self._inspected: set[str] = set()
+        self._unanswered: dict[str, int] = {}  # for how many rounds
 
     def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
         return self._gate.find_handler(request)
@@ -114,14 +120,25 @@ class Flower(flower.app.Flower):  # type: ignore[misc]
         """What `start` does, in a loop that is running already."""
         self.events.start()
         self.update_workers()
-        PeriodicCallback(self._inspect_newcomers, 3000).start()
+        PeriodicCallback(self._inspect_newcomers, 1000).start()
+        PeriodicCallback(self._idle_the_departed, 1000).start()
+
+    def _idle_the_departed(self) -> None:
+        """Flower would count the tasks in a worker's last heartbeat as active for ever."""
+        for worker in self.events.state.workers.values():
+            if not worker.alive:
+                worker.active = 0
 
     def _inspect_newcomers(self) -> None:
-        """Flower asks workers about themselves once, when it starts. Pilots come later."""
-        alive = {name for name, worker in self.events.state.workers.items() if worker.alive}
-        if alive - self._inspected - self.workers.keys():
+        """Flower asks workers about themselves once, when it starts. Pilots come later, and may answer late."""
+        wanted = set(self.inspector.methods_to_inspect(None))
+        self._unanswered = {
+            name: self._unanswered.get(name, 0) + 1
+            for name, worker in self.events.state.workers.items()
+            if worker.alive and not wanted <= self.workers.get(name, {}).keys()
+        }
+        if any(rounds in (1, 4, 8) or rounds % 15 == 0 for rounds in self._unanswered.values()):
             self.update_workers()
-        self._inspected = alive
 
     def tidy_metrics(self) -> None:
         self.purge_offline_worker_metrics()

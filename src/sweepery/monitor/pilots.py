@@ -96,7 +96,11 @@ def timeline(pilots: Sequence[Pilot]) -> dict[str, list[float]]:
         own = np.diff(np.clip(edges, start, end)) * pilot.cores
         held += own
         used += _within(np.diff(np.interp(edges, times, np.minimum(totals, pilot.used_core_seconds))), own)
-    return {"time": edges.tolist(), "used": (used / 3600).tolist(), "idle": (np.maximum(held - used, 0) / 3600).tolist()}
+    return {
+        "time": edges.tolist(),
+        "used": (used / 3600).tolist(),
+        "idle": (np.maximum(held - used, 0) / 3600).tolist(),
+    }
 
 
 def _within(used: np.ndarray, held: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-import { colour, draw, explain, localTime } from "./charts.js";
+import { colour, draw, explain, localTime, timeAxis } from "./charts.js";
 import {
   api, bar, batchPath, byId, changeOnClick, count, duration, el, fill, live, metric, notes, outlook, page, plural,
   pointAddress, rate, size, tally,
@@ -52,7 +52,7 @@ panel(() => ({}), async () => {
   const x = progress.time.map(localTime);
   const traces = ["done", "failed"].filter((state) => progress[state].some(Boolean)).map((state) => ({
     x, y: progress[state], name: state, stackgroup: "settled", mode: "lines", hovertemplate: "%{y:,}",
-    line: { color: colour(`--state-${state}`), width: 1.5 },
+    line: { width: 0 }, fillcolor: colour(`--state-${state}`),
   }));
   if (batch.eta != null) {
     traces.push({
@@ -63,7 +63,7 @@ panel(() => ({}), async () => {
   }
   await draw("progress", traces, {
     showlegend: false, hovermode: "x unified",
-    xaxis: { type: "date", showgrid: false, fixedrange: true, nticks: 6 },
+    xaxis: { ...timeAxis(6), fixedrange: true },
     yaxis: { title: "points", range: [0, batch.total * 1.03], fixedrange: true, nticks: 5 },
   });
 }, (words) => explain("progress", words));

@@ -1,6 +1,6 @@
 // Plotly, in the page's theme. Plotly reads labels as a little HTML, so users' text goes through `plain` first.
 
-import { byId, fill, page, rich } from "./common.js";
+import { byId, fill, page, rich, rounded } from "./common.js";
 
 export const SERIES = ["#2f6fed", "#e8790c", "#1b9e77", "#c2379a", "#7b52d3", "#0ea5c6", "#a6761d", "#e0483d", "#7c9a12", "#76818f"];
 
@@ -14,13 +14,25 @@ export function localTime(epoch) {
   return new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, -1);
 }
 
+export const timeAxis = (nticks) => ({
+  type: "date", showgrid: false, nticks, hoverformat: "%b %-d, %H:%M:%S",
+  tickformatstops: [
+    { dtickrange: [null, 999], value: "%H:%M:%S.%1f" },
+    { dtickrange: [1000, 59999], value: "%H:%M:%S" },
+    { dtickrange: [60000, 5 * 3600000], value: "%H:%M" },
+    { dtickrange: [5 * 3600000, null], value: "%b %-d %H:%M" },
+  ],
+});
+
 // An axis whose places 0, 1, 2, ... stand for labels.
 export function labelled(labels, most) {
   const step = Math.ceil(labels.length / most);
   const places = labels.map((_, at) => at).filter((at) => at % step === 0);
   const cut = (label) => (label.length > 16 ? `${label.slice(0, 15)}…` : label);
-  const short = (label) => cut(label.replace(/^(-?[\d.e+-]+) to -?[\d.e+-]+$/, "$1"));
-  return { type: "linear", tickvals: places, ticktext: places.map((at) => plain(short(labels[at]))), showgrid: false };
+  const starts = places.map((at) => labels[at].replace(/^([\d.e+-]+) to [\d.e+-]+$/, "$1"));
+  const brief = starts.map((label) => (/^-?\d\.\d{4,}(e[-+]\d+)?$/.test(label) ? rounded(Number(label), 3) : label));
+  const ticks = new Set(brief).size === brief.length ? brief : starts;
+  return { type: "linear", tickvals: places, ticktext: ticks.map((label) => plain(cut(label))), showgrid: false };
 }
 
 // "log" for values such as 0.001, 0.01, 0.1 and 1, which would crowd at one end.

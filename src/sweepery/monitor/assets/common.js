@@ -110,8 +110,10 @@ export function changeOnClick(button, path, { question = () => null, query = () 
     if (question() && !confirm(question())) return;
     button.disabled = true;
     try {
-      const { points } = await api(path, query(), "POST");
-      tell(`${plural(points, "point")} ${path.endsWith("retry") ? "will run again" : "cancelled"}.`);
+      const { points, edited = [] } = await api(path, query(), "POST");
+      const said = `${plural(points, "point")} ${path.endsWith("retry") ? "will run again" : "cancelled"}`;
+      if (!edited.length) tell(`${said}.`);
+      else tell(`${said}, with the stored code. To use ${edited.join(", ")} as edited since, submit the sweep again.`, "warning");
     } catch (error) {
       tell(error.message, "danger");
     }
@@ -123,6 +125,11 @@ export function changeOnClick(button, path, { question = () => null, query = () 
 export const count = (number) => number.toLocaleString("en-US");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : noun.endsWith("ch") ? "es" : "s"}`;
 export const figure = (number, digits = 3) => number.toLocaleString("en-US", { maximumSignificantDigits: digits });
+
+export function rounded(number, digits = 6) {
+  const near = Number(number.toPrecision(digits));
+  return near && (Math.abs(near) < 1e-4 || Math.abs(near) >= 1e6) ? near.toExponential() : String(near);
+}
 
 export function duration(seconds) {
   if (seconds < 0.995) return `${figure(seconds * 1000, seconds < 0.1 ? 2 : 3)}ms`;
@@ -142,7 +149,7 @@ export function size(bytes) {
 export function clock(epoch) {
   const date = new Date(epoch * 1000);
   const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
-  return date.toLocaleString(undefined, { ...day, hour: "2-digit", minute: "2-digit" });
+  return date.toLocaleString(undefined, { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 }
 
 export function rate(perSecond) {
@@ -180,9 +187,9 @@ export const tally = (batch) =>
 // The answer to "when will it finish": a headline, and a line under it.
 export function outlook(batch) {
   if (batch.settled) {
-    const word = batch.cancelled ? "Cancelled" : batch.failed ? `Finished, ${count(batch.failed)} failed` : "Finished";
-    return [word, `${clock(batch.settled)}${batch.elapsed == null ? "" : `, after ${duration(batch.elapsed)}`}`];
+    const word = batch.cancelled ? "Cancelled" : batch.failed ? `${count(batch.failed)} failed` : "Finished";
+    return [word, `ended ${clock(batch.settled)}${batch.elapsed == null ? "" : `, after ${duration(batch.elapsed)}`}`];
   }
-  if (batch.eta != null && batch.workers) return [`${duration(Math.max(batch.eta, 1))} left`, `about ${clock(Date.now() / 1000 + batch.eta)}`];
+  if (batch.eta != null && batch.workers) return [`${batch.eta < 59 ? `${Math.ceil(batch.eta)}s` : duration(batch.eta)} left`, `ends about ${clock(Date.now() / 1000 + batch.eta)}`];
   return batch.running && batch.workers ? ["Running", "no estimate yet"] : ["Waiting", "nothing is running"];
 }

@@ -1,11 +1,10 @@
 // A batch's map of the parameter space, and its plot of a result against a parameter.
 
 import { colour, draw, explain, labelled, plain, scaleFor, SERIES } from "./charts.js";
-import { api, batchPath, byId, el, fill, plural, pointAddress } from "./common.js";
+import { api, batchPath, byId, el, fill, plural, pointAddress, rounded } from "./common.js";
 import { choices, choose, filter, known, panel } from "./view.js";
 
 const NONE = "";
-const number = (value) => String(Number(value.toPrecision(6)));
 const names = (wanted) => known.columns.filter(wanted).map((column) => column.name);
 const axes = () => names((column) => (column.role === "parameter" && column.varies) || column.name === "_repeat");
 const results = (...types) => names((column) => column.role === "result" && types.includes(column.type));
@@ -46,7 +45,7 @@ function shading(map, query) {
 
 function drawMap(map, query) {
   const { values, range, keys, ...scale } = shading(map, query);
-  const said = (at) => (map.values[at] == null ? "none" : map.categories?.[map.values[at]] ?? number(map.values[at]));
+  const said = (at) => (map.values[at] == null ? "none" : map.categories?.[map.values[at]] ?? rounded(map.values[at]));
   const hover = (at, x, y, last) =>
     [`${query.x}: ${x}`, query.y && `${query.y}: ${y}`, `${query.colour}: ${said(at)}`, last].filter(Boolean).map(plain).join("<br>");
   const layout = { showlegend: keys.length > 0, legend: { itemclick: false, itemdoubleclick: false }, uirevision: JSON.stringify(query) };
@@ -117,9 +116,9 @@ function drawPlot(plot, query) {
     const color = SERIES[at % SERIES.length];
     const common = { x: series.x, legendgroup: String(at), mode: "lines", showlegend: false, hoverinfo: "skip", line: { width: 0 } };
     const hovertext = series.x.map((x, place) => [
-      `${query.x}: ${plot.numeric ? (x == null ? "none" : number(x)) : plot.labels[x]}`,
+      `${query.x}: ${plot.numeric ? (x == null ? "none" : rounded(x)) : plot.labels[x]}`,
       query.by && `${query.by}: ${series.name}`,
-      `${query.y}: ${series.mean[place] == null ? "too large" : number(series.mean[place])}`,
+      `${query.y}: ${series.mean[place] == null ? "too large" : rounded(series.mean[place])}`,
       series.rows[place] > 1 ? `mean of ${plural(series.rows[place], "row")}` : `point ${series.index[place]}`,
     ].filter(Boolean).map(plain).join("<br>"));
     const marks = {

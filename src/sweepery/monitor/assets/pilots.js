@@ -1,4 +1,4 @@
-import { colour, draw, explain, localTime } from "./charts.js";
+import { colour, draw, explain, localTime, timeAxis } from "./charts.js";
 import { address, api, badge, byId, count, duration, el, figure, fill, grid, live, metric, plural, rich } from "./common.js";
 
 const USUAL_ROWS = 50;
@@ -44,7 +44,7 @@ function drawTimeline({ time, ...hours }) {
   }));
   return draw("timeline", traces, {
     hovermode: "x unified", showlegend: true, uirevision: "kept",
-    xaxis: { type: "date", showgrid: false, nticks: 8 }, yaxis: { title: "cores", rangemode: "tozero", fixedrange: true, nticks: 5 },
+    xaxis: timeAxis(byId("timeline").offsetWidth > 600 ? 10 : 4), yaxis: { title: "cores", rangemode: "tozero", fixedrange: true, nticks: 5 },
   });
 }
 
@@ -74,7 +74,7 @@ const hurry = live(async () => {
     metric("Running", count(working.length), `${count(sum(working, "busy"))} of ${plural(sum(working, "slots"), "slot")} busy`, "active"),
     metric("Waiting", count(waiting.length), reasons.slice(0, 2).join("; ").slice(0, 80), "idle"),
     metric("Core-hours used", figure(used), used + idle ? `${Math.round(100 * used / (used + idle))}% of those granted` : "", "success"),
-    metric("Core-hours idle", figure(idle), "", "idle"));
+    metric("Core-hours idle", figure(idle), "granted, with no point to run", "idle"));
   fill(byId("states"), Object.keys(LOOKS).map((state) => {
     const found = pilots.filter((pilot) => pilot.state === state).length;
     return found > 0 && el("span", {}, `${count(found)} ${state}`);

@@ -2,7 +2,7 @@
 
 import {
   api, apiAddress, badge, batchPath, byId, changeOnClick, count, duration, el, fill, page, plural, pointAddress, rich,
-  size,
+  rounded, size,
 } from "./common.js";
 import { choices, choose, filter, known, panel, refresh } from "./view.js";
 
@@ -26,8 +26,9 @@ function cell(column, text) {
   if (text == null) return el("td");
   if (column.name === "_index") return el("td", {}, el("a", { href: pointAddress(text) }, text));
   if (column.name === "_state") return el("td", {}, badge(text));
-  const shown = Object.hasOwn(WRITTEN, column.name) ? WRITTEN[column.name](Number(text)) : text;
-  return el("td", { class: numeric(column) ? "number" : null, title: text.length > 30 ? text : null }, shown);
+  const long = column.type === "float" && text.length > 9 && Number.isFinite(Number(text));
+  const shown = Object.hasOwn(WRITTEN, column.name) ? WRITTEN[column.name](Number(text)) : long ? rounded(Number(text)) : text;
+  return el("td", { class: numeric(column) ? "number" : null, title: long || text.length > 30 ? text : null }, shown);
 }
 
 function show(table, query) {
