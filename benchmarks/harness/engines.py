@@ -14,8 +14,11 @@ from harness.site import Site
 from harness.workloads import LENGTHS, spin
 
 # Calls in a run: no-ops, then each of LENGTHS. The slow engines' rates are level long before their sizes.
-_LONG = (200_000, 40_000, 20_000, 2_000, 40)
-_CALLS = {"sweepery": _LONG, "joblib": _LONG, "pool": (200_000, 10_000, 1_000, 104, 16)}
+_CALLS = {
+    "sweepery": (200_000, 40_000, 20_000, 2_000, 40),
+    "joblib": (200_000, 40_000, 20_000, 800, 20),
+    "pool": (200_000, 10_000, 1_000, 104, 16),
+}
 _SHORT = (1_000, 500, 500, 200, 20)
 _QUICK = (200, 100, 50, 10, 2)
 

@@ -30,9 +30,10 @@ def real(site: Site, plan: Plan, workers: int, slots: int = 1, round_trip_second
         site.start_workers(workers, slots, through=route)
 
         def run() -> Figures:
-            batch = site.task(nap).sweep(x=range(points), seconds=length)
-            before = site.counters()
-            seconds, values = timed(batch.values)
+            task, before = site.task(nap), site.counters()
+            seconds, (batch, values) = timed(
+                lambda: (made := task.sweep(x=range(points), seconds=length), made.values())
+            )
             used = site.since(before)
             check(values == [2 * x for x in range(points)], "the values are not those of the points")
             site.await_table(batch)

@@ -14,6 +14,8 @@ from harness.workloads import nap, pick
 from sweepery.tasks.home import Home
 from sweepery.tasks.server import control
 
+_MOST_BYTES = 1e9
+
 
 def startup(site: Site, plan: Plan) -> Figures:
     def usage() -> float:
@@ -39,7 +41,7 @@ def startup(site: Site, plan: Plan) -> Figures:
 
 
 def pilot(site: Site, plan: Plan) -> Figures:
-    """Memory before any work; then memory and processor time after a batch, with whatever runners it keeps."""
+    """Memory before any work, just after a batch, and once it has let its warm runners go."""
     older = set(psutil.pids())
     site.command("hpc-spawn", "--backend", "local", "-n", 1, "--cores", 1, "--idle", "10m")
     try:
@@ -48,7 +50,7 @@ def pilot(site: Site, plan: Plan) -> Figures:
         while head.ppid() not in older:
             head = psutil.Process(head.ppid())
         until(lambda: site.redis.zcard(f"{site.ledger.prefix}idle"), "the pilot to ask for work", 120)
-        fresh = processes.pss_bytes(processes.family(head.pid))
+        fresh = processes.pss_bytes(fresh_family := processes.family(head.pid))
         batch = site.task(nap).sweep(x=[1, 2], seconds=0)
         check(batch.values() == [2, 4], "the values are not those of the points")
         site.await_table(batch)
@@ -56,12 +58,11 @@ def pilot(site: Site, plan: Plan) -> Figures:
         window, before = plan.size(12, 0.2), processes.cpu_seconds(processes.family(head.pid))
         time.sleep(window)
         family = processes.family(head.pid)
-        return {
-            "cores": (processes.cpu_seconds(family) - before) / window,
-            "fresh_pss_bytes": fresh,
-            "pss_bytes": processes.pss_bytes(family),
-            "processes": len(family),
-        }
+        cores, warm = (processes.cpu_seconds(family) - before) / window, processes.pss_bytes(family)
+        if not plan.quick:
+            until(lambda: len(processes.family(head.pid)) <= len(fresh_family), "the runners to end", 120, pause=0.5)
+        rested = processes.pss_bytes(processes.family(head.pid))
+        return {"cores": cores, "fresh_pss_bytes": fresh, "warm_pss_bytes": warm, "pss_bytes": rested}
     finally:
         site.command("hpc-spawn", "cancel")
         until(lambda: not site.ledger.workers(), "the pilot to end", 60)
@@ -75,14 +76,22 @@ def constant(site: Site, plan: Plan) -> Figures:
     site.await_table(site.task(pick).sweep(x=range(100), data=sweepery.fixed(data[:100])).wait())
     held, before = _stored_bytes(site), site.counters()
     batch = site.task(pick).sweep(x=range(points), data=sweepery.fixed(data))
-    check(batch.values() == [data[-x] for x in range(points)], "the values are not those of the points")
-    site.await_table(batch)
+    with processes.peaks(lambda: [each for one in site.workers for each in processes.family(one.process.pid)]) as peaks:
+        check(batch.values() == [data[-x] for x in range(points)], "the values are not those of the points")
+        # A table that held the constant in every row would fill the machine.
+        until(
+            lambda: max(list(peaks.values()), default=0) > _MOST_BYTES or batch._stored.refresh().is_collated,
+            "the table",
+        )
+    site.end_workers()
+    check(not batch._stored.header.collation_error, batch._stored.header.collation_error)
     used, stored = site.since(before), _stored_bytes(site) - held
-    took_part = len({point.attempts[-1].worker for point in batch})
+    took_part = len({point.history[-1].worker for point in batch})
     return {
         "bytes": size,
         "workers": took_part,
         "stored_bytes": stored,
+        "worker_peak_bytes": max(peaks.values()),
         "redis_bytes": used["memory_bytes"],
         "fetches_a_worker": used["sent_bytes"] / size / took_part,
     }

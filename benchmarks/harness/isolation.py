@@ -25,6 +25,7 @@ from harness import catalogue
 from harness.plan import Figures, NotInstalledError, Plan
 
 _UNSHARE = ("unshare", "--map-root-user", "--net")
+_UNUSUAL = re.compile("SWEEPERY_(?!TEST)|PYTHONDONTWRITEBYTECODE")  # settings that are not the default
 _MOST_SECONDS, _ENDING_SECONDS, _LOOK_SECONDS = 1800, 60, 0.2
 
 
@@ -42,7 +43,7 @@ def measure(subject: str, parts: list[str], plan: Plan) -> dict[str, Figures]:
     with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as scratch:
         log, answers = Path(scratch, "log"), Path(scratch, "answers")
         answers.touch()
-        environment = {name: value for name, value in os.environ.items() if not re.match("SWEEPERY_(?!TEST)", name)} | {
+        environment = {name: value for name, value in os.environ.items() if not _UNUSUAL.match(name)} | {
             "SWEEPERY_BIND": "127.0.0.1",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(Path(__file__).resolve().parent.parent),

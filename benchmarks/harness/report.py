@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import capacity, targets
 from harness.catalogue import MEASURES
-from harness.figures import ENGINES, Kept, cell, count, number, seconds, size, table
+from harness.figures import ENGINES, AbsentError, Kept, cell, count, number, seconds, size, table
 from harness.plan import Figures
 from harness.workloads import LENGTHS
 
@@ -27,10 +27,11 @@ def tables(figures: dict[str, Figures]) -> dict[str, str]:
         "run": _run(kept),
         "targets": targets.judged(kept),
         "engines": _engines(kept),
+        "pilot": _side_by_side(kept, _PILOT, lambda name: [("pilot", name)], head=("An idle one-slot pilot", "PSS")),
         "points": _points(kept),
         "submissions": _submissions(kept),
         "batches": _few_and_many(kept, "batches", _BATCHES),
-        "lua": cell(_lua, kept),
+        "lua": _lua(kept),
         "workers": _workers(kept),
         "simulated": _few_and_many(kept, "workers:simulated", _SIMULATED),
         "capacity": capacity.derived(kept),
@@ -92,12 +93,19 @@ def _engines(kept: Kept) -> str:
     return table(("Engine", "No-ops a second", f"Efficiency at {first}", *others, "`true` commands a second"), rows)
 
 
-def _side_by_side(kept: Kept, rows: list[Row], measures: Callable[[str], list[tuple[str, str]]]) -> str:
-    """`measures` gives each column's measure and figure for a row's name. The first row is the head."""
-    head, *body = ([label, *(_shown(kept, *each, show) for each in measures(name))] for label, name, show in rows)
-    return table(head, body)
+def _side_by_side(
+    kept: Kept, rows: list[Row], measures: Callable[[str], list[tuple[str, str]]], head: tuple[str, ...] = ()
+) -> str:
+    """`measures` gives each column's measure and figure for a row's name. Without `head`, the first row is that."""
+    body = [[label, *(_shown(kept, *each, show) for each in measures(name))] for label, name, show in rows]
+    return table(head or body.pop(0), body)
 
 
+_PILOT: list[Row] = [
+    ("Before any work", "fresh_pss_bytes", size),
+    ("After a batch, while it keeps its runners warm (30 s)", "warm_pss_bytes", size),
+    ("After that", "pss_bytes", size),
+]
 _POINTS: list[Row] = [
     ("Points", "growth points", count),
     ("`sweep()` until `values()` returns", "growth seconds", seconds),
@@ -173,5 +181,8 @@ def _submissions(kept: Kept) -> str:
 
 
 def _lua(kept: Kept) -> str:
-    longest, operation, measure = targets.longest_lua(kept)
-    return f"The longest was `{operation}`, during `{measure}`." if longest else "None was slow enough to be logged."
+    try:
+        longest, operation, measure = targets.longest_lua(kept)
+    except AbsentError:
+        return "No call has been timed."
+    return f"The longest was {operation}, during `{measure}`." if longest else "None was slow enough to be logged."

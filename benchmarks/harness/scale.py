@@ -150,6 +150,9 @@ def _submit_and_extend(site: Site, sizes: list[tuple[int, int]]) -> list[tuple[f
 
 def batches(site: Site, plan: Plan) -> Figures:
     """Fill a home with batches of ten points, few and then many. Each lot is all runnable at once."""
+    site.need_worker()
+    site.await_table(first := site.task(number).sweep(**_axes(10)))  # it pays for what a home holds only once
+    first.delete()
     figures: Figures = {}
     for stage, total in zip(("few", "many"), plan.size((100, 1000), (2, 6)), strict=True):
         figures |= {f"{stage}_{name}": value for name, value in _fill(site, plan, total).items()}

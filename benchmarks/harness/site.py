@@ -136,7 +136,7 @@ class Site:
         pipe = self.redis.pipeline(transaction=False)
         entries, _ = pipe.execute_command("SLOWLOG", "GET", -1).execute_command("SLOWLOG", "RESET").execute()
         calls = [
-            (microseconds / 1e6, names.get(words[1], "a script's first call"))
+            (microseconds / 1e6, f"`{names[words[1]]}`" if words[1] in names else "a script's first call")
             for _, _, microseconds, words, *_ in entries
             if words[0].upper().startswith(b"EVAL")
         ]

@@ -108,6 +108,7 @@ TARGETS = [
     ),
     Target("A 100 MB constant: copies stored", _ratio("constant", "stored_bytes", "bytes"), number, most=1.05),
     Target("A 100 MB constant: fetches a worker", _figure("constant", "fetches_a_worker"), number, most=1.05),
+    Target("A 100 MB constant: largest worker process", _figure("constant", "worker_peak_bytes"), size, most=500e6),
     Target(
         "Submitting or extending 10 million points: time",
         _figure("submit", *(f"{each}_seconds" for each in _SUBMISSIONS)),

@@ -49,13 +49,13 @@ def test_a_quick_run_measures_and_reports_without_judging_or_touching_the_manual
     earlier = stamped({"noops:ray": {"per_second": 123}})
     (tmp_path / "figures.json").write_text(json.dumps(earlier))
 
-    done = bench("--quick", "--output", tmp_path, "noops:sweepery", "xargs", "growth:1m", "simulated")
+    done = bench("--quick", "--output", tmp_path, "xargs", "growth:1m", "simulated")
 
     assert done.returncode == 0, done.stderr
     figures, page = json.loads((tmp_path / "figures.json").read_text()), (tmp_path / "performance.md").read_text()
-    assert figures.keys() == {"noops:ray", "noops:sweepery", "command:xargs", "growth:1m", "workers:simulated"}
+    assert figures.keys() == {"noops:ray", "command:xargs", "growth:1m", "workers:simulated"}
     assert row(page, "Ray")[0] == "123"
-    assert row(page, "Sweepery")[0] == harness("figures").number(figures["noops:sweepery"]["per_second"])
+    assert row(page, "xargs -P2")[-1] == harness("figures").number(figures["command:xargs"]["per_second"])
     assert row(page, "Points") == ["not measured", "1,000", "not measured"]
     assert row(page, "Simulated one-slot workers") == ["4", "40"]
     assert figures["workers:simulated"]["many_point_commands"] > figures["workers:simulated"]["celery_commands"] > 0
