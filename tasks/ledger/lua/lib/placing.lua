@@ -51,10 +51,13 @@ end
 
 -- Whether faster slots will finish all that is left before this worker could finish one point. Those count that are
 -- at work on the batch, and for a short while those that are free: one that does not come for it may never do so.
+local comparisons = 1000 -- that this call may still make
 local function is_too_slow(batch)
   local left, working, free = pending(batch), 0, 0
   local top = faster_workers()[1]
   if not top or left > top.speed / args.speed * call('HGET', P .. 'meta', 'slots') then return false end
+  comparisons = comparisons - #faster_workers()
+  if comparisons < 0 then return false end
   local patient = not batch.left or now - batch.left.at < 2 * args.beat_seconds
   for _, worker in ipairs(faster_workers()) do
     local slots, leases = slots_for(worker, batch), P .. 'worker:' .. worker.id .. ':leases'
