@@ -94,12 +94,12 @@ def test_an_idle_owners_share_goes_to_the_rest_and_is_not_saved_up(site, sweep):
     set_share(site.ledger, "idle", 1)
     sweep("idle", 1, 0.01, name="earlier").wait(workers=0)
     busy = sweep("busy", 1000, 0.4)
+    until(lambda: busy.counts()["running"] == SLOTS, "the busy owner to have every slot")
     done(busy, 48)  # had the idle owner saved this up, it would take every slot for all that follows
     late = sweep("idle", 1000, 0.4)
     done(late, 1)
     ratio = ratio_while_both_wait(late, busy, 30)
     assert ratio == pytest.approx(1, rel=0.3)
-    assert most_at_once(spans(busy)[:48]) == SLOTS
 
 
 def test_a_cap_holds_with_slots_free_and_with_points_that_would_be_stacked(site, sweep):

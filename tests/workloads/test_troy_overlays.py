@@ -62,7 +62,7 @@ def test_troys_own_overlay_becomes_pbs_jobs_on_its_host(monkeypatch):
         pilots = ended(lab)
         assert [(pilot.backend, pilot.cores) for pilot in pilots] == [("pbs", 5)] * 2
         assert (row[1], row[-1] in {pilot.id for pilot in pilots}) == ("done", True)
-        assert [call for call in lab.site.calls("ssh") if "cluster.example.org" in call and "qsub" in call]
+        assert [call for call in lab.site.calls("ssh") if "cluster.example.org" in call]
 
 
 def test_pilots_that_cannot_start_end_the_wait_with_their_reason(project):

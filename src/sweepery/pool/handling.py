@@ -11,10 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from http.client import responses
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
-from tornado import httputil, iostream, web
+from tornado import iostream, web
 
 from sweepery.pool import tokens
 from sweepery.pool.account import Account
@@ -194,7 +195,7 @@ class Handler(web.RequestHandler):
         elif status_code == 500:
             message = "The pool could not do that. Tell its owner: the monitor's log has the cause."
         else:
-            message = f"{httputil.responses.get(status_code, 'Refused')}."
+            message = f"{responses.get(status_code, 'Refused')}."
         if status_code == 401:
             self.set_header("WWW-Authenticate", "Bearer")
         self.reply({"error": message}, status_code)

@@ -112,7 +112,7 @@ class Order:
             if name in given and getattr(parsed, name) > most:
                 bound = f"at most {show(most)}" if most else "none"
                 raise InputError(f"{name} is more than the pool's owner allows {self.task}: {bound}. Ask for less.")
-        options = replace(published, **{"name": self.task} | {name: getattr(parsed, name) for name in given})
+        options = replace(replace(published, name=self.task), **{name: getattr(parsed, name) for name in given})
         options._check_together()
         return options
 
