@@ -73,7 +73,7 @@ class Scaler:
             self._full = None
         room = (self._full[0] if self._full else self._most) - len(live)
         if self._setbacks:  # one at a time, until one gets to work
-            room = min(room, 1 - sum(not (pilot.points or pilot.busy) for pilot in live))
+            room = min(room, 1 - sum(not _has_worked(pilot) for pilot in live))
         jobs: list[Job] = []
         failure = None
         for place, (size, lacking) in enumerate(need.lacking if now >= self._resume else ()):
@@ -96,7 +96,7 @@ class Scaler:
         for name, (pilot, record) in recent.items():
             if name in self._judged:
                 continue
-            if pilot.points or pilot.busy:
+            if _has_worked(pilot):
                 self._setbacks, self._resume, self._proven = 0, 0, True
             elif not pilot.over:
                 continue
@@ -116,6 +116,11 @@ class Scaler:
             self._setbacks += 1
             self._resume = now + min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(self._setbacks - 1, 10))
             self.note = f"backing off for {format_seconds(self._resume - now)}, because {why}"
+
+
+def _has_worked(pilot: Pilot) -> bool:
+    """A long point may take several pilots, and count for the last alone."""
+    return bool(pilot.points or pilot.busy or pilot.used_core_seconds)
 
 
 def _stuck(live: Sequence[Pilot]) -> list[str]:

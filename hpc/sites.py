@@ -42,7 +42,8 @@ class Site:
     @classmethod
     def decode(cls, stored: dict[str, Any]) -> "Site":
         values: dict[str, Any] = {each.name: stored[each.name] for each in fields(cls)}
-        return cls(**values | {name: tuple(values[name]) for name in ("ssh_options", "via_setup")})
+        values |= {name: tuple(values[name]) for name in ("ssh_options", "via_setup")}
+        return cls(**values)
 
     def encode(self) -> dict[str, Any]:
         return asdict(self)

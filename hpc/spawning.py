@@ -55,10 +55,10 @@ def spawn(
         ledger, app = app.sweepery_client.ledger, None
     else:
         raise InputError("Pilots must import a Celery app themselves, so give its name, as in app='proj.celery'.")
-    written = {"n": n, "backend": backend, "cores": cores, "memory": memory, "gpus": gpus, "time": time, "queue": queue}
-    written |= {"account": account, "setup": setup, "option": option, "after_job": after_job, "idle": idle}
-    everything = written | {"auto": auto, "via": via, "hosts": hosts, "app": app, "celery_queues": celery_queues}
-    return launch(ledger, combine(ledger.endpoint.home, profile, **everything, **aliases), dry_run=dry_run)
+    written: dict[str, Any] = {"n": n, "backend": backend, "cores": cores, "memory": memory, "gpus": gpus, "time": time}
+    written |= {"queue": queue, "account": account, "setup": setup, "option": option, "after_job": after_job}
+    written |= {"idle": idle, "auto": auto, "via": via, "hosts": hosts, "app": app, "celery_queues": celery_queues}
+    return launch(ledger, combine(ledger.endpoint.home, profile, **written, **aliases), dry_run=dry_run)
 
 
 def prepare(ledger: Ledger, celery_queue: str, **written: Any) -> Profile:

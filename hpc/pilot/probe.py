@@ -53,7 +53,8 @@ def _problem(check: Any, *arguments: Any) -> str | None:
 def main() -> None:
     orders = Orders.decode(sys.argv[1])
     job = allocation(orders.backend)
-    facts = {"job": asdict(job), "executable": sys.executable, "python": PYTHON, "version": sweepery.__version__}
+    facts: dict[str, Any] = {"job": asdict(job), "executable": sys.executable}
+    facts |= {"python": PYTHON, "version": sweepery.__version__}
     facts |= {"packages": packages(), "sees_home": checks.sees_home(orders), "folder": os.getcwd()}
     facts |= {
         "versions": _problem(checks.check_versions, orders),

@@ -36,8 +36,9 @@ class Reporter:
 
     def __init__(self, ledger: Ledger, name: str, facts: Record, wake: Callable[[], None]) -> None:
         self._ledger, self._name, self._wake = ledger, name, wake
-        self._facts = facts | {"state": "starting", "reason": "", "busy": 0, "used": 0, "points": 0, "ended": None}
-        self._facts |= {"earlier": (0, 0), "healthy": False, "gone": False, "doubt": None, "absent": None}
+        self._facts: Record = facts | {"state": "starting", "reason": "", "busy": 0, "used": 0, "points": 0}
+        self._facts |= {"earlier": (0, 0), "healthy": False, "gone": False}
+        self._facts |= dict.fromkeys(("ended", "doubt", "absent"))
         self._lock = threading.Lock()
         self._due = threading.Event()
         self._settings: Settings | None = None

@@ -44,7 +44,8 @@ class Supervisor:
         self._job = job = allocation(orders.backend)
         alias = job.id.rpartition(":")[0]
         threads, speed = orders.nodes.get(alias, (1, 1))
-        self._grace, self._margin = walltime_reserve(job.ends - job.started) if job.ends else (_GRACE_SECONDS, 4)
+        reserve: tuple[float, float] = walltime_reserve(job.ends - job.started) if job.ends else (_GRACE_SECONDS, 4)
+        self._grace, self._margin = reserve
         self._settings = Settings(
             slots=max(1, job.cores // threads),
             cores=job.cores,

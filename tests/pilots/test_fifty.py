@@ -5,7 +5,7 @@ import pytest
 from support.waiting import until
 
 # Fifty starting interpreters would take the cores from other tests. Linux shares time by session, then by process.
-YIELDING = "{ echo 19 >/proc/self/autogroup; renice -n 19 $$; } &>/dev/null || true"
+YIELDING = "{ echo 10 >/proc/self/autogroup; renice -n 10 $$; } &>/dev/null || true"
 
 
 @pytest.mark.timeout(900)

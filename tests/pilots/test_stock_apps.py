@@ -55,6 +55,7 @@ def test_a_signal_is_a_warm_shutdown_and_a_killed_pilot_takes_the_tasks_children
         send(lab, broker, "gate.delay()")
         id = lab.spawn("-n", 1, "-A", "plain", env=broker).stdout
         lab.await_file("at-gate")
+        lab.reach("running")
         assert not expected(lab.ledger), "a sweep must not wait for this pilot"
         (lab.folder / "at-gate").unlink()
         ending(psutil.Process(int(id.split(".")[0])))

@@ -51,7 +51,7 @@ def test_an_idle_pilot_is_small(lab):
 
 def test_a_pilot_frees_its_job_when_the_server_stays_away(lab):
     lab.submit("gate", "x=1")
-    lab.spawn("-n", 1, env={"SWEEPERY_SERVER_PATIENCE": "5s"})
+    lab.spawn("-n", 1, "--time", "2m", env={"SWEEPERY_SERVER_PATIENCE": "5s"})
     lab.await_file("at-gate-1")
     lab.reach("running")
     lab.run("sweepery", "server", "stop")

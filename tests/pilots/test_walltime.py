@@ -23,16 +23,17 @@ def test_a_schedulers_warning_lets_functions_and_programs_save_and_another_pilot
     lab = lab_on(backend)
     lab.write("sim", PROGRAM)
     (lab.folder / "sim").chmod(0o755)
-    lab.submit("resume", "x=1")
+    other = 2 if backend == "slurm" else 3  # only Slurm signals a function's own process
+    lab.submit("resume", f"x=1,{other}")
     lab.run("sweepery", "run", "--command", "./sim {up}", f"up={lab.folder}/up", "--detach")
-    first = lab.spawn("-n", 1, "--cores", 2).stdout.strip()
-    lab.await_file("at-gate-1")
-    lab.await_file("up")
+    first = lab.spawn("-n", 1, "--cores", 3).stdout.strip()
+    for name in ("at-gate-1", f"at-gate-{other}", "up"):
+        lab.await_file(name)
     lab.site.run([cancel, first])
     lab.await_empty_queue()
 
     lab.spawn("-n", 1, "--idle", "1s")
-    assert [(row["result"], row["_state"]) for row in lab.rows("resume")] == [(first, "done")]
+    assert [(row["result"], row["_state"]) for row in lab.rows("resume")] == [(first, "done")] * 2
     assert [(row["stdout"].strip(), row["_state"]) for row in lab.rows("sim")] == [(first, "done")]
     assert lab.pilots()[0]["reason"].startswith("signal SIG")
 
@@ -83,4 +84,5 @@ def test_points_that_fit_no_pilot_are_reported_while_it_is_queued_while_it_runs_
     lab.run("hpc-spawn", "cancel")
     assert [each.points for each in lab.reach("ended")] == [1]
     assert advice() == remedies
-    assert "wide: No pilot so far can take its points: a point needs 2 cores" in lab.run("hpc-spawn", "status").stdout
+    for command in ("hpc-spawn", "sweepery"):
+        assert "wide: No pilot so far can take its points: a point needs 2 cores" in lab.run(command, "status").stdout

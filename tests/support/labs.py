@@ -17,7 +17,7 @@ from sweepery.tasks.server import control
 from sweepery.tasks.server.endpoint import Endpoint
 
 WORK = '''
-import os, pathlib, time
+import contextlib, os, pathlib, signal, time
 import psutil, sweepery
 
 def square(x):
@@ -40,14 +40,17 @@ def gate(x):
     return x
 
 def resume(x):
-    """Saves when it is told to stop, and ends when it finds what it saved."""
+    """Saves when it is told to stop, and ends when it finds what it saved. With x=2, it takes the signal itself."""
     point = sweepery.current()
     saved = point.checkpoint / "saved"
     if saved.exists():
         return saved.read_text()
-    pathlib.Path(f"at-gate-{x}").touch()
-    while not point.stopping:
-        time.sleep(0.05)
+    if x == 2:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        pathlib.Path(f"at-gate-{x}").touch()
+        while x == 2 or not point.stopping:
+            time.sleep(0.05)
     saved.write_text(os.environ["SWEEPERY_JOB_ID"])
     return None
 '''
