@@ -207,6 +207,16 @@ def test_scattered_points_are_mapped_as_dots(site):
     ]
 
 
+def test_an_executors_batch_has_counts_but_no_points(site):
+    with site.project.app.executor() as executor:
+        assert executor.submit(divmod, 1, 0).exception()
+        (path,) = [f"batches/{each['name']}" for each in site.api("batches") if each["open"]]
+        assert {"failed": 1, "has_table": False}.items() <= site.api(path).items()
+        assert site.api(f"{path}/failures")["causes"] == []
+        assert "freed" in site.api(f"{path}/table", status=400)["error"]
+        assert "freed" in site.api(f"{path}/points/0", status=404)["error"]
+
+
 def test_values_keep_every_digit(site):
     site.sweep(lambda x: x, "digits", x=[2**70 + 1, 0.1 + 0.2, float("nan"), 1.0]).wait()
     texts = [row["result"] for row in site.api("batches/digits/table", text=1)["rows"]]

@@ -214,7 +214,7 @@ def test_pages_say_why_nothing_runs_and_what_to_do(project, visit):
     options = ("-n", "1", "--time", "1h", "--setup", f"until [ -e {gate} ]; do sleep 0.1; done")
     project.run("hpc-spawn", "--backend", "local", *options)
     try:
-        expect(page.locator(".note")).to_contain_text("Waiting for 1 pilot")
+        expect(page.locator("#notes")).to_contain_text("Waiting for 1 pilot")
         gate.touch()
         assert batch.values() == [3, 6]
         page.get_by_role("link", name="Pilots").click()

@@ -67,4 +67,5 @@ def _summary(client: Client, header: Header, workers: list[Worker], prospects: C
         "full_name": client.full_name(header),
         "created": header.created,
         "settled": header.settled,
+        "open": header.open,
     }

@@ -12,7 +12,7 @@ _MOST_INDICES = 20
 
 
 def grouped(batch: Batch) -> dict[str, Any]:
-    found = causes(batch, MOST_READ)
+    found = [] if batch._stored.header.transient else causes(batch, MOST_READ)
     return {
         "failed": batch._stored.header.failed,
         "read": sum(cause.count for cause in found),

@@ -23,6 +23,8 @@ _WIDTH = 5000
 
 def find(batch: Batch, index: str) -> Point:
     total = batch._stored.header.total
+    if batch._stored.header.transient:
+        raise NotFoundError(f"{batch.name} keeps no points: its outcomes are handed over and freed as they come.")
     if len(index) > 18 or int(index) >= total:
         raise NotFoundError(f"{batch.name} has no point {index}: its points are 0 to {total - 1}.")
     return Point(batch._stored, int(index))

@@ -25,7 +25,7 @@ function summarise(batch) {
   fill(byId("retry"), `Retry ${again.filter(Boolean).join(" and ")}`);
   byId("retry").hidden = Boolean(page.readOnly) || !again.some(Boolean) || !batch.has_table;
   byId("cancel").hidden = Boolean(page.readOnly) || !left;
-  byId("failures").hidden = !batch.failed;
+  byId("failures").hidden = !batch.failed || !batch.has_table;
   byId("results").hidden = !batch.has_table;
   byId("no-table").hidden = batch.has_table;
 }
@@ -64,7 +64,7 @@ panel(() => ({}), async () => {
   await draw("progress", traces, {
     showlegend: false, hovermode: "x unified",
     xaxis: { ...timeAxis(6), fixedrange: true },
-    yaxis: { title: "points", range: [0, batch.total * 1.03], fixedrange: true, nticks: 5 },
+    yaxis: { title: "points", range: [0, batch.total * 1.03], fixedrange: true, nticks: 5, dtick: batch.total < 5 ? 1 : null },
   });
 }, (words) => explain("progress", words));
 

@@ -190,6 +190,7 @@ export function outlook(batch) {
     const word = batch.cancelled ? "Cancelled" : batch.failed ? `${count(batch.failed)} failed` : "Finished";
     return [word, `ended ${clock(batch.settled)}${batch.elapsed == null ? "" : `, after ${duration(batch.elapsed)}`}`];
   }
+  if (batch.open && (batch.running || !batch.pending)) return [batch.running ? "Running" : "Open", "its program may add points"];
   if (batch.eta != null && batch.workers) return [`${batch.eta < 59 ? `${Math.ceil(batch.eta)}s` : duration(batch.eta)} left`, `ends about ${clock(Date.now() / 1000 + batch.eta)}`];
   return batch.running && batch.workers ? ["Running", "no estimate yet"] : ["Waiting", "nothing is running"];
 }
