@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,8 @@ from sweepery.tasks.ledger.ledger import Ledger, new_id
 INPUT_BYTES_IN_REDIS = 128 * 2**20
 # Stands in for a batch as the holder of what belongs to the whole ledger, such as published tasks.
 LASTING = "lasting"
+
+_fetching: dict[tuple[int, Path], threading.Lock] = {}
 
 
 class Store:
@@ -72,8 +75,14 @@ class Store:
 
     def path(self, digest: str) -> Path:
         target = self.local(digest)
-        if target.exists():
-            return target
+        if not target.exists():
+            with _fetching.setdefault((os.getpid(), target), threading.Lock()):  # all of a worker's slots ask at once
+                if not target.exists():
+                    self._fetch(digest, target)
+            _fetching.pop((os.getpid(), target), None)
+        return target
+
+    def _fetch(self, digest: str, target: Path) -> None:
         key = f"{self._ledger.prefix}blob:{digest}"
         count = self._ledger.read(lambda redis: redis.hget(key, "pieces"))
         if count is None:
@@ -92,7 +101,6 @@ class Store:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        return target
 
     def _piece(self, key: str, number: int) -> bytes:
         piece: bytes | None = self._ledger.read(lambda redis: redis.hget(key, number))

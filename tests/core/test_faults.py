@@ -142,7 +142,7 @@ def test_a_frozen_worker_that_returns_cannot_overwrite_the_result_or_its_files(p
         process.suspend()
     assert batch.values() == [2]
     (project.folder / "gate").touch()
-    for process in everyone:
+    for process in reversed(everyone):  # once the foreman runs, it kills the runner
         process.resume()
     until(lambda: is_gone(runner), "the losing copy to end")
     assert batch.values() == [2] and (batch[0].dir / "by").read_text() == "2"
