@@ -117,8 +117,8 @@ def _runs(offsets: "Indices", most: int) -> Iterator[list[int]]:
 
 def delete(ledger: Ledger, header: Header) -> None:
     """Free all that the batch alone held, in Redis and in the home."""
-    if not ledger.run("delete", batch=header.id).get("gone"):
-        ledger.sync()  # before the files go, or a crash could bring the batch back without them
+    # On disk before the files go, or a crash could bring the batch back without them.
+    if not ledger.durably(lambda: ledger.run("delete", batch=header.id)).get("gone"):
         shutil.rmtree(files.results_folder(ledger.endpoint.home.path, header.owner, header.name), ignore_errors=True)
     empty_trash(ledger)
     if not header.transient:

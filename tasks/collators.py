@@ -34,7 +34,7 @@ def check_function(function: Any) -> None:
     if not callable(function):
         raise InputError(f"collate takes a function of the table, not {function!r}.")
     try:
-        inspect.signature(function).bind(None)
+        inspect.signature(function, follow_wrapped=False).bind(None)
     except TypeError as error:
         raise InputError(f"A collate function takes one argument, the table, and this one cannot: {error}.") from None
     except ValueError:
@@ -50,17 +50,20 @@ def register(batch: "Batch", function: Callable[..., Any]) -> str:
     check_function(function)
     stored, ledger = batch._stored, batch._client.ledger
     view = batch._chosen.encode() if batch._chosen else None
-    collator = Collator(
-        label=getattr(function, "__name__", type(function).__name__),
-        manifest=package.pack({"function": function}, stored.store),
-        folder=os.getcwd(),
-        view=view,
-        layout=stored.refresh().layout,
-        registered=ledger.now(),
-    )
     name = "c" + hashlib.sha256(callable_digest(function) + (view or b"")).hexdigest()[:12]
-    ledger.run("collator", msgpack.packb(asdict(collator)), batch=stored.id, name=name)
-    ledger.sync()
+
+    def store() -> None:
+        collator = Collator(
+            label=getattr(function, "__name__", type(function).__name__),
+            manifest=package.pack({"function": function}, stored.store),
+            folder=os.getcwd(),
+            view=view,
+            layout=stored.refresh().layout,
+            registered=ledger.now(),
+        )
+        ledger.run("collator", msgpack.packb(asdict(collator)), batch=stored.id, name=name)
+
+    ledger.durably(store)
     return f"{ID_PREFIX}{stored.id}-{name}"
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgpack
 from redis import exceptions as redis_errors
 
-from sweepery.tasks.errors import ServerError
+from sweepery.tasks.errors import InputError, ServerError
 from sweepery.tasks.ledger import FORMAT
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.scripts import script
@@ -90,6 +90,32 @@ class Ledger:
     def sync(self) -> None:
         """Return once all that was written is on disk."""
         self.read(lambda _: self.endpoint.sync())
+
+    def durably(self, change: Callable[[], T]) -> T:
+        """Make a change, and return once it is on disk."""
+
+        def synced() -> T:
+            result = change()
+            self.sync()
+            return result
+
+        return self.in_one_run(synced)
+
+    def in_one_run(self, change: Callable[[], T]) -> T:
+        """Make a change that ends with `sync`; again if Redis restarted meanwhile, and so may have forgotten it."""
+        while True:
+            began = self._run_id()
+            try:
+                result = change()
+            except InputError:  # such as that a batch which was just made is gone
+                if self._run_id() == began:
+                    raise
+            else:
+                if self._run_id() == began:
+                    return result
+
+    def _run_id(self) -> object:
+        return self.read(lambda redis: redis.info("server").get("run_id"))
 
     def _evaluate(self, redis: Any, operation: str, attachments: Iterable[Any], args: dict[str, Any]) -> dict[str, Any]:
         sha, source = script(operation)
