@@ -144,15 +144,16 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
 
     def mention(self, task: Task) -> None:
         """Note that a plain message may name this task, so that its code is published before one is sent."""
-        if not vars(task).get("published"):
+        if "is_published" not in vars(task) or not vars(task)["is_published"]():
             self._unpublished[task.name] = task
 
     def send_task(self, *args: Any, **kwargs: Any) -> Any:
         if self._unpublished:
             from sweepery.tasks.published import publish
 
-            while self._unpublished:
-                publish(self.sweepery_client.ledger, self._unpublished.popitem()[1])
+            for name, task in list(self._unpublished.items()):
+                publish(self.sweepery_client.ledger, task)
+                self._unpublished.pop(name, None)  # only now, or another thread's message could arrive before the code
         return super().send_task(*args, **kwargs)
 
     def _sweepery_parts(self) -> dict[str, Any]:

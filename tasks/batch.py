@@ -1,6 +1,6 @@
 """A batch, or the part of one that a sweep asked for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
@@ -13,6 +13,7 @@ from sweepery.tasks.messages import say
 from sweepery.tasks.options import Options
 from sweepery.tasks.outcomes import DONE, STATES, Chunk, State
 from sweepery.tasks.stored import StoredBatch
+from sweepery.tasks.units import plural
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,10 +29,12 @@ _STEP = 2**20
 class Batch:
     """From `sweep()`, the points that it asked for, in its order. From `app.batch(name)`, all that the batch holds."""
 
-    def __init__(self, client: Client, header: Header, view: View | None = None) -> None:
+    def __init__(self, client: Client, header: Header, view: View | None = None, codes: Collection[str] = ()) -> None:
+        """`codes` are the versions whose results the sweep that made this object asked for, or agreed to keep."""
         self._client = client
         self._stored = StoredBatch(client.ledger, header)
         self._chosen = view
+        self._codes = {*codes}
 
     @property
     def name(self) -> str:
@@ -54,6 +57,10 @@ class Batch:
         view = self._view()
         try:
             chosen = range(view.size)[position]
+        except TypeError:
+            raise TypeError(
+                f"A batch is indexed by a point's position, not by {position!r}. For a column, use to_pandas()."
+            ) from None
         except IndexError:
             raise IndexError(f"{self.name} has no point {position}: its points are 0 to {view.size - 1}") from None
         if isinstance(chosen, range):
@@ -126,6 +133,7 @@ class Batch:
         if not is_settled(self.counts()):
             wait(self, None, None, through_collation=False)
         view = self._view()
+        self._mention_other_code()
         values: list[Any] = []
         for part in outcomes(self._stored, view.indices, 0, view.size, "objects"):
             if errors == "raise" and len(missing := part.index[part.state != DONE]):
@@ -181,6 +189,8 @@ class Batch:
 
     def set_priority(self, priority: int) -> None:
         """From 0, which goes first, to 9. It holds from the next claim on."""
+        if priority is None:
+            raise InputError("priority must be a whole number from 0 to 9, not None.")
         self._adjust(settings={"priority": Options.parse({"priority": priority}).priority}, unset=[])
 
     def expire_after(self, time: str | float | None) -> None:
@@ -190,15 +200,16 @@ class Batch:
 
     def _adjust(self, **change: Any) -> None:
         self._stored.refresh()
-        self._client.ledger.run("adjust", batch=self._stored.id, **change)
-        self._client.ledger.sync()
+        self._client.ledger.durably(lambda: self._client.ledger.run("adjust", batch=self._stored.id, **change))
 
     def _retry(self, where: str | None) -> int:
         from sweepery.tasks.code.provenance import files_differ
 
-        parts = self._parts() if where is None else self._matching(where)
-        count = changes.reopen(self._stored, parts, afresh=where is not None)
-        self._client.ledger.sync()
+        def reopen() -> int:
+            parts = self._parts() if where is None else self._matching(where)
+            return changes.reopen(self._stored, parts, afresh=where is not None)
+
+        count = self._client.ledger.durably(reopen)
         if count and (edited := files_differ(self._stored.spec().manifest, self._stored.store)):
             say(
                 f"{self.name} runs again with its stored code, which differs from {', '.join(edited)} now. "
@@ -207,16 +218,30 @@ class Batch:
         return count
 
     def _cancel(self, where: str | None) -> int:
-        if where is None and self._view().is_everything(self._stored.header.total):
-            count = int(self._client.ledger.run("stop", batch=self._stored.id, reason="it was cancelled")["cancelled"])
-        else:
-            count = changes.cancel(self._stored, self._parts() if where is None else self._matching(where))
-        self._client.ledger.sync()
-        return count
+        ledger = self._client.ledger
+
+        def cancel() -> int:
+            if where is None and self._view().is_everything(self._stored.header.total):
+                return int(ledger.run("stop", batch=self._stored.id, reason="it was cancelled")["cancelled"])
+            return changes.cancel(self._stored, self._parts() if where is None else self._matching(where))
+
+        return ledger.durably(cancel)
 
     def _view(self) -> View:
         total = self._stored.refresh().total
         return self._chosen or View.everything(total)
+
+    def _mention_other_code(self) -> None:
+        """Two closures or seeds of one function share a name, so the later sweep takes over the earlier's points."""
+        if self._codes and (others := self._stored.done_by_code().keys() - self._codes):
+            from sweepery.tasks.reading import done_by
+
+            if count := sum(len(done_by(self._stored, part, others)) for part in self._parts()):
+                self._codes |= others
+                say(
+                    f"{self.name}: warning: the results of {plural(count, 'point')} come from the code of a later "
+                    "sweep, and not from this one's. To keep sweeps apart, give each a name: options(name=...)."
+                )
 
     def _parts(self) -> "Iterator[Indices]":
         view = self._view()
@@ -226,6 +251,8 @@ class Batch:
         """All are found before any changes, or a change could alter what matches."""
         from sweepery.tasks.tables.query import matching
 
+        if not isinstance(where, str):
+            raise InputError(f'where takes a condition as text, such as "depth > 2", not {where!r}.')
         return list(matching(self._source("safe"), where))
 
     def _source(self, detail: "Detail", start: int = 0, stop: int | None = None) -> Callable[[], Iterator[Chunk]]:
@@ -233,5 +260,6 @@ class Batch:
         from sweepery.tasks.reading import outcomes
 
         view = self._view()
+        self._mention_other_code()
         end = view.size if stop is None else min(stop, view.size)
         return lambda: (part.chunk() for part in outcomes(self._stored, view.indices, min(start, end), end, detail))

@@ -48,6 +48,8 @@ class Client:
 
     def header(self, name: str) -> Header:
         """By `NAME` or `OWNER/NAME`."""
+        if not isinstance(name, str):
+            raise InputError(f"A batch is found by its name, which is text, not by {name!r}.")
         owner, _, short = name.rpartition("/")
         if (
             self._has_ledger()

@@ -1,5 +1,6 @@
 """The options of a sweep: checking what the user gave, and keeping it in plain units."""
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -13,6 +14,10 @@ from sweepery.tasks.units import format_bytes, parse_bytes, parse_seconds
 DEFAULT_QUEUE = "celery"
 
 Check = Callable[[Any, str], Any]
+
+
+class _Unsaid(int):
+    """A default that can be told from the same number, given."""
 
 
 def _whole(least: int, most: float = math.inf) -> Check:
@@ -46,10 +51,22 @@ def check_name(value: Any, name: str) -> str:
     return value
 
 
-def _function(value: Any, name: str) -> Any:
-    if not callable(value):
-        raise InputError(f"{name} must be a function, not {value!r}.")
-    return value
+def function_of(*arguments: str) -> Check:
+    """For a function that will be called with these, so that a wrong one does not fail every point after its work."""
+
+    def check(value: Any, name: str) -> Any:
+        wanted = f"{name} must be a function of {' and '.join(arguments)}"
+        if not callable(value):
+            raise InputError(f"{wanted}, not {value!r}.")
+        try:
+            inspect.signature(value, follow_wrapped=False).bind(*arguments)
+        except TypeError as error:
+            raise InputError(f"{wanted}, and this one cannot be called so: {error}.") from None
+        except ValueError:  # some built-in functions do not tell
+            pass
+        return value
+
+    return check
 
 
 def _gpus(value: Any, name: str) -> float:
@@ -82,7 +99,7 @@ def _comparison(value: Any, name: str) -> Any:
     tolerance = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
     if not (tolerance or callable(value) or value == "bitwise"):
         raise InputError(f"{name} must be 'bitwise', a tolerance such as 1e-9, or a function of two results.")
-    return value
+    return function_of("one result", "another")(value, name) if callable(value) else value
 
 
 def _option(check: Check, default: Any = None, *, stored: bool = True) -> Any:
@@ -111,17 +128,17 @@ class Options:
     time_limit: float | None = _option(parse_seconds)
     soft_time_limit: float | None = _option(parse_seconds)
     queue: str = _option(check_name, DEFAULT_QUEUE)
-    priority: int = _option(_whole(0, 9), 5)
+    priority: int = _option(_whole(0, 9), _Unsaid(5))
     stack: int | None = _option(_whole(1, PAGE))
     stragglers: bool = _option(_one_of(True, False), False)
 
     retries: int = _option(_whole(0), 0)
     max_failures: int | None = _option(_whole(1))
     diary: str | None = _option(_one_of("always", "error", "warning", "never"))
-    before_point: Callable[..., Any] | None = _option(_function, stored=False)
-    after_point: Callable[..., Any] | None = _option(_function, stored=False)
+    before_point: Callable[..., Any] | None = _option(function_of("the dict of parameters"), stored=False)
+    after_point: Callable[..., Any] | None = _option(function_of("the parameters", "the result"), stored=False)
 
-    validate: Callable[..., Any] | None = _option(_function, stored=False)
+    validate: Callable[..., Any] | None = _option(function_of("the result"), stored=False)
     verify: int | None = _option(_whole(1, 9))
     quorum: int | None = _option(_whole(1, 9))
     max_replicas: int | None = _option(_whole(1, 15))
@@ -160,6 +177,10 @@ class Options:
             for each in fields(self)
             if each.metadata["stored"] and getattr(self, each.name) != each.default
         }
+
+    @property
+    def names_priority(self) -> bool:
+        return not isinstance(self.priority, _Unsaid)
 
     @property
     def seeds_generators(self) -> bool:

@@ -3,12 +3,14 @@
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from sweepery.tasks import signatures
 from sweepery.tasks.blobs import BlobSink
 from sweepery.tasks.code import package, provenance
-from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, origin
+from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objects, origin
+from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.messages import say
 from sweepery.tasks.options import Options
@@ -44,10 +46,8 @@ class Recipe:
         """None when any name will do."""
         if isinstance(self.work, Command):
             return None
-        try:
-            return list(inspect.signature(self.work).parameters.values())[self.bound :]
-        except (TypeError, ValueError):  # some built-in functions do not tell
-            return None
+        found = signatures.parameters(self.work)
+        return found and found[self.bound :]
 
     def check(self, names: Sequence[str]) -> dict[str, Any]:
         """Refuse parameters that do not suit it. Returns the defaults of those left out."""
@@ -57,9 +57,9 @@ class Recipe:
         elif any(test(self.work) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
             raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
         parameters = self.parameters()
-        if parameters is None:
+        if parameters is None or isinstance(self.work, Command):
             return {}
-        named = {each.name: each for each in parameters if each.kind not in (_Kind.VAR_KEYWORD, _Kind.VAR_POSITIONAL)}
+        named = {each.name: each for each in parameters if each.kind not in signatures.VARIADIC}
         if not any(each.kind is _Kind.VAR_KEYWORD for each in parameters):
             for name in names:
                 if name not in named:
@@ -72,7 +72,7 @@ class Recipe:
         missing = [name for name, each in named.items() if each.default is _Kind.empty and name not in names]
         if missing:
             raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
-        return {name: each.default for name, each in named.items() if name not in names}
+        return signatures.carried(self.work, {name: each.default for name, each in named.items() if name not in names})
 
     def admit(self, total: int) -> None:
         """Called with the size that the batch would have. A published task may refuse it."""
@@ -94,7 +94,12 @@ class Recipe:
             extra["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
         if isinstance(self.work, Command):
             return fingerprint(roots, {**self.work.parts(), **extra})
-        return fingerprint({"function": self.work, **roots}, extra)
+        found = fingerprint({"function": self.work, **roots}, extra)
+        # A default concerns only the points that have it, and they hold it as a parameter.
+        defaults = {each.default for each in self.parameters() or () if type(each.default) is File}
+        if defaults:
+            defaults -= {each for each in held_objects(self.work) if type(each) is File}
+        return replace(found, files=found.files - defaults)
 
     def spec(self, code: str, sink: BlobSink, also: Sequence[Any] = ()) -> Spec:
         """Store the code as it is now."""

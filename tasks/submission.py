@@ -10,6 +10,7 @@ from sweepery.tasks import changes, files, marked
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import Client
 from sweepery.tasks.code import pickling
+from sweepery.tasks.code.fingerprint import callable_digest
 from sweepery.tasks.code.fingerprint import changes as code_changes
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.codec import Encoder
@@ -41,7 +42,7 @@ def submit(client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Map
             raise InputError(f"seed_by names {name!r}, which is not among the parameters: {', '.join(space.names)}.")
     while True:
         with trial_imports():
-            batch = _Submission(client, recipe, space).attempt()
+            batch = client.ledger.in_one_run(_Submission(client, recipe, space).attempt)
         if batch is not None:
             return batch
 
@@ -54,7 +55,7 @@ def settings(spec: Spec, owner: str) -> dict[str, Any]:
         "spec": spec.digest,
         "code": spec.code,
         "shape": shape | {"cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus},
-        "priority": options.priority,
+        "priority": int(options.priority),
         "stack": options.stack,
         "time_limit": options.time_limit,
         "max_failures": options.max_failures,
@@ -72,6 +73,8 @@ def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> bytes:
         "seed": recipe.options.seed or 0,
         "seed_by": recipe.options.seed_by,
     }
+    if recipe.options.validate:
+        record["validate"] = callable_digest(recipe.options.validate)
     return bytes(msgpack.packb(record))
 
 
@@ -118,9 +121,10 @@ class _Submission:
         for segment in added:
             stored.append((stored[-1][0] + stored[-1][1].size if stored else 0, segment))
         known = old.value("files", {}) if old else {}
-        marks = marked.mark(Layout(stored, backfill, self.store).files(), known)
+        marks = marked.mark(Layout(stored, backfill, self.store).files() | self.fingerprint.files, known)
         changed_files = marked.changed(known, marks)
         kept = self._judge_code(view, before) if old else []
+        earlier = old.code() if old else {}  # before this submission's record replaces it
         spec = self.recipe.spec(self.code, self.store, self.pickled)
         data |= {f"spec:{spec.digest}": spec.encode(), "kept": msgpack.packb(kept)}
         data[f"code:{self.code}"] = code_record(self.recipe, spec, self.fingerprint.parts)
@@ -137,7 +141,9 @@ class _Submission:
         batch, again, retried = StoredBatch(self.ledger, header), 0, 0
         if old:
             files.remove(folder for folder in self.store.checkpoints.glob("*") if folder.name != self.code)
-            again += changes.reopen(batch, before.using(changed_files), afresh=True)
+            read_by_all = not self.fingerprint.files.isdisjoint(changed_files)
+            readers = _parts(View.everything(before.total)) if read_by_all else before.using(changed_files)
+            again += changes.reopen(batch, readers, afresh=True)
             # Read afresh, since a point may have finished with the old code while this was being decided.
             stale = batch.done_by_code().keys() - {self.code, *kept}
             again += changes.reopen(batch, self._done_by(batch, view, stale), afresh=True)
@@ -152,7 +158,9 @@ class _Submission:
             say(f"{self.name} will still be deleted in {left}; `sweepery set` or expire_after() changes that.")
         self.ledger.sync()
         self._report(batch.refresh(), view, sum(segment.size for segment in added), retried, again, changed_files)
-        return Batch(self.client, batch.header, view)
+        if old:
+            self._report_changes(old.header, earlier, batch)
+        return Batch(self.client, batch.header, view, codes={self.code, *kept})
 
     def _store(
         self,
@@ -164,6 +172,8 @@ class _Submission:
         seen: str | None = None,
     ) -> bool:
         fields = settings(spec, self.client.owner)
+        if self.old and not self.options.names_priority:
+            del fields["priority"]
         reply = self.ledger.run(
             "submit",
             *(segment.data for segment in added),
@@ -212,7 +222,9 @@ class _Submission:
         others = {code: count for code, count in self.old.done_by_code().items() if code != self.code}
         changed, choice = self.old.header.code != self.code, self.options.if_changed
         # Naming what the old points had is a way of saying that their results stand.
-        if choice == "keep" or (choice == "error" and layout.names != self.old.layout().names):
+        backfilled = layout.names != self.old.layout().names
+        same_seeds = self.old.code()["parts"].get("seed") == self.fingerprint.parts.get("seed")
+        if choice == "keep" or (choice == "error" and backfilled and same_seeds):
             return [*others, self.old.header.code]
         if choice == "rerun":
             return []
@@ -245,13 +257,21 @@ class _Submission:
         line = f"{self.name}: {shape}{plural(view.size, 'point')}, {new:,} new"
         line += f", {retried:,} to retry" * bool(retried) + f", {again:,} to compute again" * bool(again)
         say(line + (f" (changed: {', '.join(changed_files[:3])})" if changed_files else ""))
-        if self.old and header.done and (header.replicas or 0) > (self.old.header.replicas or 0):
-            say(
-                f"{self.name}: {plural(header.done, 'finished point')} did not have verify={header.replicas}. "
-                f"`sweepery retry {self.name} --where True` runs all of them again."
-            )
         if header.stopped:
             say(f"{self.name} is cancelled: {header.stopped}. To run it regardless, set after_failure='run'.")
+
+    def _report_changes(self, was: Header, earlier: Mapping[str, Any], batch: StoredBatch) -> None:
+        header, record = batch.header, batch.code()
+        if was.code != self.code and not was.settled:
+            differences = "; ".join(code_changes(earlier["parts"], self.fingerprint.parts)[:3])
+            say(f"{self.name}: its unfinished points now run the new code ({differences}).")
+        unmet = [f"verify={header.replicas}"] * ((header.replicas or 0) > (was.replicas or 0))
+        unmet += ["this validate function"] * (record.get("validate") not in (None, earlier.get("validate")))
+        if unmet and (unchecked := min(was.done, header.done)):
+            say(
+                f"{self.name}: {plural(unchecked, 'finished point')} did not have {' or '.join(unmet)}. "
+                f"`sweepery retry {self.name} --where True` runs all of them again."
+            )
 
 
 def _parts(view: View) -> "Iterator[Indices]":

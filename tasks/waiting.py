@@ -1,14 +1,17 @@
 """Waiting for a batch's points to settle, and reporting how they did."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from sweepery.tasks import progress
+from sweepery.tasks import marked, progress
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.messages import describe_params, say
 from sweepery.tasks.outcomes import DONE, State
 from sweepery.tasks.status import Status
+from sweepery.tasks.stored import StoredBatch
 from sweepery.tasks.units import plural
 from sweepery.tasks.watch import Watch
 
@@ -48,6 +51,17 @@ def _report(batch: "Batch", counts: Mapping[State, int]) -> None:
         say(f"{name}: `sweepery errors {name}` shows why {plural(counts['failed'], 'point')} failed.")
     if len(codes := stored.done_by_code()) > 1:
         say(f"{name}: its results come from {len(codes)} versions of the code; the column _code tells them apart.")
+    if edited := _edited_inputs(stored):
+        say(f"{name}: {', '.join(edited[:3])} changed after the submission. Submit again to update its points.")
+
+
+def _edited_inputs(stored: StoredBatch) -> list[str]:
+    """Marked files are read where they are, so points that ran on either side of an edit disagree."""
+    known = stored.value("files", {})
+    with contextlib.suppress(InputError, OSError):
+        if known and os.getcwd() == stored.spec().folder:
+            return marked.changed(known, marked.mark(known, known))
+    return []
 
 
 def _print_diary(batch: "Batch") -> None:

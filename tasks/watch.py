@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from numbers import Real
 from types import TracebackType
 from typing import Any
 
@@ -15,6 +16,7 @@ from sweepery.tasks.ledger.ledger import LEASE_SECONDS
 from sweepery.tasks.messages import say
 from sweepery.tasks.status import NO_WORKER, Status
 from sweepery.tasks.stored import StoredBatch
+from sweepery.tasks.units import parse_seconds
 
 _NOTE_AFTER_SECONDS = 1.5
 
@@ -32,7 +34,7 @@ class Watch:
             raise InputError(f"The number of workers must be a whole number, not {workers!r}.")
         self._client, self._ledger, self._batch = client, client.ledger, batch
         self._slots = workers
-        self._timeout = timeout
+        self._timeout = timeout if timeout is None or isinstance(timeout, Real) else parse_seconds(timeout, "timeout")
         self._pause = pause_seconds
         self._started = time.monotonic()
         self._exit = contextlib.ExitStack()

@@ -1,17 +1,17 @@
 """Fingerprints: whether two submissions have the same code, and if not, what differs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any
 
 from sweepery.tasks.code.bytecode import checksum
 from sweepery.tasks.code.ownership import origin
-from sweepery.tasks.code.reach import trial_imports
+from sweepery.tasks.code.reach import Variable, cells, trial_imports
 from sweepery.tasks.code.walk import Walk
 
-__all__ = ["Fingerprint", "callable_digest", "changes", "fingerprint", "origin"]
+__all__ = ["Fingerprint", "callable_digest", "changes", "fingerprint", "held_objects", "origin", "rebinding"]
 
 _ROOT = "the choice of "
 
@@ -22,19 +22,44 @@ _walk: ContextVar[Walk | None] = ContextVar("the walk in progress", default=None
 class Fingerprint:
     digest: str  # 12 hexadecimal digits: the table's `_code`
     parts: dict[str, str]  # hashes, by names such as "function sim.step" and "global sim.SCALE"
+    files: frozenset[str] = frozenset()  # marked input files that the code holds; their content is not part of it
 
 
 def fingerprint(roots: Mapping[str, Any], extra: Mapping[str, str] = MappingProxyType({})) -> Fingerprint:
     """Of the code in memory that `roots` reach, with the ready-made parts `extra`. A root that is None is absent."""
-    parts = dict(sorted({**_parts(roots), **extra}.items()))
-    return Fingerprint(checksum(parts)[:12], parts)
+    walk = _walked(roots)
+    parts = dict(sorted({**walk.parts, **extra}.items()))
+    return Fingerprint(checksum(parts)[:12], parts, frozenset(walk.files))
+
+
+def rebinding(root: Any) -> Callable[[], bool]:
+    """A quick test of whether a global or closure variable that `root` reaches has since been given another object."""
+    variables, closures = _bindings(root)
+
+    def has_happened() -> bool:
+        return any(namespace.get(name, value) is not value for namespace, name, value in variables) or any(
+            then.get(name) is not value for function, then in closures for name, value in cells(function).items()
+        )
+
+    return has_happened
+
+
+def held_objects(root: Any) -> list[Any]:
+    """The values of the globals and closure variables that `root` reaches."""
+    variables, closures = _bindings(root)
+    return [*(each.value for each in variables), *(value for _, found in closures for value in found.values())]
+
+
+def _bindings(root: Any) -> tuple[list[Variable], list[tuple[FunctionType, dict[str, Any]]]]:
+    walk = _walked({"value": root}, Walk(digest=lambda _: b""))
+    return walk.variables, [(each, cells(each)) for each in walk.found if type(each) is FunctionType]
 
 
 def callable_digest(obj: Any) -> bytes:
     """Of a function or class that is a parameter's value, with everything of the user's that it reaches."""
     if walk := _walk.get():  # `identity.digest` met it in data that the walk handed over
         return bytes.fromhex(checksum(walk.value(obj)))
-    return bytes.fromhex(checksum(sorted(_parts({"value": obj}).items())))
+    return bytes.fromhex(checksum(sorted(_walked({"value": obj}).parts.items())))
 
 
 def changes(old_parts: Mapping[str, str], new_parts: Mapping[str, str]) -> list[str]:
@@ -44,14 +69,15 @@ def changes(old_parts: Mapping[str, str], new_parts: Mapping[str, str]) -> list[
     return changed + new + [f"{name} is no longer used" for name in sorted(old_parts.keys() - new_parts.keys())]
 
 
-def _parts(roots: Mapping[str, Any]) -> dict[str, str]:
-    walk = Walk()
+def _walked(roots: Mapping[str, Any], walk: Walk | None = None) -> Walk:
+    walk = walk or Walk()
     token = _walk.set(walk)
     try:
         with trial_imports():
             for name, root in sorted(roots.items()):
                 if root is not None:
                     walk.parts[_ROOT + name] = checksum(walk.value(root))
-            return walk.finish()
+            walk.finish()
+            return walk
     finally:
         _walk.reset(token)

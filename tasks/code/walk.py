@@ -22,6 +22,7 @@ from sweepery.tasks.code.ownership import Namespace, is_module, is_own, label, n
 from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, own_spec, reach
 from sweepery.tasks.code.rebuild import LRU_CACHE, SCALARS, is_dispatcher
 from sweepery.tasks.code.snapshot import imported_by
+from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError
 
 _WITHOUT_EFFECT = (
@@ -38,6 +39,8 @@ class Walk:
         self._digest = digest
         self.parts: dict[str, str] = {}
         self.found: list[Any] = []  # the user's functions and classes
+        self.files: set[str] = set()  # the marked input files that they hold
+        self.variables: list[Variable] = []  # the globals that they read
         self._names: dict[object, str] = {}
         self._taken: collections.Counter[str] = collections.Counter()
         self._code: collections.deque[tuple[str, Callable[[], str]]] = collections.deque()
@@ -89,6 +92,8 @@ class Walk:
 
     def _value(self, value: Any) -> str:
         kind = type(value)
+        if kind is File:
+            self.files.add(str(value))
         if kind in (list, tuple):
             return checksum(kind.__name__, self._each(value))
         if kind in (dict, MappingProxyType):
@@ -153,6 +158,7 @@ class Walk:
         namespace, name, value = variable
         if name in _SAYS_WHERE_IT_RUNS:
             return name
+        self.variables.append(variable)
         if not namespace or is_module(value) or type(value) is FunctionType or issubclass(type(value), type):
             return self.value(value)
         if hasattr(type(value), "_sweepery_parts") or type(value) is LRU_CACHE:

@@ -88,7 +88,10 @@ class Layout:
     def _check_parameters(self, space: Space) -> None:
         for name in self._backfill:
             if name not in space.names and not any(name in segment.names for segment in self._segments):
-                raise InputError(f"backfill names {name!r}, which is not a parameter.{suggest(name, space.names)}")
+                raise InputError(
+                    f"The batch's backfill names {name!r}, which is not a parameter of this sweep."
+                    f"{suggest(name, space.names) or ' Add it, or give this sweep another name.'}"
+                )
         if not self._segments:
             return
         if gone := [name for name in self.names if name not in space.names and name != REPEAT]:

@@ -13,6 +13,7 @@ from celery.exceptions import SoftTimeLimitExceeded, TaskRevokedError
 
 import sweepery
 from support.waiting import until
+from sweepery.tasks import published
 
 
 def test_delay_and_canvases_run_on_a_worker_that_never_imported_the_task(pool):
@@ -40,6 +41,21 @@ def test_a_task_defined_again_takes_effect(pool):
             return x * factor  # noqa: B023
 
         assert [cell(1), cell.delay(1).get(timeout=90), *cell.sweep(x=[1]).values()] == [factor] * 3
+
+
+def test_a_plain_task_follows_its_helpers_and_globals_as_a_notebook_changes_them(pool, monkeypatch):
+    monkeypatch.setattr(published, "_FRESH_SECONDS", 600)
+    cells = {"__name__": "notebook"}
+    exec("K = [2]\ndef helper(x): return x * K[0]\ndef edited(x): return helper(x)", cells)
+    task = pool.app.task(cells["edited"])
+    assert task.delay(1).get(timeout=90) == 2
+    exec("K = [3]", cells)
+    assert task.delay(1).get(timeout=90) == 3
+    monkeypatch.setattr(published, "_FRESH_SECONDS", 0)
+    exec("def helper(x): return -x * K[0]", cells)
+    assert task.delay(1).get(timeout=90) == -3
+    exec("K[0] = 4", cells)
+    until(lambda: task.delay(1).get(timeout=90) == -4)
 
 
 def test_a_bound_plain_task_retries(pool):

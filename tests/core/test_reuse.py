@@ -1,6 +1,7 @@
 """When a stored result may be reused."""
 
 import importlib
+import math
 import sys
 
 import numpy as np
@@ -132,6 +133,53 @@ def test_a_changed_input_file_runs_its_own_points_again(lab, tmp_path):
     assert sorted(path.name for path in old.glob("points/*/*")) == ["a", "c"]
 
 
+def test_a_marked_file_in_a_global_concerns_all_points_and_a_default_only_its_own(lab, tmp_path):
+    for name in ("shared", "usual", "special"):
+        (tmp_path / name).write_text("1")
+    body, signature = "return open(aid.DATA).read() + open(x).read()", "x=sweepery.file('usual')"
+    task = lab.define(body, signature, "import sweepery; DATA = sweepery.file('shared')")
+    axis = [sweepery.file("usual"), sweepery.file("special")]
+    assert task.sweep(x=axis).values() == ["11", "11"]
+    (tmp_path / "shared").write_text("2")
+    assert task.sweep(x=axis).values() == ["21", "21"]
+    lab.runs()
+    (tmp_path / "usual").write_text("3")
+    assert task.sweep(x=axis).values() == ["23", "21"] and lab.runs() == ["usual"]
+
+
+def test_the_wait_names_an_input_file_that_changed_meanwhile(lab, tmp_path, capsys):
+    (tmp_path / "data").write_text("1")
+    batch = lab.define().sweep(x=sweepery.file("data")).wait()
+    assert "changed after" not in capsys.readouterr().err
+    (tmp_path / "data").write_text("2")
+    batch.wait()
+    assert "data changed after the submission" in capsys.readouterr().err
+
+
+def test_a_sweep_whose_points_a_later_one_took_over_says_so(lab, capsys):
+    first = lab.define(queue="nobody").sweep(x=[1, 2])
+    second = lab.define("return x * 3").sweep(x=[1, 2])
+    assert "unfinished points now run the new code (function sim.f changed)" in capsys.readouterr().err
+    assert second.values() == [3, 6] and "warning" not in capsys.readouterr().err
+    assert first.values() == [3, 6] and "2 points come from the code of a later sweep" in capsys.readouterr().err
+
+
+def test_results_that_a_new_validate_has_not_seen_are_mentioned(lab, capsys):
+    lab.define().sweep(x=[1]).wait()
+    for check, mentioned in ((math.isfinite, True), (math.isfinite, False), (bool, True)):
+        lab.define(validate=check).sweep(x=[1])
+        assert ("1 finished point did not have this validate" in capsys.readouterr().err) == mentioned
+
+
+def test_a_priority_stays_until_a_sweep_names_another(lab, pool):
+    task = lab.define(queue="nobody")
+    batch = task.sweep(x=[1])
+    batch.set_priority(1)
+    for options, expected in (({}, 1), ({"priority": 5}, 5), ({"priority": 0}, 0), ({}, 0)):
+        task.options(**options).sweep(x=[1, 2])
+        assert pool.ledger.find(batch.owner, batch.name).priority == expected
+
+
 def test_a_function_from_another_file_does_not_take_over_a_default_name(lab):
     lab.define(name=None).sweep(x=[1])
     with pytest.raises(sweepery.InputError, match=r"sim\.py.*other\.py.*name"):
@@ -142,6 +190,8 @@ def test_a_new_parameter_needs_backfill_which_keeps_results_and_seeds(lab):
     seeds = lab.define(seed=3).sweep(x=[1, 2]).wait().to_pandas()._seed.tolist()
     with pytest.raises(sweepery.InputError, match="backfill"):
         lab.define("return x * 2 + rho", "x, rho", seed=3).sweep(x=[1, 2], rho=[0.0, 0.5])
+    with pytest.raises(sweepery.CodeChangedError, match="seed changed"):
+        lab.define("return x * 2 + rho", "x, rho", seed=4, backfill={"rho": 0.0}).sweep(x=[1, 2], rho=[0.0, 0.5])
     lab.runs()
     batch = lab.define("return x * 2 + rho", "x, rho", seed=3, backfill={"rho": 0.0}).sweep(rho=[0.0, 0.5], x=[1, 2])
     assert batch.values() == [2, 4, 2.5, 4.5] and lab.runs() == ["1", "2"]

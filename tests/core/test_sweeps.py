@@ -158,6 +158,10 @@ def test_bad_parameters_are_refused_and_nothing_is_stored(pool, axes, message):
         ({"quorum": 2}, "only with verify"),
         ({"seed_by": ["y"]}, "seed_by names 'y'"),
         ({"after": print}, "after_point"),
+        ({"before_point": lambda: None}, "function of the dict of parameters"),
+        ({"after_point": lambda result: None}, "function of the parameters and the result"),
+        ({"validate": lambda params, result: None}, "function of the result"),
+        ({"verify": 2, "compare": lambda result: None}, "function of one result and another"),
     ],
 )
 def test_bad_options_are_refused(pool, options, message):
