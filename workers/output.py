@@ -10,6 +10,7 @@ from sweepery.workers.runner.journal import BYTES_READ, LIMIT, MARKS, READS, Jou
 # A point's log keeps this much of its start, and as much of its end.
 KEPT_BYTES = 2 * 2**20
 LIVE_BYTES = 128 * 1024
+_STACK_BYTES = 2**18  # a stack ends early once its ended points have printed this much, to keep its commit short
 
 
 class Log:
@@ -105,5 +106,5 @@ class Output:
             self._marks_seen += 1
             self._ended_bytes += len(text)
         self._open.add(data)
-        if self._ended_bytes > KEPT_BYTES:
+        if self._ended_bytes > _STACK_BYTES:
             head[LIMIT] = 0

@@ -49,11 +49,11 @@ def whole_batch(desk):
     desk.run_steps("purge", batch="b")
 
 
-@case("Claim and commit a stack of 16,384 points: 8 MB of values and 256 failures")
+@case("Claim and commit a stack of 16,384 points: 256 failures, and 6.25 MB of values and logs")
 def big_stack(desk):
     _leases(desk, 0, PAGE)
     yield
-    desk.commit(desk.claim("w")["lease"], ("d" * 63 + "f") * 256, block=bytes(8 * 2**20))
+    desk.commit(desk.claim("w")["lease"], ("d" * 63 + "f") * 256, block=bytes(25 * 2**18))
 
 
 @case("Retry 512 points that have 20 attempts and a block each")
