@@ -24,12 +24,20 @@ def archive_name(attempt: str) -> str:
     return f"{attempt}.tar"
 
 
+def attempt_path(batch_folder: str, attempt: str) -> str:
+    return f"{batch_folder}/points/{attempt}"
+
+
 def attempt_folder(batch_folder: Path, attempt: str) -> Path:
-    return batch_folder / "points" / attempt
+    return Path(attempt_path(str(batch_folder), attempt))
+
+
+def checkpoint_path(checkpoints: str, code: str, index: int) -> str:
+    return f"{checkpoints}/{code}/{index}"
 
 
 def checkpoint_folder(checkpoints: Path, code: str, index: int) -> Path:
-    return checkpoints / code / str(index)
+    return Path(checkpoint_path(str(checkpoints), code, index))
 
 
 def results_folder(home: Path, owner: str, name: str) -> Path:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import select
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,25 @@ if TYPE_CHECKING:
 
 _LINGER_SECONDS = 1.0  # how long output is awaited from children that the program left behind
 _POLL_MILLISECONDS = 100
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def _spawn(
+    argv: Sequence[str], executable: str, folder: str, environment: Mapping[bytes, bytes], out: int, err: int
+) -> int:
+    """At half the cost of `subprocess`. It has no way to set the child's folder, so ours is changed for a moment."""
+    streams = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_DUP2, out, 1),
+        (os.POSIX_SPAWN_DUP2, err, 2),
+    ]
+    ours = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+    try:
+        os.chdir(folder)
+        return os.posix_spawnp(executable, [*argv], environment, file_actions=streams, setsigdef=_IGNORED_BY_PYTHON)
+    finally:
+        os.fchdir(ours)
+        os.close(ours)
 
 
 class Process:
@@ -31,22 +49,13 @@ class Process:
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         self._streams = {out: (self.stdout, 1), err: (self.stderr, 2)}
         try:
-            self._child = subprocess.Popen(
-                argv,
-                executable=executable,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=out_end,
-                stderr=err_end,
-            )
+            self.pid = _spawn(argv, executable, folder, environment, out_end, err_end)
         except BaseException:
             self._close()
             raise
         finally:
             os.close(out_end)
             os.close(err_end)
-        self.pid = self._child.pid
 
     def stop(self, *, children: bool) -> None:
         """Ask the program to end. May be called from a signal handler."""
@@ -110,7 +119,7 @@ class Process:
     def _reap(self, flags: int) -> None:
         pid, status, usage = os.wait4(self.pid, flags)
         if pid:
-            self.status = self._child.returncode = os.waitstatus_to_exitcode(status)
+            self.status = os.waitstatus_to_exitcode(status)
             self.peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def _descendants(self) -> "list[psutil.Process]":

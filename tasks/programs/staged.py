@@ -8,7 +8,6 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
 from sweepery.tasks.blobs import BlobSource
@@ -29,9 +28,9 @@ class Context(Protocol):
     """What the runner knows about the attempt."""
 
     @property
-    def dir(self) -> Path: ...
+    def folder(self) -> str: ...
     @property
-    def checkpoint_path(self) -> Path: ...
+    def checkpoint_path(self) -> str: ...
     @property
     def seed(self) -> int | None: ...
     @property
@@ -68,7 +67,7 @@ class Staged:
         if self._locator is None:
             self._locator = Locator(self.code, context.blobs, shell=self.script is not None)
         locator = self._locator
-        folder = os.path.abspath(context.dir)
+        folder = os.path.abspath(context.folder)
         params = {name: self._absolute(value) for name, value in params.items()}
         values = params | locator.locate()
         values.update(_seed=context.seed, _index=context.index, _attempt=context.attempt, _dir=folder)
@@ -120,7 +119,8 @@ class Staged:
             added["PYTHONPATH"] = os.pathsep.join(filter(None, [values[root], os.environ.get("PYTHONPATH")]))
         if self.script:
             added |= self.script.environment(values)
-        return {**os.environb, **{os.fsencode(name): os.fsencode(text) for name, text in added.items()}}
+        inherited = getattr(os.environb, "_data", os.environb)  # the plain dict is ten times quicker to copy
+        return {**inherited, **{os.fsencode(name): os.fsencode(text) for name, text in added.items()}}
 
     def _start(self, argv: list[str], folder: str, environment: Mapping[bytes, bytes]) -> Process:
         executable = argv[0]

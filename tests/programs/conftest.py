@@ -14,7 +14,7 @@ class Attempt:
 
     def __init__(self, folder, blobs):
         folder.mkdir(parents=True)
-        self.dir, self.blobs = folder, blobs
+        self.dir, self.folder, self.blobs = folder, str(folder), blobs
         self.checkpoint_path = folder.parent / "checkpoint"
         self.callback = self.memory = None
 

@@ -29,9 +29,9 @@ class RunningAttempt:
         self._job = job = execution.job
         self._reader, self._offset = reader, offset
         self._started = execution.journal.clock[0]
-        self._batch_folder = Path(job["batch_folder"])
         self._name = files.attempt_name(index, job["token"])
-        self._dir: Path | None = None
+        self._dir: str | None = None
+        self.checkpoint_path = files.checkpoint_path(job["checkpoints"], execution.spec.code, index)
         self._blob_names: list[str] = []
         self._blob_bytes = 0
         self.index = index
@@ -54,21 +54,30 @@ class RunningAttempt:
         return tries
 
     @property
-    def dir(self) -> Path:
+    def _batch_folder(self) -> Path:
+        return Path(self._job["batch_folder"])
+
+    @property
+    def folder(self) -> str:
+        """`dir` as text: for a short program, making paths would cost a fifth of its time."""
         if self._dir is None:
-            self._dir = files.attempt_folder(self._batch_folder, self._name)
-            self._dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path = files.attempt_path(self._job["batch_folder"], self._name)
+            try:
+                os.mkdir(path, 0o700)
+            except (FileNotFoundError, FileExistsError):
+                os.makedirs(path, 0o700, exist_ok=True)
+            self._dir = path
         return self._dir
 
     @property
-    def checkpoint_path(self) -> Path:
-        return files.checkpoint_folder(Path(self._job["checkpoints"]), self._execution.spec.code, self.index)
+    def dir(self) -> Path:
+        return Path(self.folder)
 
     @property
     def checkpoint(self) -> Path:
         self._execution.journal.head[RESUMABLE] = 1
-        self.checkpoint_path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return self.checkpoint_path
+        os.makedirs(self.checkpoint_path, 0o700, exist_ok=True)
+        return Path(self.checkpoint_path)
 
     @property
     def deadline(self) -> float | None:
@@ -116,14 +125,14 @@ class RunningAttempt:
         """Which of the point's earlier candidates this result, with its files, agrees with."""
         from sweepery.workers.runner import comparing
 
-        outputs = comparing.folder_digest(self._dir) if self._dir and any(self._dir.iterdir()) else None
+        outputs = comparing.folder_digest(self.dir) if self._dir and os.listdir(self._dir) else None
         agrees = []
         for number, their_data, their_outputs, their_folder in self._job["candidates"].get(self.index, ()):
             if outputs != their_outputs:
                 if not (self._dir and their_outputs and isinstance(how, int | float)):
                     continue
                 theirs = files.fetch_folder(self._batch_folder, their_folder, self.blobs)
-                if not comparing.folders_close(self._dir, theirs, how):
+                if not comparing.folders_close(self.dir, theirs, how):
                     continue
             same = data == their_data and not callable(how)
             if same or comparing.values_agree(decode(their_data, self.blobs), decode(data, self.blobs), how):
@@ -135,13 +144,13 @@ class RunningAttempt:
         note: dict[str, Any] = {}
         if self._dir:
             try:
-                self._dir.rmdir()
+                os.rmdir(self._dir)
             except OSError:
-                note = {"folder": self._name} if self._dir.exists() else {}
+                note = {"folder": self._name} if os.path.exists(self._dir) else {}
         if os.path.exists(self.checkpoint_path):
             note["checkpoint"] = True
             with contextlib.suppress(OSError):
-                self.checkpoint_path.rmdir()
+                os.rmdir(self.checkpoint_path)
                 del note["checkpoint"]
         if not done:
             for name in self._blob_names:

@@ -55,7 +55,8 @@ class _Attempt:
         self.tries: dict[str, Any] = {}
         self.blobs = stored.store
         self.dir = scratch / "point"
-        self.checkpoint = self.checkpoint_path = scratch / "checkpoint"
+        self.checkpoint = scratch / "checkpoint"
+        self.folder, self.checkpoint_path = str(self.dir), str(self.checkpoint)
         self.dir.mkdir()
         self.checkpoint.mkdir()
         if (saved := files.checkpoint_folder(stored.store.checkpoints, stored.header.code, index)).is_dir():
