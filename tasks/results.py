@@ -101,5 +101,4 @@ class Result(AsyncResult):  # type: ignore[misc]
         if not part.isdigit():
             raise InputError("A collation cannot be revoked.")
         if batch:
-            changes.cancel(batch, [np.array([int(part)])])
-            batch.ledger.sync()
+            batch.ledger.durably(lambda: changes.cancel(batch, [np.array([int(part)])]))

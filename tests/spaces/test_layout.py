@@ -9,7 +9,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from sweepery.tasks.codec import File, Opaque
+from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.layout import Layout, Segment, View
 from sweepery.tasks.spaces import columns, combine, fixed, grid, points
@@ -126,7 +126,7 @@ def test_matching_seeds_files_and_safe_columns_never_unpickle(batch, monkeypatch
     batch.sweep(space := grid(f=[Fraction(1, 3), Fraction(2, 3)], data=File("a")))
     assert batch.layout.params(1, safe=False)["f"] == Fraction(2, 3)
     monkeypatch.delattr(pickle, "loads")
-    assert cells(batch.layout.columns(np.array([1, 0]), safe=True)["f"]) == [Opaque("2/3"), Opaque("1/3")]
+    assert cells(batch.layout.columns(np.array([1, 0]), safe=True)["f"]) == ["2/3", "1/3"]
     assert batch.seeds()[1] == batch.readers()[0].seed(1, 0, None) != batch.seeds()[0]
     assert batch.layout.files() == {"a"}
     assert batch.sweep(space).is_everything(batch.total)
