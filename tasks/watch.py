@@ -40,6 +40,7 @@ class Watch:
         self._exit = contextlib.ExitStack()
         self._channel: Any = None
         self._tended = -1e9
+        self._crowd_seconds = 0.0  # keeps what a watcher costs Redis from growing with the workers
         self._notes: dict[str, float] = {}
         self._said: set[str] = set()
         self.local: LocalWorker | None = None
@@ -64,7 +65,7 @@ class Watch:
                 raise TimeoutError(
                     f"{self._batch.header.name} did not finish within {self._timeout:g} s. It is kept as it is."
                 )
-            if now - self._tended >= min(max(0.5, (now - self._started) / 100), 3):
+            if now - self._tended >= min(max(0.5, (now - self._started) / 100), 3) + self._crowd_seconds:
                 self._tended = now
                 self._tend()
             self._sleep(1 if self._timeout is None else min(1, self._started + self._timeout - now))
@@ -94,6 +95,7 @@ class Watch:
 
     def _tend(self) -> None:
         workers = self._ledger.workers()
+        self._crowd_seconds = len(workers) / 500
         if any(each["overdue"] for each in workers):
             self._ledger.run_steps("reap", lease_seconds=LEASE_SECONDS)
         self.status = Status.read(self._ledger, self._batch.refresh(), workers)

@@ -19,6 +19,7 @@ from sweepery.workers.lease import Lease, LeaseEndedError, Shift
 from sweepery.workers.resources import Share
 from sweepery.workers.runners import RunnerDiedError
 
+WARM_SECONDS = 3  # with pyarrow loaded, its runner is as large as the rest of the worker
 SHARD_POINTS = 2**20
 SILENCE_SECONDS = 4  # with none of the chord's tasks running for this long, a message was lost
 LAUNCHES = 3
@@ -176,7 +177,10 @@ class Collation(Lease):
                 }, runner.output.take_rest()
         finally:
             self.active.discard(runner)
-            shift.runners.keep(runner) if message and kind else shift.runners.discard(runner, gently=bool(message))
+            if message and kind:
+                shift.runners.keep(runner, WARM_SECONDS)
+            else:
+                shift.runners.discard(runner, gently=bool(message))
         if not message or ("failure" in message[1] and shift.stop_reason):
             raise LeaseEndedError
         if "failure" in message[1] and message[1]["failure"]["error"].startswith(("ServerAwayError", "ServerError")):

@@ -40,7 +40,7 @@ class RunnerDiedError(Exception):
 class Runner:
     def __init__(self, key: Hashable, share: Share, environment: Mapping[str, str]) -> None:
         self.key, self.share = key, share
-        self.idle_since = 0.0
+        self.warm_until = 0.0
         self.first_resident: int | None = None
         self.out_of_memory_kills = processes.out_of_memory_kills()
         self._pid: int | None = None
@@ -169,8 +169,8 @@ class Runners:
             self._all.add(runner)
         return runner
 
-    def keep(self, runner: Runner) -> None:
-        runner.idle_since = time.monotonic()
+    def keep(self, runner: Runner, seconds: float = WARM_SECONDS) -> None:
+        runner.warm_until = time.monotonic() + seconds
         with self._lock:
             self._idle.append(runner)
             surplus, self._idle = self._idle[: -self._spare], self._idle[-self._spare :]
@@ -184,10 +184,10 @@ class Runners:
             if runner.warden.returncode:  # it was killed, and what it should have ended has come to us
                 processes.kill_children(frozenset(each.warden.pid for each in self._all))
 
-    def tidy(self, idle_seconds: float = WARM_SECONDS) -> list[threading.Thread]:
+    def tidy(self, *, every: bool = False) -> list[threading.Thread]:
         """Start to end those that have been idle for long."""
         with self._lock:
-            old = [each for each in self._idle if time.monotonic() - each.idle_since >= idle_seconds]
+            old = [each for each in self._idle if every or time.monotonic() >= each.warm_until]
             self._idle = [each for each in self._idle if each not in old]
         threads = [
             threading.Thread(target=self.discard, args=(each,), kwargs={"gently": True}, daemon=True) for each in old
@@ -197,7 +197,7 @@ class Runners:
         return threads
 
     def close(self) -> None:
-        for thread in self.tidy(0):
+        for thread in self.tidy(every=True):
             thread.join()
         with self._lock:
             processes.kill_children()

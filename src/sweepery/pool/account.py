@@ -101,8 +101,7 @@ class Account:
     def retry(self, name: str) -> None:
         batch = self.batch(name)
         self._check_made_by(batch._stored, self.task(batch._stored.spec().task))
-        changes.reopen(batch._stored, batch._parts())
-        self.ledger.sync()
+        self.ledger.durably(lambda: changes.reopen(batch._stored, batch._parts()))
 
     def _headers(self) -> list[Header]:
         return [header for header in self.ledger.headers() if header.owner == self.grant.owner]

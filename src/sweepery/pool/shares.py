@@ -35,5 +35,4 @@ def set_share(ledger: Ledger, owner: str, weight: float, cap: int | None = None)
         raise InputError(f"A weight is from {LEAST_WEIGHT} to {MOST_WEIGHT:,}, not {weight:g}. Only ratios matter.")
     if cap is not None and not 1 <= cap <= 10**9:
         raise InputError(f"A cap is from 1 to {10**9:,} points, not {cap}. To stop an owner's batch, cancel it.")
-    ledger.run("share", owner=owner, weight=weight, cap=cap)
-    ledger.sync()
+    ledger.durably(lambda: ledger.run("share", owner=owner, weight=weight, cap=cap))

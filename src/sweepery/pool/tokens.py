@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from sweepery.pool.refusals import TokenError
@@ -89,8 +90,7 @@ def revoke(ledger: Ledger, which: str) -> list[Grant]:
         hint = suggest(which, [name for each in known for name in (each.id, each.owner)])
         raise InputError(f"No token has the id or owner {which!r}.{hint} `sweepery pool tokens` lists them.")
     for grant in chosen:
-        ledger.set_record(_KIND, grant.id, None)
-    ledger.sync()
+        ledger.durably(partial(ledger.set_record, _KIND, grant.id, None))
     return chosen
 
 
