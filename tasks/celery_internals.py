@@ -50,6 +50,13 @@ class QoS(redis_transport.QoS):  # type: ignore[misc]
         leased = delivery_tag in self._delivered and _is_leased(self._delivered[delivery_tag])
         (virtual.QoS if leased else redis_transport.QoS).ack(self, delivery_tag)
 
+    def restore_unacked(self, client: Any = None) -> None:
+        """kombu tries this even on a lost connection that it has taken apart, and the error would end the worker."""
+        if self.channel.connection.client is None:
+            self._delivered.clear()  # leases and the visibility timeout bring them back
+        else:
+            super().restore_unacked(client)
+
 
 def _is_leased(message: Any) -> bool:
     return str(message.delivery_info.get("routing_key")).startswith(INBOX_PREFIX)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import threading
 
@@ -13,14 +14,26 @@ from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server import control
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.tasks.server.files import server_path
+from sweepery.tasks.server.program import find_program
 
 _SYNC_MARK = b"sweepery:sync"  # written by every forced sync
+_REWRITING = "auto-aof-rewrite-percentage"
+
+
+def _forbid_rewriting(folder):
+    """The audit reads the whole history, which a rewrite would fold up. One may begin as soon as Redis has started."""
+    folder.mkdir()
+    program = folder / "redis-server"
+    program.write_text(f'#!/bin/sh\nexec {shlex.quote(str(find_program()))} "$@" --{_REWRITING} 0\n')
+    program.chmod(0o700)
+    os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
 
 
 class Server:
     """Only the holder of `lock` starts it, so that nothing does while its log is being cut."""
 
     def __init__(self, home, ticket):
+        _forbid_rewriting(home.with_name("bin"))
         self.lock = threading.Lock()
         self.endpoint = Endpoint(home=home, may_start=False)
         self.ledger = Ledger(self.endpoint, patience=120)
@@ -37,8 +50,7 @@ class Server:
         draft.touch(0o600)
         draft.write_bytes(self.endpoint.ticket())
         draft.replace(self._ticket)
-        # The audit reads the whole history, which a rewrite would fold up.
-        self.ledger.read(lambda redis: redis.config_set("auto-aof-rewrite-percentage", 0))
+        assert self.ledger.read(lambda redis: redis.config_get(_REWRITING)) == {_REWRITING: "0"}
         holder = control.status(self.home).holder
         self.keeper, self.redis = psutil.Process(holder.keeper.pid), psutil.Process(holder.redis.pid)
 

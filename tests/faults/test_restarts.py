@@ -50,3 +50,14 @@ def test_a_change_that_has_returned_is_there(project, forgetting):
     assert stored() == {"pending": 3}
     forgetting(batch.delete)
     assert project.app.batches() == []
+
+
+def test_a_broken_connection_closes_with_a_message_in_hand(project):
+    """A worker that loses Redis drops the transport, and then closes what it could not before. An error ends it."""
+    connection = project.app.connection_for_read()
+    queue = connection.SimpleQueue("held")
+    queue.put("message")
+    assert queue.get(timeout=30).payload == "message"
+    connection._do_close_transport()
+    queue.channel.close()
+    assert project.ledger.endpoint.client().hlen(f"{project.ledger.prefix}celery:unacked") == 1
