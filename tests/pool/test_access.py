@@ -135,6 +135,7 @@ def test_a_download_is_never_a_page(site):
         ({"options": {"memory": "1G"}}, "allows add: none"),
         ({"options": {"time_limit": 10**400}}, "too large"),
         ({"options": {"name": "../x"}}, "no slash"),
+        ({"options": {"name": "x@ada"}, "axes": {"a": 1}}, "cannot hold @"),
         ({"options": {"after": [1]}, "axes": {"a": 1}}, "names of your batches"),
         ({"owner": "ada"}, "no field 'owner'"),
         ({"axes": {"aa": 1}}, "Did you mean 'a'"),
@@ -163,3 +164,17 @@ def test_options_may_be_lowered_and_the_others_stay(site):
     batch = site.app.batch("modest/add")
     options = batch._stored.spec().options
     assert (options.time_limit, options.retries, len(batch)) == (60, 1, 2)
+
+
+def test_a_program_that_is_cut_short_does_not_give_away_the_owners_inputs(site):
+    site.write("licence.key", "the owner's")
+    site.write("deck.in", "the owner's, with {x}")
+    site.write("cut.sh", "#!/bin/sh\necho $1 > begun.txt\nkill -9 $PPID\n").chmod(0o755)  # as a limit would
+    placed = ("--input", "licence.key", "--template", "deck.in")
+    site.run("sweepery", "pool", "publish", "cut", "--command", "./cut.sh {x}", *placed)
+    token = site.token()
+    batch = Submitter(site.url, token).task("cut").sweep(x=1)
+    until(lambda: batch.counts()["failed"])
+    assert [each["name"] for each in batch.point(0)["files"]] == ["begun.txt"]
+    assert site.ask(token, "GET", "batches/cut/points/0/files/licence.key")[0] == 404
+    assert b"the owner's" not in site.ask(token, "GET", "batches/cut/outputs")[2]

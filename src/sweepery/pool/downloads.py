@@ -75,7 +75,8 @@ def _point(batch: Batch, index: int) -> Point:
 def _outputs(point: Point) -> dict[str, Path]:
     """The plain files of a point that has ended.
 
-    A link may lead anywhere on this machine, and a running program's folder still holds the owner's inputs.
+    A link may lead anywhere on this machine. The owner's inputs and templates are still in the folder of a program
+    that is running or was killed, which a submitter can bring about with a low limit.
     """
     folder = point._folder() if point.state in ("done", "failed") else None
     found = {}
@@ -83,6 +84,11 @@ def _outputs(point: Point) -> dict[str, Path]:
         for path in (Path(parent, name) for name in names):
             if folder and stat.S_ISREG(path.lstat().st_mode):
                 found[os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")] = path
+    if found and (failure := point._failure()):
+        for part in point._batch.code(failure.code)["parts"]:
+            kind, _, name = part.partition(" ")
+            if kind in ("input", "template"):
+                found.pop(name, None)
     return dict(sorted(found.items()))
 
 

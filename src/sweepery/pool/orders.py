@@ -107,6 +107,8 @@ class Order:
             parsed = Options.parse(given)
         except OverflowError:
             raise InputError("A number among the options is too large. Correct it.") from None
+        if "@" in given.get("name", ""):  # `results/NAME@OWNER` could then be another owner's folder
+            raise InputError("A batch's name cannot hold @ here. Choose another.")
         for name, (otherwise, show) in _BOUNDED.items():
             most = getattr(published, name) or otherwise
             if name in given and getattr(parsed, name) > most:
