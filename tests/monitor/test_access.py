@@ -48,6 +48,19 @@ def test_every_route_but_static_files_needs_the_login(site, parked):
     assert site.ask("/healthcheck", login=None).body == b"OK"
 
 
+@pytest.mark.parametrize("path", ["/healthcheck", "/static/x", "/assets/common.js", "/assets/plotly-1.js"])
+@pytest.mark.parametrize("headers", [{"Content-Length": "99000000"}, {"Transfer-Encoding": "chunked"}])
+def test_a_public_route_takes_no_body_from_a_stranger(site, path, headers):
+    assert site.ask(path, login=None, headers=headers).status == 401  # though the body is never sent
+
+
+def test_celerys_variables_make_it_neither_import_your_code_nor_accept_pickles(project):
+    project.write("mine.py", "event_serializer = 'pickle'\nraise SystemExit('imported')\n")
+    env = {"CELERY_CONFIG_MODULE": "mine", "CELERY_LOADER": "mine:Loader"}
+    monitor = Monitor(project, env=env | {"PYTHONPATH": project.folder})
+    assert monitor.api("batches") == []
+
+
 def test_the_login_is_no_token_for_submitters(site):
     assert site.ask("/submit", login=None).status == 200
     assert site.ask("/api/sweepery/submit/me").headers["WWW-Authenticate"] == "Bearer"

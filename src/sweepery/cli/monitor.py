@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from sweepery.monitor.server import Site
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+# Every Celery app in the process would import what these name. That code could also allow pickled events.
+_USERS_CODE = ("CELERY_CONFIG_MODULE", "CELERY_LOADER", "DJANGO_SETTINGS_MODULE")
 
 
 @click.command()
@@ -48,6 +50,9 @@ def monitor(
       sweepery monitor --port 8080 --url-prefix /sweeps
       curl -K - http://127.0.0.1:5555/api/sweepery/batches <<< "user = $(< .sweepery/monitor/login)"
     """
+    for name in _USERS_CODE:
+        os.environ.pop(name, None)
+
     import asyncio
 
     from sweepery.monitor.login import Login

@@ -40,13 +40,18 @@ class Gate:
         elif not request.path.startswith(f"{self._prefix}/"):  # some proxies take the prefix off
             request.path = self._prefix + request.path
         found = self._route(request)
-        if found.handler_class in self._public:
+        if found.handler_class in self._public and (found.stream_request_body or not _has_body(request)):
             return found
         if not self._login.admits(request):
             return self._application.get_handler_delegate(request, _Refusal, {"status": 401, "text": _NO_LOGIN})
         if is_cross_site_change(request):
             return self._application.get_handler_delegate(request, _Refusal, {"status": 403, "text": _CROSS_SITE})
         return found
+
+
+def _has_body(request: HTTPServerRequest) -> bool:
+    """Tornado holds a whole body in memory, unless the handler streams it."""
+    return "Transfer-Encoding" in request.headers or request.headers.get("Content-Length", "0") != "0"
 
 
 @web.stream_request_body
