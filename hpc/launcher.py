@@ -26,6 +26,8 @@ from sweepery.tasks.units import parse_seconds
 PILOT = "sweepery.hpc.pilot"
 # Celery reads these itself, and they usually hold passwords.
 _CELERY_SECRETS = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
+# No pilot needs these, and a scheduler would keep them with the job.
+_OTHER_SECRETS = ("FLOWER_BASIC_AUTH", "SWEEPERY_TOKEN", "SWEEPERY_REDIS_PASSWORD", "SWEEPERY_MONITOR_PASSWORD")
 _CARRIED = ("SWEEPERY_LEASE_SECONDS", "SWEEPERY_BIND", "CELERY_CONFIG_MODULE", "DJANGO_SETTINGS_MODULE")
 _LOAD_APP = """
 import sys
@@ -98,7 +100,7 @@ class Launcher:
             options=options.options,
             after_job=options.after_job,
             environment=environment,
-            scrub=[*SECRET_VARIABLES, *(name for name in _CELERY_SECRETS if name in os.environ)],
+            scrub=[*SECRET_VARIABLES, *(name for name in (*_CELERY_SECRETS, *_OTHER_SECRETS) if name in os.environ)],
         )
 
     def _orders(self) -> Orders:

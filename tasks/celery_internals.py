@@ -109,7 +109,8 @@ class Backend(RedisBackend):  # type: ignore[misc]
         return super()._create_client(**{**params, "connection_class": ledger.endpoint.connection_class()})
 
     def as_uri(self, include_password: bool = False) -> str:
-        return str(self.app.conf.broker_url)
+        """Not the `broker_url` setting, which gives way to CELERY_BROKER_URL and the password in that."""
+        return f"{SCHEME}://{self.app.sweepery_client.ledger.endpoint.namespace}"
 
     def _get_task_meta_for(self, task_id: str) -> Any:
         from sweepery.tasks.results import is_ours, meta

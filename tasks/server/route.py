@@ -90,7 +90,7 @@ def from_url(url: str) -> Route:
         raise malformed from None
     local = parts.scheme in ("unix", "redis+socket")
     if local:
-        sound = bool(parts.path) and not parts.hostname
+        sound = bool(parts.path) and not parts.netloc.rpartition("@")[2]
     else:
         sound = parts.scheme in ("redis", "rediss") and bool(parts.hostname) and "@" not in parts.path + parts.query
     if not sound or parts.fragment:

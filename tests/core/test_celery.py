@@ -229,3 +229,8 @@ def test_queues_and_priorities_decide_who_runs_what_and_when(project):
     assert elsewhere.counts()["pending"] == 1
     project.worker(slots=1, queues=["gpu"])
     assert elsewhere.wait().counts()["done"] == 1
+
+
+def test_another_apps_broker_password_is_not_shown_as_the_backend(project, monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "redis://:s3cret@127.0.0.1/0")
+    assert project.app.backend.as_uri() == "sweepery://default"  # a worker's banner prints it

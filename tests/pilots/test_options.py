@@ -28,6 +28,15 @@ def directives(capsys, **options):
     return {name: value for name, value in found.items() if name not in ("nodes", "ntasks")}, warnings
 
 
+def test_no_password_or_token_of_sweeperys_is_left_for_the_scheduler(project):
+    names = ("FLOWER_BASIC_AUTH", "SWEEPERY_TOKEN", "SWEEPERY_REDIS_PASSWORD", "SWEEPERY_MONITOR_PASSWORD")
+    env = dict.fromkeys(names, "s3cret")
+    script = project.run("hpc-spawn", "--backend", "slurm", "-n", 1, "--dry-run", env=env).stdout
+    (unset,) = (line.split() for line in script.splitlines() if line.startswith("unset SWEEPERY_URL"))
+    assert set(names) < set(unset)
+    assert "s3cret" not in script
+
+
 def test_a_dry_run_and_a_look_leave_nothing_in_the_folder(project):
     script = project.run("hpc-spawn", "--backend", "slurm", "-n", 50, "--time", "90s", "--dry-run").stdout
     assert "--array=1-50" in script

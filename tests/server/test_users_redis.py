@@ -86,6 +86,8 @@ def test_an_unreachable_redis_is_named_without_its_password():
         "redis://:s3cret@host?ssl_ca_certs=x",
         "unix://:s3cret@relative/path",
         "unix://:x/s3cret@/path",
+        "unix://:/s3cret@/path",
+        "unix://:12/s3cret@/path",
     ],
 )
 def test_a_malformed_url_is_refused_without_being_quoted(url):
