@@ -1,5 +1,6 @@
 """Fingerprints of marked input files, by which a changed file runs its points again."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,8 @@ from sweepery.tasks.errors import InputError
 
 # path -> [what the file system says of it, a digest of its content]
 Marks = dict[str, list[str]]
+_DOUBTED = ["", ""]  # matches no content
+_CLOCK_LAG_SECONDS = 0.01  # of the coarse clock that dates files
 
 
 def mark(paths: Iterable[str], known: Mapping[str, list[str]]) -> Marks:
@@ -17,9 +20,7 @@ def mark(paths: Iterable[str], known: Mapping[str, list[str]]) -> Marks:
     for path in paths:
         if not os.path.exists(path):
             continue
-        members = (
-            sorted(each for each in Path(path).rglob("*") if each.is_file()) if os.path.isdir(path) else [Path(path)]
-        )
+        members = _members(path)
         try:
             stats = [(str(each), (s := each.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for each in members]
             stamp = hashlib.sha256(repr(stats).encode()).hexdigest()[:16]
@@ -27,6 +28,24 @@ def mark(paths: Iterable[str], known: Mapping[str, list[str]]) -> Marks:
                 marks[path] = [stamp, _content(members)]
         except OSError as error:
             raise InputError(f"Cannot read the input file {error.filename}: {error.strerror}.") from None
+    return marks
+
+
+def _members(path: str) -> list[Path]:
+    return sorted(each for each in Path(path).rglob("*") if each.is_file()) if os.path.isdir(path) else [Path(path)]
+
+
+def doubt(known: Marks, started: float, ended: float) -> Marks:
+    """The marks after a run. A file that was written before its end counts as changed, even if it is put back."""
+    marks, ended = dict(known), ended - _CLOCK_LAG_SECONDS
+    for path, old in known.items():
+        with contextlib.suppress(InputError, OSError):
+            if (new := mark([path], {path: old})[path]) == old:
+                continue
+            stats = [each.stat() for each in _members(path)]
+            edited = new[1] != old[1] and all(each.st_ctime < ended for each in (os.stat(path), *stats))
+            if edited or any(started < each.st_mtime < ended for each in stats):
+                marks[path] = _DOUBTED
     return marks
 
 

@@ -10,6 +10,8 @@ import time
 from functools import partial
 from typing import Any
 
+import msgpack
+
 from sweepery.tasks import collators, files
 from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.ledger import new_id
@@ -110,6 +112,7 @@ class Collation(Lease):
 
     def _body(self) -> str:
         store, table = self._stored.store, self._stored.header.table
+        self._doubt_inputs()
         if self._stored.header.table_revision != self.claim["revision"] or not table:
             table = f"table-{self.token}.parquet"
             self._own_step(
@@ -128,6 +131,13 @@ class Collation(Lease):
             store.forget([replaced])
         self._over = self.settled = True
         return f"{self.claim['total']:,} points collated"
+
+    def _doubt_inputs(self) -> None:
+        """A worker that is apart from the home has, at best, copies of the marked files."""
+        if not self._stored.store.shared or not self.insist(lambda: self._stored.value("files", None)):
+            return
+        if marks := self._own_step("doubt_inputs"):
+            self._record(msgpack.packb(marks), marks=True)
 
     def _call_collator(self, name: str, collator: collators.Collator) -> None:
         began = time.monotonic()
@@ -153,9 +163,11 @@ class Collation(Lease):
         self.insist(partial(self._stored.store.upload, blob))
         self._uploaded.append(blob)
 
-    def _own_step(self, function: str, **arguments: Any) -> None:
-        if failure := self._call(function, "collation", **arguments)[0].get("failure"):
+    def _own_step(self, function: str, **arguments: Any) -> Any:
+        reply = self._call(function, "collation", **arguments)[0]
+        if failure := reply.get("failure"):
             raise CollationError(failure["error"])
+        return reply["value"]
 
     def _call(self, function: str, kind: str | None, **arguments: Any) -> tuple[dict[str, Any], bytes]:
         """In a runner, which keeps pyarrow and the user's code out of the worker. One of a `kind` is reused."""

@@ -156,6 +156,31 @@ def test_the_wait_names_an_input_file_that_changed_meanwhile(lab, tmp_path, caps
     assert "data changed after the submission" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("restored", ["during", "after"])
+def test_a_file_that_was_edited_during_the_run_counts_as_changed_though_it_is_put_back(lab, tmp_path, restored):
+    (data := tmp_path / "data").write_text("right")
+    body = (
+        "import pathlib, time\n    while not pathlib.Path('edited').exists(): time.sleep(0.01)\n"
+        "    text = open(x).read(); print('read')\n"
+        "    while not pathlib.Path('gate').exists(): time.sleep(0.01)\n    time.sleep(0.05); return text"
+    )
+    task = lab.define(body)
+    batch = task.sweep(x=sweepery.file("data"))
+    data.write_text("wrong")
+    (tmp_path / "edited").touch()
+    until(lambda: batch[0].log == "read\n")
+    if restored == "during":
+        data.write_text("right")
+    (tmp_path / "gate").touch()
+    until(lambda: batch._stored.refresh().is_collated)
+    assert batch.values() == ["wrong"]
+    data.write_text("right")
+    assert task.sweep(x=sweepery.file("data")).values() == ["right"]
+    until(lambda: batch._stored.refresh().is_collated)
+    lab.runs()
+    assert task.sweep(x=sweepery.file("data")).values() == ["right"] and lab.runs() == []
+
+
 def test_a_sweep_whose_points_a_later_one_took_over_says_so(lab, capsys):
     first = lab.define(queue="nobody").sweep(x=[1, 2])
     second = lab.define("return x * 3").sweep(x=[1, 2])

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks import collators
+from sweepery.tasks import collators, marked
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.blobs import BlobFolder
 from sweepery.tasks.client import Client
@@ -29,6 +29,17 @@ def _open(batch: str, root: str | None, view: View | None = None) -> Batch:
     opened = Batch(_client(), header, view)
     opened._stored = StoredBatch(_client().ledger, header, Path(root) if root else None)
     return opened
+
+
+def doubt_inputs(batch: str, root: str | None) -> marked.Marks | None:
+    """New marks for the batch's input files, if any was written while its points ran."""
+    stored = _open(batch, root)._stored
+    header, known = stored.header, stored.value("files", {})
+    with contextlib.suppress(OSError), contextlib.chdir(stored.spec().folder):
+        if header.started and header.settled:
+            marks = marked.doubt(known, header.started, header.settled)
+            return None if marks == known else marks
+    return None
 
 
 def write_shard(batch: str, root: str | None, start: int, stop: int, path: str) -> None:

@@ -1,6 +1,7 @@
 -- Records a step of a collation, if its lease still stands.
 -- args: token, and one of: keys (Celery's, to go with the batch); collator (ARGV[3] is what came of it);
---       finished, with table (the Parquet file's blob); error. And uploaded (blobs that it has sent to Redis).
+--       marks (ARGV[3] replaces those of the input files); finished, with table (the Parquet file's blob); error.
+--       And uploaded (blobs that it has sent to Redis).
 local FAILURE_LIMIT = 3
 local lease = load_lease(args.token)
 local batch = lease and load_batch(lease.batch)
@@ -13,6 +14,7 @@ batch.changed = true
 
 for _, key in ipairs(args.keys or {}) do call('SADD', batch_key(batch, 'keys'), key) end
 if args.collator then call('HSET', batch_key(batch, 'collated'), args.collator, ARGV[3]) end
+if args.marks then call('HSET', batch_key(batch, 'data'), 'files', ARGV[3]) end
 local replaced
 if args.error then
   batch.collation_failures = (batch.collation_failures or 0) + 1
