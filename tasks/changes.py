@@ -39,11 +39,12 @@ def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
 def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", to: str) -> int:
     moved = 0
     for indices in parts:
-        _revoke(batch, indices)
         chosen = set(indices.tolist())
-        # Once a point is pending, its next attempt may be reading and writing. Until then its outputs are still its.
-        files.remove(files.checkpoints(batch.store.checkpoints, chosen))
+        # Once a point is pending, as a revoked one is, its next attempt may be reading and writing.
+        # Until then its outputs are still its.
         outputs = files.outputs(batch.store.folder, batch.links, chosen)
+        _revoke(batch, indices)
+        files.remove(files.checkpoints(batch.store.checkpoints, chosen))
         files.remove(place for place in outputs if place.is_symlink())
         moved += _move(batch, indices, "dfcw", to, afresh=True)[0]
         if outputs:
