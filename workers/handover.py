@@ -71,11 +71,12 @@ class Handover:
         commit = judge(ended, self.tries, self._spec.options, stamp, self.verifier.weigh if self.verifier else None)
         if self.verifier:
             lease.insist(self.verifier.settle_accounts)
+            self._drop_checkpoints(commit)  # or the next replica could resume from this one's
         failures = [note["failure"] for note in ended.notes.values() if "failure" in note]
         unfit, size = any(each.get("unfit") for each in failures), len(ended.seconds)
         uploaded = self._upload(ended, commit)
         request = {
-            **{name: getattr(commit, name) for name in ("states", "attempts", "later", "blobs")},
+            **{name: getattr(commit, name) for name in ("states", "attempts", "later", "blobs", "votes")},
             "token": lease.token,
             "taken": self.committed,
             "keep": keep,
@@ -153,13 +154,16 @@ class Handover:
             self._lease.insist(partial(self._store.upload, name))
         return names
 
+    def _drop_checkpoints(self, commit: Commit) -> None:
+        folder, base = self._store.checkpoints, self._terms["page"] * PAGE
+        for offset in commit.spent_checkpoints:
+            shutil.rmtree(files.checkpoint_folder(folder, self._spec.code, base + offset), ignore_errors=True)
+
     def _tidy(self, ended: Ended, commit: Commit, uploaded: list[str]) -> None:
         store, base, claim = self._store, self._terms["page"] * PAGE, self._lease.claim
         store.forget(uploaded)
-        for offset in commit.spent_checkpoints:
-            shutil.rmtree(
-                files.checkpoint_folder(store.checkpoints, self._spec.code, base + offset), ignore_errors=True
-            )
+        if not self.verifier:
+            self._drop_checkpoints(commit)
         if not store.shared:
             files.remove(
                 files.attempt_folder(store.folder, note["folder"]) for note in ended.notes.values() if "folder" in note

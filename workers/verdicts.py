@@ -10,6 +10,7 @@ from sweepery.tasks.options import Options
 
 CRASH_LIMIT = 3
 KILL_LIMIT = 6  # being killed from outside says less about the point
+STOP_LIMIT = 20  # with no checkpoint, each stop is a new start
 
 
 @dataclass
@@ -55,6 +56,7 @@ class Commit:
     blobs: list[str] = field(default_factory=list)
     attachments: list[bytes] = field(default_factory=lambda: [b"", b""])
     done: int = 0
+    votes: int = 0
     accepted: dict[int, str] = field(default_factory=dict)  # by offset, the folders of points that are done
     spent_checkpoints: list[int] = field(default_factory=list)
 
@@ -112,15 +114,21 @@ def judge(
         counts["n"] = counts.get("n", 0) + 1
         if failure := note.get("failure"):
             attempt = _attempt(failure, note, ended.seconds[position], ended.memory, stamp)
+            if attempt.ending == "lost" and not note.get("checkpoint"):
+                counts["stops"] = counts.get("stops", 0) + 1
+                if counts["stops"] >= STOP_LIMIT:
+                    attempt = replace(attempt, error=f"Lost: it was stopped {STOP_LIMIT} times with no checkpoint")
             _after_failure(commit, offset, counts, attempt, failure, note, options, stamp)
             commit.record(offset, counts, attempt, logs.pop(position, b""))
             continue
+        counts.pop("stops", None)  # each replica has its own allowance
         commit.spent_checkpoints += [offset] * ("checkpoint" in note)
         kept: dict[str, Any] = {name: note[name] for name in ("folder", "blob_bytes") if name in note}
         if weigh:
             attempt = _attempt({"ending": "done"}, note, ended.seconds[position], ended.memory, stamp)
             attempt = replace(attempt, value=values[position], outputs=note.get("outputs"))
             ruling = weigh(offset, counts, attempt, note["agrees"])
+            commit.votes += 1
             if ruling.canonical is not attempt:
                 commit.record(offset, counts, ruling.failure or attempt, logs.pop(position, b""))
                 values[position], note = b"\xc0", {}
@@ -185,7 +193,9 @@ def _after_failure(
         return allowed
 
     conditions = {name: value for name, value in stamp.conditions.items() if name not in ("probe", "witness")}
-    if attempt.ending == "lost":
+    if counts.get("stops", 0) >= STOP_LIMIT:
+        commit.settle("f")
+    elif attempt.ending == "lost":
         if stamp.cut_by_walltime and not note.get("checkpoint"):  # starting over with no more time would be in vain
             conditions["need"] = 1.1 * attempt.seconds
         commit.defer(offset, conditions)

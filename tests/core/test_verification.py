@@ -112,6 +112,35 @@ def test_homogeneous_replicas_stay_on_one_class_and_too_few_workers_are_reported
     batch.delete()
 
 
+def test_a_point_that_awaits_a_replica_ends_once_verify_is_taken_away(pool):
+    task = pool.app.task(lambda x: x, seed=0).options(name="unverified")
+    batch = task.options(verify=2).sweep(x=[1])
+    until(lambda: "Too few workers" in notes(batch))
+    assert task.sweep(x=[1]).wait(timeout=30).values() == [1]
+
+
+def test_a_worker_that_fails_everything_cannot_fail_a_verified_batch(tmp_path):
+    flag = str(tmp_path / "flag")
+
+    def picky(x):
+        if os.environ.get("BROKEN"):
+            until(lambda: x < 6 or os.path.exists(flag))  # the good worker is to get a point
+            raise OSError
+        open(flag, "w").close()
+        return x
+
+    with crew(tmp_path, {"BROKEN": "1"}) as project:
+        task = project.app.task(picky, verify=2, stack=1)
+        batch = task.sweep(x=range(6)).wait()
+        assert batch.counts()["failed"] == 6
+        project.worker(slots=1)
+        task.sweep(x=range(6, 12))
+        whole = project.app.batch(batch.name)
+        until(lambda: whole.counts()["pending"] == 12)
+        project.worker(slots=1)
+        assert whole.values() == list(range(12))
+
+
 def test_local_slots_become_as_many_workers_as_verification_needs(project):
     batch = project.app.task(lambda x: x if x else sweepery.current().attempt, verify=2).sweep(x=[0, 1]).wait(workers=2)
     assert [(point.state, point.attempts) for point in batch] == [("failed", 4), ("done", 2)]

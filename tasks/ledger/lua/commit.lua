@@ -2,7 +2,7 @@
 -- args: token; taken (points committed before, so that a repeated commit changes nothing); keep;
 --       states ({letter, count, letter, count...}: d, f or w); attempts ({offset, tries}...); later ({runs,
 --       conditions, delay}...); blobs (all that the block names); uploaded (those of them that are in Redis);
---       seconds, longest, measured, peak, resumable, unfit
+--       seconds, longest, measured, peak, resumable, unfit; votes (results that went into verification)
 -- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`.
 
 local lease = load_lease(args.token)
@@ -33,7 +33,7 @@ local function new_block_number()
 end
 
 local number = #ARGV[3] > 0 and new_block_number()
-local done, failed = 0, {}
+local done, failed, votes = 0, {}, args.votes or 0
 for i = 1, #args.states, 2 do
   local state, runs = args.states[i], nil
   runs, rest = split_runs(rest, args.states[i + 1])
@@ -60,7 +60,7 @@ for i, attempt in ipairs(args.attempts) do
   record_attempt(batch, page, attempt[1], attempt[2], ARGV[3 + 2 * i], ARGV[4 + 2 * i])
 end
 for _, item in ipairs(args.later) do
-  if lease.conditions then
+  if lease.conditions and votes == 0 then -- a probe is still to be answered
     item.conditions.probe, item.conditions.witness = lease.conditions.probe, lease.conditions.witness
   end
   defer(batch, page, item.runs, item.conditions, item.delay)
@@ -87,7 +87,7 @@ if #kept > 0 then
 else
   forget_lease(lease)
 end
-review_worker(batch, lease, done, failed, args.unfit)
+review_worker(batch, lease, math.max(done, votes), failed, args.unfit)
 note_progress(batch)
 refresh(batch)
 return reply({accepted = true})

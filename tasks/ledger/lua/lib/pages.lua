@@ -117,7 +117,8 @@ end
 
 -- `conditions`: avoid (workers), hosts (to avoid while others exist), machine (class), memory, need (seconds), probe, witness.
 local function defer(batch, page, runs, conditions, delay)
-  call('ZADD', batch_key(batch, 'later'), now + (delay or 0), pack({page = page, runs = runs, conditions = conditions}))
+  local item = {page = page, runs = runs, conditions = conditions, code = batch.code, replicas = batch.replicas}
+  call('ZADD', batch_key(batch, 'later'), now + (delay or 0), pack(item))
 end
 
 local function drop_blob(batch, name)

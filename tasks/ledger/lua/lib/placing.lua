@@ -90,12 +90,22 @@ local function stack_size(batch)
   return math.max(1, math.floor(math.min(size, batch.cap or PAGE)))
 end
 
+-- What was found out under another code or other options must not hold a point back.
+local function drop_outdated(batch, item)
+  local conditions, recoded = item.conditions, item.code and item.code ~= batch.code
+  if recoded then conditions.need = nil end
+  if recoded or (conditions.memory or 0) <= batch.shape.memory then conditions.memory = nil end
+  if item.replicas and (recoded or not batch.replicas) then
+    conditions.avoid, conditions.hosts, conditions.machine = nil, nil, nil
+  end
+end
+
 local function meets(conditions, due)
   if contains(conditions.avoid, args.worker) then return false end
   if conditions.machine and conditions.machine ~= args.machine then return false end
   if conditions.memory and conditions.memory > args.free.memory then return false end
   if conditions.need and args.seconds_left and conditions.need > args.seconds_left then return false end
-  if conditions.probe == args.worker and call('ZSCORE', P .. 'workers', conditions.witness) then return false end
+  if conditions.probe == args.worker and can_witness(conditions.witness) then return false end
   if contains(conditions.hosts, args.host) then
     for _, id in ipairs(call('ZRANDMEMBER', P .. 'workers', 16)) do
       local other = unpacked(call('GET', P .. 'worker:' .. id))
@@ -112,6 +122,7 @@ local function take_waiting(batch, size)
   for i = 1, #items, 2 do
     local item, due = unpacked(items[i]), tonumber(items[i + 1])
     if due > now then return hold_back(due - now) end
+    drop_outdated(batch, item)
     if meets(item.conditions, item.due or due) then
       call('ZREM', key, items[i])
       local waiting = {}

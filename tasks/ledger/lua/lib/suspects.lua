@@ -44,8 +44,12 @@ local function set_standing(batch, worker, standing)
   if standing == 'proven' or standing == 'aside' then call('DEL', blamed_key(batch, worker)) end
 end
 
+local function can_witness(worker)
+  return worker and call('ZSCORE', P .. 'workers', worker) and call('HEXISTS', P .. 'aside', worker) == 0
+end
+
 local function send_probes(batch)
-  if not batch.suspects or not batch.witness or not call('ZSCORE', P .. 'workers', batch.witness) then return end
+  if not batch.suspects or not can_witness(batch.witness) then return end
   local suspects = {}
   for worker in pairs(batch.suspects) do suspects[#suspects + 1] = worker end
   for _, worker in ipairs(suspects) do
@@ -80,14 +84,15 @@ local function is_shunned(batch, worker)
   if not standing or standing == 'proven' then return false end
   if standing == 'aside' then return true end
   if call('LLEN', blamed_key(batch, worker)) < BLAME_LIMIT then return false end
-  if standing == 'probed' then return batch.witness and call('ZSCORE', P .. 'workers', batch.witness) and true end
+  if standing == 'probed' then return can_witness(batch.witness) end
   for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 8)) do
     if call('HGET', batch_key(batch, 'standing'), load_lease(token).worker) ~= 'suspect' then return true end
   end
   return false
 end
 
--- `failed` lists the indices that this commit failed; `unfit` says that the worker could not even load the code.
+-- `done` counts this commit's results, those that await a replica too; `failed` lists the indices that it failed;
+-- `unfit` says that the worker could not even load the code.
 local function review_worker(batch, lease, done, failed, unfit)
   if lease.conditions and lease.conditions.probe and done + #failed > 0 then judge_probe(batch, lease, done > 0) end
   local standing = call('HGET', batch_key(batch, 'standing'), lease.worker)
