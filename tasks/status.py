@@ -39,7 +39,7 @@ class Status:
         live = [each for each in (ledger.workers() if workers is None else workers) if not each["overdue"]]
         live = [each for each in live if header.id in each.get("only", [header.id])]
         aside = ledger.hash(f"{ledger.prefix}aside")
-        standing = ledger.hash(ledger.key(header.id, "standing")) if header.failed or header.done else {}
+        standing = ledger.hash(ledger.key(header.id, "standing")) if header.failed or header.done or header.replicas else {}
         misfits = {each["id"]: _misfit(header, each, now, aside, standing) for each in live}
         able = [each for each in live if not misfits[each["id"]]]
         rate = _rate(ledger, header, now) if able or counts["running"] else None
@@ -119,7 +119,7 @@ def _misfit(
         )
     if shape["gpus"] > has["gpus"]:
         return f"a point needs {shape['gpus']:g} GPUs, and the worker has {has['gpus']}"
-    need = header.time_limit or header.mean
+    need = header.time_limit or (header.longest if worker.get("points") else header.mean)  # as `claim` judges
     if need and "deadline" in worker and not header.resumable and need > worker["deadline"] - now:
         basis = "its time_limit is" if header.time_limit else "a point takes about"
         left = format_seconds(max(0, worker["deadline"] - now))

@@ -265,7 +265,7 @@ class Foreman:
                     if time.monotonic() < self._beat_at and self._is_claim_due():
                         lease = self._claim()
                 except ServerError:
-                    self._beat_at = 0
+                    self._beat_at = self._claim_at = 0
                 finally:
                     if not lease or self._can_claim():
                         self._wake()

@@ -16,6 +16,7 @@ from sweepery.workers.runners import Runner, RunnerDiedError
 
 REPORT_SECONDS = 1.0  # how often outcomes so far, and the live log, go to the ledger
 _GLANCE_SECONDS = 0.2
+_LOADING_SECONDS = 600  # beyond a time limit, for imports from a slow file system
 _FROM_OUTSIDE = (signal.SIGKILL, *processes.STOP_SIGNALS)
 
 
@@ -86,6 +87,9 @@ class Supervisor:
         if running > self._time_limit:
             error = f"Timeout: it ran past its time_limit of {format_seconds(self._time_limit)}"
             return {"ending": "timeout", "error": error}
+        if not self._clock[0] and now - self._lease.claimed > self._time_limit + _LOADING_SECONDS:
+            error = f"Timeout: its code was still loading after {format_seconds(now - self._lease.claimed)}"
+            return {"ending": "timeout", "error": error, "unfit": True}
         used = self._runner.memory(exact_above=min(limit or math.inf, 1.2 * self.peak))
         self.peak = max(self.peak, used)
         return over_memory(used, limit) if limit and used > limit else None
