@@ -39,7 +39,9 @@ class Status:
         live = [each for each in (ledger.workers() if workers is None else workers) if not each["overdue"]]
         live = [each for each in live if header.id in each.get("only", [header.id])]
         aside = ledger.hash(f"{ledger.prefix}aside")
-        standing = ledger.hash(ledger.key(header.id, "standing")) if header.failed or header.done or header.replicas else {}
+        standing = (
+            ledger.hash(ledger.key(header.id, "standing")) if header.failed or header.done or header.replicas else {}
+        )
         misfits = {each["id"]: _misfit(header, each, now, aside, standing) for each in live}
         able = [each for each in live if not misfits[each["id"]]]
         rate = _rate(ledger, header, now) if able or counts["running"] else None

@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import psutil
@@ -10,6 +11,10 @@ from support.waiting import until
 for name in [name for name in os.environ if name.startswith("SWEEPERY_") and not name.startswith("SWEEPERY_TEST")]:
     del os.environ[name]
 os.environ["SWEEPERY_BIND"] = "127.0.0.1"
+# A shell starts its background jobs with these ignored, which the commands under test would inherit.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

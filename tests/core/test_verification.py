@@ -106,8 +106,8 @@ def test_homogeneous_replicas_stay_on_one_class_and_too_few_workers_are_reported
         return os.environ["SWEEPERY_MACHINE_CLASS"]
 
     batch = three.app.task(classy, verify=2, homogeneous=True).sweep(x=range(12))
-    until(lambda: "Too few workers" in notes(batch) and batch.counts()["done"])
-    assert "of the class y" in notes(batch)
+    note = until(lambda: batch.counts()["done"] and "Too few workers" in (note := notes(batch)) and note)
+    assert "of the class y" in note
     assert {point.value for point in batch if point.state == "done"} == {"x"} and not batch.counts()["failed"]
     batch.delete()
 

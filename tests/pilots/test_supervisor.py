@@ -2,14 +2,13 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 
 import psutil
 
 from support.projects import BIN
-from support.servers import on_another_host, record, running
+from support.servers import occupy, on_another_host, record, running
 from support.waiting import until
 from sweepery.hpc.pilots import list_pilots
 from sweepery.tasks.server import control
@@ -74,7 +73,7 @@ def test_running_and_queued_pilots_follow_a_killed_server_to_another_host_and_po
     os.kill(record(endpoint).pid, signal.SIGKILL)
     until(lambda: control.status(endpoint.home).state == "stopped", "the server to be missed")
 
-    with socket.create_server(("127.0.0.1", port)), running(serve, cwd=lab.folder):
+    with occupy(port), running(serve, cwd=lab.folder):
         moved = until(lambda: record(endpoint), "the new server")
         assert (moved.host, moved.port in (port, None)) == ("login2", False)
         lab.site.run(["scontrol", "release", queued])

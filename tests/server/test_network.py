@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from support.needs import need
-from support.servers import UNSHARE, need_namespaces, output, python, record, running
+from support.servers import UNSHARE, need_namespaces, occupy, output, python, record, running
 from support.waiting import until
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.home import write_private
@@ -190,7 +190,7 @@ def test_a_celery_worker_and_client_follow_a_restart_on_another_port_under_tls(e
         try:
             assert client.stdout.readline() == b"checked\n"
             control.stop(endpoint.home)
-            with socket.create_server(("127.0.0.1", first)):
+            with occupy(first):
                 endpoint.ensure()
             assert record(endpoint).port != first
             os.write(client.stdin.fileno(), b"\n")

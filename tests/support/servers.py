@@ -90,3 +90,13 @@ def users_redis(folder, *settings, password=None):
     with running(command, cwd=folder, stdout=subprocess.DEVNULL):
         until(answers, "Redis to answer")
         yield port
+
+
+def occupy(port):
+    """Listen on a killed server's port, which stays taken until the last of its threads has ended."""
+
+    def attempt():
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", port))
+
+    return until(attempt, "the port to be free")

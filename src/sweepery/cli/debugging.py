@@ -193,8 +193,8 @@ def _announced(program: Any, folder: Path) -> Any:
     """Have the command printed as it starts, from the very arguments that start it."""
 
     def on_event(event: str, args: tuple[Any, ...]) -> None:
-        if event == "subprocess.Popen" and args[2] == str(folder):
-            _print_command(args[1], folder, args[3])
+        if event == "os.posix_spawn" and folder.samefile("."):
+            _print_command(args[1], folder, args[2])
 
     sys.addaudithook(on_event)
     contents = _KeptContents(*(getattr(program.contents, each.name) for each in fields(Contents)))
