@@ -65,7 +65,7 @@ class Watch:
                 raise TimeoutError(
                     f"{self._batch.header.name} did not finish within {self._timeout:g} s. It is kept as it is."
                 )
-            if now - self._tended >= min(max(0.5, (now - self._started) / 100), 3) + self._crowd_seconds:
+            if now - self._tended >= min(max(0.5, (now - self._started) / 4), 2) + self._crowd_seconds:
                 self._tended = now
                 self._tend()
             self._sleep(1 if self._timeout is None else min(1, self._started + self._timeout - now))

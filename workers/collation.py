@@ -21,7 +21,6 @@ from sweepery.workers.lease import Lease, LeaseEndedError, Shift
 from sweepery.workers.resources import Share
 from sweepery.workers.runners import RunnerDiedError
 
-WARM_SECONDS = 3  # with pyarrow loaded, its runner is as large as the rest of the worker
 SHARD_POINTS = 2**20
 SILENCE_SECONDS = 4  # with none of the chord's tasks running for this long, a message was lost
 LAUNCHES = 3
@@ -190,7 +189,7 @@ class Collation(Lease):
         finally:
             self.active.discard(runner)
             if message and kind:
-                shift.runners.keep(runner, WARM_SECONDS)
+                shift.runners.keep(runner, ours=True)
             else:
                 shift.runners.discard(runner, gently=bool(message))
         if not message or ("failure" in message[1] and shift.stop_reason):

@@ -17,7 +17,7 @@ from sweepery.workers.output import Output
 from sweepery.workers.resources import Share
 from sweepery.workers.runner.journal import Journal
 
-WARM_SECONDS = 30
+WARM_SECONDS, OURS_WARM_SECONDS = 30, 3
 _START = "from sweepery.workers.runner.warden import main; main()"
 # Unbuffered, so that a log is live and a crash loses none of it.
 _ENVIRONMENT = {"PYTHONUNBUFFERED": "1", "GFORTRAN_UNBUFFERED_PRECONNECTED": "y"}
@@ -41,6 +41,7 @@ class Runner:
     def __init__(self, key: Hashable, share: Share, environment: Mapping[str, str]) -> None:
         self.key, self.share = key, share
         self.warm_until = 0.0
+        self.ours = False
         self.first_resident: int | None = None
         self.out_of_memory_kills = processes.out_of_memory_kills()
         self._pid: int | None = None
@@ -169,8 +170,10 @@ class Runners:
             self._all.add(runner)
         return runner
 
-    def keep(self, runner: Runner, seconds: float = WARM_SECONDS) -> None:
-        runner.warm_until = time.monotonic() + seconds
+    def keep(self, runner: Runner, *, ours: bool = False) -> None:
+        """`ours` says that it runs no user code. Such a one is large, and has nothing to tidy when it ends."""
+        runner.warm_until = time.monotonic() + (OURS_WARM_SECONDS if ours else WARM_SECONDS)
+        runner.ours = ours
         with self._lock:
             self._idle.append(runner)
             surplus, self._idle = self._idle[: -self._spare], self._idle[-self._spare :]
@@ -178,7 +181,7 @@ class Runners:
             self.discard(each, gently=True)
 
     def discard(self, runner: Runner, *, gently: bool = False) -> None:
-        runner.end(gently)
+        runner.end(gently and not runner.ours)
         with self._lock:
             self._all.discard(runner)
             if runner.warden.returncode:  # it was killed, and what it should have ended has come to us

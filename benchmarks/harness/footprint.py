@@ -54,14 +54,14 @@ def pilot(site: Site, plan: Plan) -> Figures:
         batch = site.task(nap).sweep(x=[1, 2], seconds=0)
         check(batch.values() == [2, 4], "the values are not those of the points")
         site.await_table(batch)
-        time.sleep(plan.size(1, 0.1))
-        window, before = plan.size(12, 0.2), processes.cpu_seconds(processes.family(head.pid))
-        time.sleep(window)
-        family = processes.family(head.pid)
-        cores, warm = (processes.cpu_seconds(family) - before) / window, processes.pss_bytes(family)
+        time.sleep(plan.size(10, 0.1))
+        warm = processes.pss_bytes(processes.family(head.pid))
         if not plan.quick:
             until(lambda: len(processes.family(head.pid)) <= len(fresh_family), "the runners to end", 120, pause=0.5)
-        rested = processes.pss_bytes(processes.family(head.pid))
+        family = processes.family(head.pid)
+        window, before = plan.size(12, 0.2), processes.cpu_seconds(family)
+        time.sleep(window)
+        cores, rested = (processes.cpu_seconds(family) - before) / window, processes.pss_bytes(family)
         return {"cores": cores, "fresh_pss_bytes": fresh, "warm_pss_bytes": warm, "pss_bytes": rested}
     finally:
         site.command("hpc-spawn", "cancel")

@@ -103,7 +103,7 @@ def _side_by_side(
 
 _PILOT: list[Row] = [
     ("Before any work", "fresh_pss_bytes", size),
-    ("After a batch, while it keeps its runners warm (30 s)", "warm_pss_bytes", size),
+    ("10 s after a batch, with its runner still warm", "warm_pss_bytes", size),
     ("After that", "pss_bytes", size),
 ]
 _POINTS: list[Row] = [

@@ -37,7 +37,6 @@ class Grid:
     def __init__(self, site: Site, plan: Plan, points: int) -> None:
         self._site = site
         self._plan = replace(plan, repeats=1) if points >= _ONCE_FROM_POINTS else plan
-        self._repeated = plan
         self._points = plan.size(points, max(100, points // 1000))
         self._size = {"points": self._points, "repeats": self._plan.repeats}
         self._last: Any = None
@@ -82,7 +81,7 @@ class Grid:
 
         return {
             "points": self._points,
-            "command_seconds": self._repeated.median(command),
+            "command_seconds": statistics.median(command() for _ in range(self._plan.size(15, 1))),
             "read_seconds": statistics.median(read() for _ in range(200)),
         }
 

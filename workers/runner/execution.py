@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import mmap
 import os
 import resource
 import signal
@@ -33,6 +34,7 @@ from sweepery.workers.runner.journal import (
     READS,
     STOPPING,
     Journal,
+    memory_file,
 )
 
 _NOTHING = b"\xc0"
@@ -55,8 +57,10 @@ class Execution:
         self.spent = False  # it must run nothing more
         self.forked = False
         self.signal_handler: Any = None
-        # Python writes each signal's number here, whoever's handler it then calls.
-        self._signals, self.signals_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        # Python writes each signal's number here, whoever's handler it then calls. Mapped, it is read for nothing.
+        self.signals_end = memory_file(mmap.PAGESIZE)
+        os.set_blocking(self.signals_end, False)
+        self._signals = mmap.mmap(self.signals_end, mmap.PAGESIZE)
         self._stopped = self._intercepted = False
         self._objects: dict[str, Any] | None = None
         self._readers: dict[bytes, Reader] = {}
@@ -164,8 +168,7 @@ class Execution:
                         except BaseException as error:
                             failure = _unstorable(value, error)
                         del value
-                    ioctl(signals, termios.FIONREAD, unread)
-                    if unread[0]:
+                    if signals[0]:
                         self._heed_signals()
                     if (failure or self._attempt or careful or head[STOPPING]) and self._fails(position, failure, data):
                         data = _NOTHING
@@ -188,7 +191,9 @@ class Execution:
 
     def _heed_signals(self) -> None:
         """Slurm signals children first, so a point with a handler of its own may return before the foreman knows."""
-        if not self._stopped and {*os.read(self._signals, 2**16)} & {*STOP_SIGNALS}:
+        numbers = {*os.pread(self.signals_end, os.lseek(self.signals_end, 0, os.SEEK_CUR), 0)}
+        self._signals[0] = os.lseek(self.signals_end, 0, os.SEEK_SET)
+        if not self._stopped and numbers & {*STOP_SIGNALS}:
             until = time.monotonic() + _VERDICT_SECONDS
             while not self.journal.head[STOPPING] and time.monotonic() < until:
                 time.sleep(0.01)

@@ -29,6 +29,18 @@ _ROOM_BYTES = 4 * 2**20
 _PARTS = (128, 8, 4 * PAGE, 8 * (PAGE + 1), 16 * (PAGE + 1), _ROOM_BYTES, _ROOM_BYTES)
 
 
+def memory_file(size: int) -> int:
+    try:
+        descriptor = os.memfd_create("sweepery")
+    except (AttributeError, OSError):  # an old C library or kernel
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
 class Journal:
     def __init__(self, descriptor: int) -> None:
         whole, parts = memoryview(mmap.mmap(descriptor, sum(_PARTS))), []
@@ -45,15 +57,7 @@ class Journal:
 
     @staticmethod
     def create() -> int:
-        try:
-            descriptor = os.memfd_create("sweepery-journal")
-        except (AttributeError, OSError):  # an old C library or kernel
-            import tempfile
-
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
-        os.ftruncate(descriptor, sum(_PARTS))
-        return descriptor
+        return memory_file(sum(_PARTS))
 
     def reset(self, size: int) -> None:
         for word in (ENDED, NOTES_END, MARKS, RESUMABLE, PROGRAM_PEAK, STOPPING):

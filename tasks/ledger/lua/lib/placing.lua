@@ -1,6 +1,6 @@
 -- Which points of one batch a worker may take. `args` describes the worker, as for claim.
 
-local STACK_SECONDS, SHORT_POINT_SECONDS = 0.4, 0.06
+local STACK_SECONDS, SHORT_POINT_SECONDS = 0.8, 0.06
 local HOST_PATIENCE_SECONDS = 60
 local look_again -- seconds until work that is held back now may be taken
 
@@ -82,7 +82,7 @@ local function stack_size(batch)
     if not batch.mean or batch.mean > SHORT_POINT_SECONDS then return 1 end
     local slots = math.max(1, tonumber(call('HGET', P .. 'meta', 'slots') or 1))
     -- Stacks shrink towards the end, so that the slots finish together, but not below what a message costs.
-    local part = math.max(pending(batch) / (2 * slots), 0.01 / batch.mean)
+    local part = math.max(pending(batch) / (2 * slots), 0.03 / batch.mean)
     size = math.min(STACK_SECONDS / batch.mean, part, 16 * batch.measured)
   end
   local share = load_share(batch.owner)
