@@ -184,6 +184,7 @@ def test_a_stock_worker_drains_a_sweep_shows_it_in_events_and_finishes_its_point
 
         @app.task
         def square(x):
+            open(f"started-{x}", "w").close()
             while x == 9 and not os.path.exists("gate"):
                 time.sleep(0.01)
             return x * x
@@ -207,7 +208,7 @@ def test_a_stock_worker_drains_a_sweep_shows_it_in_events_and_finishes_its_point
     assert {("square", "x=3"), ("square", "x=9")} < shown, json.dumps(events)
 
     batch = project.app.batch("square")
-    until(lambda: batch[0].state == "done")
+    until(lambda: batch[0].state == "done" and (project.folder / "started-9").exists())
     os.kill(worker.pid, signal.SIGTERM)
     (project.folder / "gate").touch()
     assert worker.wait() == 0
