@@ -29,6 +29,7 @@ def test_a_killed_worker_is_replaced_and_a_killed_pilot_leaves_nothing_behind(la
     lab.await_file("at-gate-1")
     assert not any(each.is_running() for each in doomed)
 
+    lab.reach("running")  # until it has said so, a pilot that dies counts as failed
     pilot.kill()
     until(lambda: not lab.job_processes(), "the pilot's processes to end")
     assert [each.reason for each in lab.reach("ended")] == ["it was killed"]

@@ -32,7 +32,7 @@ def test_a_schedulers_warning_lets_functions_and_programs_save_and_another_pilot
     lab.site.run([cancel, first])
     lab.await_empty_queue()
 
-    lab.spawn("-n", 1, "--idle", "1s")
+    lab.spawn("-n", 1)  # it stays long enough to take over a lease that had to run out
     assert [(row["result"], row["_state"]) for row in lab.rows("resume")] == [(first, "done")] * 2
     assert [(row["stdout"].strip(), row["_state"]) for row in lab.rows("sim")] == [(first, "done")]
     assert lab.pilots()[0]["reason"].startswith("signal SIG")

@@ -45,12 +45,12 @@ def resume(x):
     saved = point.checkpoint / "saved"
     if saved.exists():
         return saved.read_text()
+    caught = []  # a handler that raised could be called again while the point saves
     if x == 2:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt):
-        pathlib.Path(f"at-gate-{x}").touch()
-        while x == 2 or not point.stopping:
-            time.sleep(0.05)
+        signal.signal(signal.SIGTERM, lambda *_: caught.append(True))
+    pathlib.Path(f"at-gate-{x}").touch()
+    while not (caught if x == 2 else point.stopping):
+        time.sleep(0.001 if x == 2 else 0.05)
     saved.write_text(os.environ["SWEEPERY_JOB_ID"])
     return None
 '''
