@@ -11,6 +11,7 @@ from support.projects import BIN
 from support.servers import occupy, on_another_host, record, running
 from support.waiting import until
 from sweepery.hpc.pilots import list_pilots
+from sweepery.hpc.records import PILOTS
 from sweepery.tasks.server import control
 
 
@@ -29,7 +30,9 @@ def test_a_killed_worker_is_replaced_and_a_killed_pilot_leaves_nothing_behind(la
     lab.await_file("at-gate-1")
     assert not any(each.is_running() for each in doomed)
 
-    lab.reach("running")  # until it has said so, a pilot that dies counts as failed
+    # Until it has reported a working worker, a pilot that dies counts as failed.
+    ledger = lab.ledger
+    until(lambda: any(each.get("healthy") for each in ledger.records(PILOTS).values()), "the pilot's report")
     pilot.kill()
     until(lambda: not lab.job_processes(), "the pilot's processes to end")
     assert [each.reason for each in lab.reach("ended")] == ["it was killed"]
