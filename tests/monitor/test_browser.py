@@ -78,15 +78,13 @@ def traces(page, chart, key):
 
 
 def click_cell(page, across, down):
-    """At these shares of the map's width and height."""
+    """At these shares of the map's width and height, arriving so fast that the label still names another cell."""
     expect(page.locator("#map + .empty")).to_be_hidden()
     area = page.locator("#map .nsewdrag")
-    area.scroll_into_view_if_needed()
+    area.evaluate("(node) => node.scrollIntoView({block: 'center', behavior: 'instant'})")
     box = area.bounding_box()
-    page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
-    expect(page.locator("#map .hovertext")).to_be_visible()
-    page.mouse.down()
-    page.mouse.up()
+    page.mouse.move(box["x"] + 0.1 * box["width"], box["y"] + 0.6 * box["height"], steps=2)
+    page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
 
 
 def test_watch_a_sweep_open_its_failure_retry_it_and_download_the_table(site, visit, tmp_path, request):

@@ -64,7 +64,16 @@ export function explain(id, text) {
   fill(cover, rich(text));
 }
 
-// Clicking a mark calls `onClick` with it. The reader's zoom lasts while `uirevision` stays the same.
+// The whole numbers on both axes that are nearest to a click. Plotly reports the mark under its hover label, which lags
+// the pointer by 50 ms: where cells adjoin, that can be another cell.
+export function cellAt(id, { clientX, clientY }) {
+  const { left, bottom, width, height } = byId(id).querySelector(".nsewdrag").getBoundingClientRect();
+  const { xaxis, yaxis } = byId(id).layout;
+  const place = ({ range: [low, high] }, share) => Math.round(low + Math.min(Math.max(share, 0), 0.9999) * (high - low));
+  return [place(xaxis, (clientX - left) / width), place(yaxis, (bottom - clientY) / height)];
+}
+
+// Clicking a mark calls `onClick` with it and the click. The reader's zoom lasts while `uirevision` stays the same.
 export async function draw(id, traces, { xaxis, yaxis, legend, ...layout }, onClick) {
   const Plotly = await plotly();
   const node = byId(id);
@@ -88,7 +97,7 @@ export async function draw(id, traces, { xaxis, yaxis, legend, ...layout }, onCl
   }, { displayModeBar: false });
   node.onMark = onClick;
   if (first) {
-    node.on("plotly_click", (event) => node.onMark?.(event.points[0]));
+    node.on("plotly_click", ({ points, event }) => node.onMark?.(points[0], event));
     new ResizeObserver(() => node.offsetWidth && Plotly.Plots.resize(node)).observe(node);
   }
   node.nextElementSibling.hidden = true;

@@ -98,10 +98,12 @@ export function live(step, milliseconds = 1000) {
 
 let messageTimer;
 export function tell(text, kind = "info") {
-  Object.assign(byId("message"), { className: `alert alert-${kind}`, hidden: false });
+  Object.assign(byId("message"), { className: `alert alert-${kind} ${kind === "info" ? "" : "alert-dismissible"}`, hidden: false });
   fill(byId("message"), rich(text));
   clearTimeout(messageTimer);
-  if (kind === "info") messageTimer = setTimeout(() => (byId("message").hidden = true), 8000);
+  const dismiss = () => (byId("message").hidden = true);
+  if (kind === "info") messageTimer = setTimeout(dismiss, 8000);
+  else byId("message").append(Object.assign(el("button", { class: "btn-close", "aria-label": "Close" }), { onclick: dismiss }));
 }
 
 // Makes a button retry or cancel. `question` gives what to ask first, if anything.

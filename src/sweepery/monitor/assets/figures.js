@@ -1,6 +1,6 @@
 // A batch's map of the parameter space, and its plot of a result against a parameter.
 
-import { colour, draw, explain, labelled, plain, scaleFor, SERIES } from "./charts.js";
+import { cellAt, colour, draw, explain, labelled, plain, scaleFor, SERIES } from "./charts.js";
 import { api, batchPath, byId, el, fill, plural, pointAddress, rounded } from "./common.js";
 import { choices, choose, filter, known, panel } from "./view.js";
 
@@ -78,7 +78,9 @@ function drawMap(map, query) {
     ...layout, plot_bgcolor: colour("--flower-surface-subtle"),
     xaxis: { title: query.x, ...labelled(map.x, byId("map").offsetWidth / 90), range: [-0.5, width - 0.5] },
     yaxis: { title: query.y, ...labelled(map.y, 10), range: [-0.5, map.y.length - 0.5] },
-  }, ({ x, y }) => {
+  }, (_, click) => {
+    const [x, y] = cellAt("map", click);
+    if (x < 0 || x >= width) return;
     const at = y * width + x;
     const conditions = [map.x_where[x], ...(map.y_where ? [map.y_where[y]] : [])];
     if (map.rows[at] > 1 && conditions.every(Boolean)) filter([query.where && `(${query.where})`, ...conditions].filter(Boolean).join(" and "));
