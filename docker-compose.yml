@@ -61,7 +61,8 @@ services:
 
   monitor:
     <<: *sweepery
-    command: ["sweepery", "monitor", "--address", "0.0.0.0", "--port", "${SWEEPERY_MONITOR_PORT:-5555}"]
+    # Plain HTTP, since the port is published on loopback only.
+    command: ["sweepery", "monitor", "--address", "0.0.0.0", "--plain-http", "--port", "${SWEEPERY_MONITOR_PORT:-5555}"]
     environment:
       SWEEPERY_URL: *url
       FLOWER_BASIC_AUTH: sweepery:${SWEEPERY_MONITOR_PASSWORD:?set it in .env, as docs/compose.md shows}

@@ -154,6 +154,9 @@ def test_the_password_is_not_written_to_a_log_file(site):
     ("options", "env", "words"),
     [
         (["--port", "TAKEN"], {}, "is in use"),
+        (["--port", "TAKEN", "--address", "0.0.0.0"], {}, "unencrypted"),  # taken, so that it cannot listen anyway
+        (["--port", "TAKEN"], {"FLOWER_ADDRESS": "0.0.0.0"}, "unencrypted"),
+        (["--port", "TAKEN", "--address", "0.0.0.0", "--plain-http"], {}, "is in use"),
         (["--url-prefix", "a/../b"], {}, "--url-prefix must be"),
         (["--port", "0"], {"FLOWER_BASIC_AUTH": "ann:"}, "USER:PASSWORD"),
         (["--port", "0"], {"FLOWER_PERSISTENT": "1"}, "cannot honour FLOWER_PERSISTENT"),

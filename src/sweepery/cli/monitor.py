@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from sweepery.cli.running import INTERRUPTED
+from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
     from sweepery.monitor.login import Login
@@ -36,8 +37,15 @@ _USERS_CODE = ("CELERY_CONFIG_MODULE", "CELERY_LOADER", "DJANGO_SETTINGS_MODULE"
 @click.option("--read-only", is_flag=True, envvar="FLOWER_READ_ONLY", help="Refuse retry, cancel and worker control.")
 @click.option("--certfile", type=_FILE, envvar="FLOWER_CERTFILE", help="Serve HTTPS with this certificate,")
 @click.option("--keyfile", type=_FILE, envvar="FLOWER_KEYFILE", help="and this key.")
+@click.option("--plain-http", is_flag=True, help="Allow an --address beyond loopback without HTTPS.")
 def monitor(
-    port: int | None, address: str, url_prefix: str, read_only: bool, certfile: Path | None, keyfile: Path | None
+    port: int | None,
+    address: str,
+    url_prefix: str,
+    read_only: bool,
+    certfile: Path | None,
+    keyfile: Path | None,
+    plain_http: bool,
 ) -> None:
     """Serve Flower, with pages for batches, points and pilots, until stopped.
 
@@ -62,6 +70,14 @@ def monitor(
     if not address.strip():
         raise click.BadParameter("it is empty. For every interface, write 0.0.0.0.", param_hint="--address")
     prefix, tls = checked_prefix(url_prefix), tls_context(certfile, keyfile)
+    if tls and plain_http:
+        raise InputError("--certfile serves HTTPS, which --plain-http contradicts. Give one of them.")
+    if not (tls or plain_http or _is_loopback(address)):
+        raise InputError(
+            f"On {address} the login would cross the network unencrypted, and it can run code as you. Leave --address "
+            "out and use an ssh tunnel, or give --certfile and --keyfile. In a container or behind a proxy that "
+            "protects it, add --plain-http."
+        )
     site = Site(address=address, port=port, url_prefix=prefix, read_only=read_only, tls=tls)
     client = connect()
     login = Login.find(client.ledger.endpoint.home)
