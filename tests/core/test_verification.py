@@ -61,6 +61,16 @@ def test_replicas_have_one_seed_and_run_on_different_hosts(three):
     assert all(len({attempt.host for attempt in point.history}) == point.attempts == 2 for point in batch)
 
 
+def test_a_result_keeps_its_vote_however_many_attempts_the_next_replica_takes(three):
+    def fitful(x):
+        if 1 < sweepery.current().attempt < 25:
+            raise ValueError("not this time")
+        return x
+
+    batch = three.app.task(fitful, verify=2, retries=30).sweep(x=[7])
+    assert (batch.values(), batch[0].attempts) == ([7], 25)
+
+
 def test_a_majority_decides_and_its_value_files_and_log_are_kept(three):
     def odd_one_out(x):
         good = sweepery.current().attempt != 3

@@ -112,7 +112,11 @@ local function record_attempt(batch, page, offset, tries, attempt, log)
   call('HSET', page_key(batch, page, 'tries'), offset, pack(tries))
   call('HSET', page_key(batch, page, 'history'), offset .. ':' .. tries.n, attempt)
   if log and #log > 0 then call('HSET', page_key(batch, page, 'logs'), offset .. ':' .. tries.n, log) end
-  if tries.n > HISTORY then forget_attempts(batch, page, offset, tries.n - HISTORY, tries.n - HISTORY) end
+  local oldest = tries.n - HISTORY
+  for _, vote in ipairs(tries.votes or {}) do
+    if vote[1] == oldest then return end -- later replicas are still to be compared with it
+  end
+  if oldest > 0 then forget_attempts(batch, page, offset, oldest, oldest) end
 end
 
 -- `conditions`: avoid (workers), hosts (to avoid while others exist), machine (class), memory, need (seconds), probe, witness.
