@@ -35,6 +35,7 @@ BEAT_SECONDS = LEASE_SECONDS / 5
 PATIENCE_SHARE, MOST_PATIENCE_SECONDS = 0.02, 1800
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 END_NOW = signal.SIGQUIT
+_STUCK = "its Celery worker does not take up the messages that are sent to it"
 
 
 class Foreman:
@@ -282,6 +283,7 @@ class Foreman:
             self._rest_until = time.monotonic() + LEASE_SECONDS / 2
         if lease.unheard and not self._plain:  # Celery's side is stuck, so leave the work to others for a while
             self._rest_until = time.monotonic() + LEASE_SECONDS / 2
+            self._description["trouble"] = _STUCK
         self._shift.resources.give_back(lease.token)
         self.worked = time.monotonic()
         self._busy_seconds += (self.worked - lease.claimed) * lease.share.cores
@@ -309,6 +311,8 @@ class Foreman:
 
     def _answer(self, peer: socket.socket, kind: str, *request: Any) -> dict[str, Any]:
         if kind == "lease":
+            if self._description.get("trouble") == _STUCK:
+                self._description["trouble"] = None
             self._rest_until = min(self._rest_until, 0 if request[0] not in self._leases else math.inf)
             lease = self._leases.get(request[0])
             return lease.answer(list(request[1:])) if lease else {"value": "a late message; nothing was run"}

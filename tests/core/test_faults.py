@@ -149,6 +149,18 @@ def test_a_frozen_worker_that_returns_cannot_overwrite_the_result_or_its_files(p
     assert (project.home / "results/held/0/by").read_text() == "2"
 
 
+def test_status_names_a_worker_whose_celery_side_is_stuck(project):
+    celery = psutil.Process(project.worker(slots=1, env=SHORT_LEASE).process.pid)
+    task = project.app.task(lambda x: x)
+    first = task.sweep(x=[1])
+    until(lambda: first.table_path, "the worker to be idle")
+    celery.suspend()
+    batch = task.sweep(x=[2])
+    until(lambda: "does not take up the messages" in notes(batch), "the note")
+    celery.resume()
+    assert batch.wait(workers=0).values() == [2]
+
+
 def test_a_point_that_holds_the_gil_for_several_leases_starts_once(project):
     for _ in range(2):
         project.worker(slots=1, env={"SWEEPERY_LEASE_SECONDS": "3"})
