@@ -38,6 +38,7 @@ class Command:
     ) -> None:
         self.folder = os.getcwd()
         self.shell = shell
+        self.published = False
         self.outputs = _outputs(outputs)
         placed, self._templates = _placed(inputs, templates, self.folder)
         source, fields, found = _read(argv_or_string, shell)
@@ -131,6 +132,7 @@ class Command:
             contents=Contents(needs.inputs, needs.named, templates, self.outputs),
             checkpoints=Field("_checkpoint") in fields or "SWEEPERY_CHECKPOINT" in self._mentions(),
             signals_children=self.shell or is_shell,
+            published=self.published,
         )
 
     def _mentions(self) -> set[str]:

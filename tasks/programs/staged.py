@@ -57,6 +57,7 @@ class Staged:
     contents: Contents
     checkpoints: bool  # whether anything mentions the checkpoint folder; if not, it is made only on a stop
     signals_children: bool
+    published: bool = False  # its errors go to submitters, who must not learn which files the folder has
     _locator: Locator | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -175,17 +176,21 @@ class Staged:
             message = f"{self.name} exited with status {status}."
         evidence = process.stderr.last_lines(10) or process.stdout.last_lines(3)
         lines = [message, evidence]
+        if not self.published:
+            lines.append(self._missing_file(argv, params, evidence, folder))
+        return ProgramError("\n".join(filter(None, lines)), number)
+
+    def _missing_file(self, argv: list[str], params: dict[str, Any], evidence: str, folder: str) -> str:
         words = [word.rpartition("=")[2] for word in argv[1:]] + [v for v in params.values() if isinstance(v, str)]
         for word in [*words, *(word.strip("'\"‘’`:,") for word in evidence.split())]:  # noqa: RUF001
             placed = word in self.contents.named or word in self.contents.inputs
             here, there = os.path.join(self.folder, word), os.path.join(folder, word)
             if not placed and os.path.isfile(here) and not os.path.exists(there):
-                lines.append(
+                return (
                     f"Each point runs in a folder of its own, which lacks {word}. If the program reads it, "
                     f"add --input {word}, or give the value as file({word})."
                 )
-                break
-        return ProgramError("\n".join(filter(None, lines)), number)
+        return ""
 
 
 def _describe(number: int) -> str:

@@ -178,3 +178,12 @@ def test_a_program_that_is_cut_short_does_not_give_away_the_owners_inputs(site):
     assert [each["name"] for each in batch.point(0)["files"]] == ["begun.txt"]
     assert site.ask(token, "GET", "batches/cut/points/0/files/licence.key")[0] == 404
     assert b"the owner's" not in site.ask(token, "GET", "batches/cut/outputs")[2]
+
+
+def test_a_programs_error_does_not_tell_which_files_the_owner_has(site):
+    site.write("plans.txt", "")
+    site.write("refuse.sh", "#!/bin/sh\nexit 3\n").chmod(0o755)
+    site.run("sweepery", "pool", "publish", "refuse", "--command", "./refuse.sh {x}")
+    batch = site.submitter().task("refuse").sweep(x=["plans.txt", "absent.txt"])
+    until(lambda: batch.counts()["failed"] == 2)
+    assert batch.point(0)["error"] == batch.point(1)["error"] == "ProgramError: refuse.sh exited with status 3."

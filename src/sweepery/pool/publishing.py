@@ -1,5 +1,6 @@
 """Published tasks: code that is stored once, so that submitting needs no file, no import and no unpickling."""
 
+import copy
 import inspect
 import os
 from collections.abc import Iterable, Sequence
@@ -92,6 +93,10 @@ def publish(
     if strays := [each for each in files if each not in names]:
         raise InputError(f"{name} has no parameter {strays[0]!r} to take a file.{suggest(strays[0], names)}")
     defaults, hidden = _defaults(recipe.check(required))
+    if isinstance(recipe.work, Command):
+        command = copy.copy(recipe.work)
+        command.published = True
+        recipe = replace(recipe, work=command)
     sink = _Recorder(Store(ledger, f"published-{new_id()}"))
     try:
         with trial_imports():
