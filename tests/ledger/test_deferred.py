@@ -3,21 +3,13 @@
 from array import array
 
 import pytest
-from ledger.desk import Desk, own_redis
 
 from sweepery.tasks.options import Options
 from sweepery.workers.verdicts import STOP_LIMIT, Ended, Stamp, judge
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with own_redis(tmp_path_factory.mktemp("redis")) as made:
-        yield made
-
-
 @pytest.fixture
-def desk(client):
-    desk = Desk(client)
+def desk(desk):
     for worker in ("good", "bad"):
         desk.heartbeat(worker)
     return desk
