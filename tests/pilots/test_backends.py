@@ -12,21 +12,23 @@ from sweepery.hpc.schedulers import BACKENDS
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_pilots_drain_a_batch_in_the_submitters_folder_and_leave_when_idle(lab_on, backend):
+def test_pilots_drain_batches_in_order_in_the_submitters_folder_and_leave_when_idle(lab_on, backend):
     lab = lab_on(backend, folder_name="""it's a "study" $x""")
     lab.submit("meet", "x=1..6", "count=2")
+    lab.submit("count_met", "x=1", "--after", "meet", "--priority", 0)  # it would go first, were it not to wait
     ids = lab.spawn("-n", 2, "--cores", 1, "--idle", "1s", "--time", "10m").stdout.split()
 
     rows = lab.rows("meet")
     assert [row["square"] for row in rows] == [1, 4, 9, 16, 25, 36]
     assert {row["job"] for row in rows} == set(ids)
     assert {row["folder"] for row in rows} == {str(lab.folder)}
+    assert [row["result"] for row in lab.rows("count_met")] == [2]
     lab.await_empty_queue()
     pilots = lab.pilots()
     assert [(each["id"], each["backend"], each["state"], each["reason"]) for each in pilots] == [
         (id, backend, "ended", "idle") for id in ids
     ]
-    assert sum(each["points"] for each in pilots) == 6
+    assert sum(each["points"] for each in pilots) == 7
     assert all(each["deadline"] - each["started"] == pytest.approx(600, abs=30) for each in pilots)
     logs = lab.run("hpc-spawn", "logs", *ids).stdout
     assert logs.count("The pilot is leaving: idle") == 2

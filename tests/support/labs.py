@@ -33,6 +33,9 @@ def meet(x, count):
     facts = {"job": os.environ["SWEEPERY_JOB_ID"], "folder": os.getcwd(), "seen": str(seen)}
     return {"square": x * x} | facts
 
+def count_met(x):
+    return len(list(pathlib.Path().glob("met/*")))
+
 def gate(x):
     pathlib.Path(f"at-gate-{x}").write_text(str(os.getpid()))
     while not os.path.exists("open"):
