@@ -1,9 +1,14 @@
-"""The user's own modules that a Python script imports, found without running it."""
+"""The user's own modules that a Python script imports, and the files that a shell script sources, found unrun."""
 
 import ast
+import os
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+
+# What follows the last expansion in `source "$(dirname "$0")/lib/a.sh"` or `. $HERE/a.sh`.
+_SOURCED = re.compile(r"""(?:^|[;&|]|\bthen)[ \t]*(?:source|\.)\s[^;&|#\n]*(?:[)}`]|\$\w+)["']?/([\w.+/-]+)""", re.M)
 
 
 def module_files(name: str, root: Path) -> Iterator[Path]:
@@ -37,3 +42,14 @@ def _imported(file: Path, root: Path) -> Iterator[Path]:
             base = file.parents[node.level - 1] if node.level else root
             for alias in node.names:
                 yield from module_files(f"{node.module or ''}.{alias.name}", base)
+
+
+def with_sourced(script: Path) -> list[Path]:
+    """`script`, then every file that it sources from its own folder, directly or not."""
+    found = [script]
+    for file in found:
+        for name in _SOURCED.findall(file.read_text(errors="replace")):
+            for near in (Path(os.path.normpath(each.parent / name)) for each in (file, script)):
+                if near.is_file() and near not in found:
+                    found.append(near)
+    return found

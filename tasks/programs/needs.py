@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.programs.imports import module_files, with_imports
+from sweepery.tasks.programs.imports import module_files, with_imports, with_sourced
 from sweepery.tasks.programs.placeholders import Field, Text
 from sweepery.tasks.programs.sources import Source, is_inside, missing
 from sweepery.tasks.programs.syntax import HOLE, Word
@@ -186,6 +186,8 @@ class Needs:
         self.scripts.append(path)
         if path.endswith(".py") or (source.head.startswith(b"#!") and b"python" in source.head):
             self._add_modules([Path(path)], Path(path).parent)
+        elif path.endswith((".sh", ".bash")) or re.match(rb"#!.*sh\b", source.head):
+            self.code |= {str(file): Source.read(str(file)) for file in with_sourced(Path(path))[1:]}
         return Text((located(path),))
 
     def _module(self, name: str) -> None:

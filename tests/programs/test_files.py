@@ -31,6 +31,17 @@ def test_a_script_runs_as_submitted_with_its_modules_and_files(lab, shell, fate,
     assert lab.left() == []
 
 
+@pytest.mark.parametrize("line", ['source "$(dirname "$0")/lib/k.sh"', 'HERE=${0%/*}; . "$HERE"/lib/k.sh'])
+def test_what_a_shell_script_sources_is_its_code(lab, line):
+    lab.write("run", f"#!/bin/bash\n{line}\necho $K")
+    lab.write("lib/k.sh", '. "${BASH_SOURCE%/*}/deep.sh"')
+    lab.write("lib/deep.sh", "K=2")
+    staged, parts = lab.stage("./run"), Command("./run").parts()
+    lab.write("lib/deep.sh", "K=3")
+    assert lab.point(staged) == {"stdout": "2"}
+    assert Command("./run").parts() != parts
+
+
 def test_a_script_finds_what_lies_beside_it_and_keeps_what_it_writes_there(lab):
     lab.write("share/table", "42")
     lab.write("bin/sim", '#!/bin/sh\nhere=$(dirname "$0"); cat "$here/../share/table"; echo x > "$here/new"')
