@@ -31,6 +31,7 @@ PREVIEW_CHARACTERS = 200
 
 _TUPLE, _INTEGER, _SCALAR, _ARRAY, _PICKLE, _SPILLED, _FILE, _COMPLEX = range(1, 9)
 _ALIGNMENT = 64
+_SERIES_KEYS = 1000  # a longer Series gives rows, not columns
 _Ext = msgpack.ExtType
 
 
@@ -71,11 +72,8 @@ def stand_in(value: object) -> Any:
         return {field.name: getattr(value, field.name, None) for field in fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
-    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
-        frame = value.reset_index() if any(value.index.names) and not {*value.index.names} & {*value.columns} else value
-        return frame.to_dict("records")
-    if pandas and isinstance(value, pandas.Series):
-        return tuple(value.tolist())
+    if is_pandas(value):
+        return _from_pandas(value)
     if isinstance(value, set | frozenset):
         return tuple(sorted(value, key=preview))
     if type(value).__module__.partition(".")[0] in (
@@ -91,6 +89,25 @@ def stand_in(value: object) -> Any:
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     return None
+
+
+def is_pandas(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
+
+
+def _from_pandas(value: Any) -> Any:
+    """An index is kept unless it only numbers the rows."""
+    index = value.index
+    labelled = any(name is not None for name in index.names) or (len(index) > 0 and index.dtype.kind not in "iu")
+    if value.ndim == 1:
+        if not labelled:
+            return tuple(value.tolist())
+        if len(index) <= _SERIES_KEYS and index.is_unique and all(isinstance(each, str) for each in index):
+            return value.to_dict()
+        value = value.to_frame("result" if value.name is None or value.name in index.names else value.name)
+    repeated = {*index.names} & {*value.columns} - {None}
+    return (value.reset_index() if labelled and not repeated else value).to_dict("records")
 
 
 class Encoder:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.codec import stand_in
+from sweepery.tasks.codec import is_pandas, stand_in
 from sweepery.tasks.outcomes import DONE, STATES, Chunk, Labels
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
@@ -159,9 +159,13 @@ def _record(value: Any) -> Any:
     """The dict that a value stands for, or None."""
     if type(value) is dict:
         return value
-    if type(value) in _NEVER_RECORDS or not (isinstance(value, Mapping) or is_dataclass(value)):
+    if type(value) in _NEVER_RECORDS or not (isinstance(value, Mapping) or is_dataclass(value) or _is_series(value)):
         return None
-    return stand_in(value)
+    return shown if type(shown := stand_in(value)) is dict else None
+
+
+def _is_series(value: Any) -> bool:
+    return is_pandas(value) and value.ndim == 1
 
 
 def _several(value: Any) -> list[Any] | None:

@@ -109,6 +109,21 @@ def test_results_keep_their_types(pool):
     assert (array == np.arange(200_000.0)).all() and frame.t.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("value", "columns"),
+    [
+        (pd.DataFrame({"u": [1.0, 3.0]}).agg(["mean", "max"]), {"index": ["mean", "max"], "u": [2, 3]}),
+        (pd.DataFrame({"u": [1, 3]}, index=[5, 9]), {"u": [1, 3]}),
+        (pd.Series({"m": 1, "k": 2}), {"m": [1], "k": [2]}),
+        (pd.Series([7, 8], pd.Index([1, 4], name="t")), {"t": [1, 4], "result": [7, 8]}),
+    ],
+)
+def test_the_labels_of_pandas_results_reach_the_table(pool, value, columns):
+    batch = pool.app.task(lambda x: value).options(name=f"labels-{'-'.join(columns)}").sweep(x=[0]).wait()
+    for table in (batch.to_pandas().to_dict("list"), batch.to_arrow().to_pydict()):
+        assert {name: cells for name, cells in table.items() if name[0] not in "x_"} == columns
+
+
 def test_a_result_that_cannot_be_pickled_fails_its_point_and_says_so(pool):
     batch = pool.app.task(lambda x: threading.Lock() if x else 5).sweep(x=[0, 1]).wait()
     assert batch[0].value == 5
