@@ -22,9 +22,17 @@ _TRIED_AT_ONCE = 512
 
 def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = False) -> int:
     """Make failed and cancelled points pending. `afresh` takes done and running ones too, and drops all they had."""
-    if not afresh:
-        return sum(_move(batch, indices, "fc", "p")[0] for indices in parts)
-    return _start_over(batch, parts, "p")
+    moved = _start_over(batch, parts, "p") if afresh else sum(_move(batch, part, "fc", "p")[0] for part in parts)
+    if moved:
+        withdraw_table(batch)
+    return moved
+
+
+def withdraw_table(batch: StoredBatch) -> None:
+    """Scripts read the table by its link, and must not find one that is out of date."""
+    header = batch.refresh()
+    if header.table and header.table_revision != header.revision:
+        files.unlink_table(batch.links, header.table)
 
 
 def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
@@ -32,6 +40,7 @@ def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
     parts = list(parts)
     cancel(batch, parts)
     count = _start_over(batch, parts, "c")
+    withdraw_table(batch)
     batch.ledger.sync()
     return count
 

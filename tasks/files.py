@@ -3,11 +3,12 @@
     batches/ID/points/INDEX-TOKEN/   one attempt's folder; a losing copy has another, and cannot touch the winner's
     batches/ID/checkpoints/CODE/INDEX/
     results/NAME/INDEX               a link to the accepted attempt's folder
-    results/NAME/table.parquet       a link to the collated table
+    results/NAME/table.parquet       a link to the collated table, while that is current
 
 A worker that does not share the home sends a folder as the blob `INDEX-TOKEN.tar`.
 """
 
+import contextlib
 import os
 import shutil
 from collections.abc import Container, Iterable
@@ -50,6 +51,17 @@ def link(place: Path, target: Path) -> None:
     draft = place.with_name(f".draft-{os.urandom(8).hex()}")
     draft.symlink_to(os.path.relpath(target, place.parent))
     draft.replace(place)
+
+
+def link_table(links: Path, table: Path) -> None:
+    link(links / "table.parquet", table)
+
+
+def unlink_table(links: Path, table: str) -> None:
+    """Only if the link is still to this table: a worker may have made a newer."""
+    with contextlib.suppress(OSError):
+        if (place := links / "table.parquet").readlink().name == table:
+            place.unlink()
 
 
 def pack_folder(folder: Path, target: Path) -> None:

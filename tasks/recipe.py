@@ -49,8 +49,15 @@ class Recipe:
         found = signatures.parameters(self.work)
         return found and found[self.bound :]
 
-    def check(self, names: Sequence[str]) -> dict[str, Any]:
-        """Refuse parameters that do not suit it. Returns the defaults of those left out."""
+    def defaults(self) -> dict[str, Any]:
+        """Of all the parameters that have one. A bare `object()` leaves it to the function."""
+        if isinstance(self.work, Command):
+            return {}
+        found = {each.name: each.default for each in self.parameters() or () if each.default is not _Kind.empty}
+        return signatures.carried(self.work, found)
+
+    def check(self, names: Sequence[str]) -> None:
+        """Refuse parameters that do not suit it."""
         if isinstance(self.work, Command):
             for warning in self.work.check(names) or ():
                 say(warning)
@@ -58,7 +65,7 @@ class Recipe:
             raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
         parameters = self.parameters()
         if parameters is None or isinstance(self.work, Command):
-            return {}
+            return
         named = {each.name: each for each in parameters if each.kind not in signatures.VARIADIC}
         if not any(each.kind is _Kind.VAR_KEYWORD for each in parameters):
             for name in names:
@@ -72,7 +79,6 @@ class Recipe:
         missing = [name for name, each in named.items() if each.default is _Kind.empty and name not in names]
         if missing:
             raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
-        return signatures.carried(self.work, {name: each.default for name, each in named.items() if name not in names})
 
     def admit(self, total: int) -> None:
         """Called with the size that the batch would have. A published task may refuse it."""

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import msgpack
@@ -36,7 +37,8 @@ _STEP = 2**20
 def submit(client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None) -> Batch:
     """Returns once the submission is on disk."""
     space = combine(spaces, axes or {}, [each.name for each in recipe.parameters() or ()])
-    space = complete(space, recipe.check(space.names), recipe.options.repeat)
+    recipe.check(space.names)
+    space = complete(space, recipe.defaults(), recipe.options.repeat)
     for name in recipe.options.seed_by or ():
         if name not in space.names:
             raise InputError(f"seed_by names {name!r}, which is not among the parameters: {', '.join(space.names)}.")
@@ -126,6 +128,9 @@ class _Submission:
         kept = self._judge_code(view, before) if old else []
         earlier = old.code() if old else {}  # before this submission's record replaces it
         spec = self.recipe.spec(self.code, self.store, self.pickled)
+        former = old.spec() if old else spec
+        if former.options.repeat and not spec.options.repeat:  # its points are still repeats, and so stay seeded
+            spec = replace(spec, settings=spec.settings | {"repeat": former.options.repeat})
         data |= {f"spec:{spec.digest}": spec.encode(), "kept": msgpack.packb(kept)}
         data[f"code:{self.code}"] = code_record(self.recipe, spec, self.fingerprint.parts)
         # A changed file's new mark is stored only once its points are reopened, so that a crash forgets neither.
@@ -140,6 +145,7 @@ class _Submission:
             return None
         batch, again, retried = StoredBatch(self.ledger, header), 0, 0
         if old:
+            changes.withdraw_table(batch)
             files.remove(folder for folder in self.store.checkpoints.glob("*") if folder.name != self.code)
             read_by_all = not self.fingerprint.files.isdisjoint(changed_files)
             readers = _parts(View.everything(before.total)) if read_by_all else before.using(changed_files)
@@ -159,7 +165,13 @@ class _Submission:
         self.ledger.sync()
         self._report(batch.refresh(), view, sum(segment.size for segment in added), retried, again, changed_files)
         if old:
-            self._report_changes(old.header, earlier, batch)
+            self._report_changes(old.header, earlier, former, batch)
+            if added and (twin := Layout(stored, backfill, self.store).twin(since=before.total)):
+                name, value = twin
+                say(
+                    f"{self.name}: warning: {name} now has both {value} and {value}.0, which are different points. "
+                    f"To count each once, submit under another name, with {name} all integers or all floats."
+                )
         return Batch(self.client, batch.header, view, codes={self.code, *kept})
 
     def _store(
@@ -260,13 +272,15 @@ class _Submission:
         if header.stopped:
             say(f"{self.name} is cancelled: {header.stopped}. To run it regardless, set after_failure='run'.")
 
-    def _report_changes(self, was: Header, earlier: Mapping[str, Any], batch: StoredBatch) -> None:
+    def _report_changes(self, was: Header, earlier: Mapping[str, Any], former: Spec, batch: StoredBatch) -> None:
         header, record = batch.header, batch.code()
         if was.code != self.code and not was.settled:
             differences = "; ".join(code_changes(earlier["parts"], self.fingerprint.parts)[:3])
             say(f"{self.name}: its unfinished points now run the new code ({differences}).")
         unmet = [f"verify={header.replicas}"] * ((header.replicas or 0) > (was.replicas or 0))
         unmet += ["this validate function"] * (record.get("validate") not in (None, earlier.get("validate")))
+        unseeded = former.kind != "command" and not former.options.seeds_generators
+        unmet += ["seeded random numbers"] * bool(self.options.repeat and unseeded)
         if unmet and (unchecked := min(was.done, header.done)):
             say(
                 f"{self.name}: {plural(unchecked, 'finished point')} did not have {' or '.join(unmet)}. "

@@ -36,6 +36,7 @@ class Collation(Lease):
         self._shards = max(1, math.ceil(claim["total"] / SHARD_POINTS))
         self.slots = min(self._shards, shift.resources.slots)
         self._stored: StoredBatch
+        self._new_table = f"table-{self.token}.parquet"
         self._lock = threading.Lock()
         self._begun: set[int | None] = set()  # shards, and None for the body
         self._written: set[int] = set()
@@ -64,6 +65,8 @@ class Collation(Lease):
         finally:
             self._over = True
             shutil.rmtree(self._folder, ignore_errors=True)
+            if self.is_void and not self.settled:
+                files.unlink_table(self._stored.links, self._new_table)
             if self.is_void and not self.insist(lambda: self.shift.ledger.header(self.batch)):
                 self._stored.store.remove()
 
@@ -113,14 +116,14 @@ class Collation(Lease):
         store, table = self._stored.store, self._stored.header.table
         self._doubt_inputs()
         if self._stored.header.table_revision != self.claim["revision"] or not table:
-            table = f"table-{self.token}.parquet"
+            table = self._new_table
             self._own_step(
                 "merge_shards",
                 paths=[self._path(shard) for shard in range(self._shards)],
                 target=str(store.local(table)),
             )
             if store.shared:
-                files.link(self._stored.links / "table.parquet", store.local(table))
+                files.link_table(self._stored.links, store.local(table))
             else:
                 self._upload(table)
         for name, collator in self.insist(lambda: collators.due(self._stored)).items():

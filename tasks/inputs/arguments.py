@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import add
 from pathlib import Path
@@ -13,6 +13,7 @@ from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.axes import parse_distribution, parse_values
 from sweepery.tasks.inputs.values import shown
 from sweepery.tasks.spaces import Space
+from sweepery.tasks.spaces.builders import with_defaults
 
 _ASSIGNMENT = re.compile(r"([^\W\d]\w*(?:[.-]\w+)*)=(.*)", re.DOTALL)
 
@@ -27,10 +28,12 @@ def space_from_arguments(
     seed: int = 0,
     where: str | None = None,
     names: Sequence[str] | None = None,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Space:
     """The points of all the files, times the union of the groups of `NAME=VALUES` that a lone `+` separates.
 
-    `names` are the function's parameters, if known, to which the files' headers are matched.
+    `names` are the function's parameters, if known, to which the files' headers are matched. `where` sees its
+    `defaults` in the points that leave them out.
     """
     groups = _groups(assignments)
     together = _zips(zips, groups)
@@ -70,7 +73,7 @@ def space_from_arguments(
         if shared := [name for name in space.names if name in listed.names]:
             raise InputError(f"{shared[0]} is given both by --points and as {shared[0]}=.... Remove one of them.")
         space = listed * space
-    return space if where is None else _filtered(space, where)
+    return space if where is None else _filtered(with_defaults(space, defaults or {}), where)
 
 
 def _groups(assignments: Sequence[str]) -> list[dict[str, str]]:

@@ -85,17 +85,13 @@ def _respelt(space: Space, headers: frozenset[str], parameters: Sequence[str]) -
 
 def complete(space: Space, defaults: Mapping[str, Any], repeat: int | None) -> Space:
     """The space with the function's defaults filled in, and with the axis `_repeat` if `repeat` is given."""
-    # A bare object() is a sentinel: a copy would not be recognised, so the function is left to supply it.
-    usable = {name: value for name, value in defaults.items() if type(value) is not object}
     gaps = [name for name in space.names if any(has_gaps(box.column(name)[0]) for box in space.boxes)]
     if lacking := [name for name in gaps if name not in defaults]:
         raise InputError(
             f"Some points give no value for {lacking[0]!r}, and it has no default. "
             "Give every point a value, or give the function a default."
         )
-    space = _with_defaults(space, usable)
-    names = [check_name(name) for name in usable if name not in space.names]
-    space *= Space(names, [Box(Factor({name: listed(name, [usable[name]])}) for name in names)])
+    space = with_defaults(space, defaults)
     if repeat is None:
         return space
     if (count := whole(repeat, "repeat")) < 1:
@@ -222,13 +218,18 @@ def _as_it_is_now(space: Space) -> Space:
     return _rebuilt(space, forgotten, "the space, whose values have changed since it was made,")
 
 
-def _with_defaults(space: Space, defaults: Mapping[str, Any]) -> Space:
-    def filled(name: str, column: Given) -> Given:
-        if name not in defaults or not has_gaps(column):
-            return column
-        return listed(name, [defaults[name] if each is ABSENT else each for each in column.values(0, column.size)])
+def with_defaults(space: Space, defaults: Mapping[str, Any]) -> Space:
+    # A bare object() is a sentinel: a copy would not be recognised, so the function is left to supply it.
+    usable = {name: value for name, value in defaults.items() if type(value) is not object}
 
-    return _rebuilt(space, filled, "the space, with the defaults filled in,")
+    def filled(name: str, column: Given) -> Given:
+        if name not in usable or not has_gaps(column):
+            return column
+        return listed(name, [usable[name] if each is ABSENT else each for each in column.values(0, column.size)])
+
+    space = _rebuilt(space, filled, "the space, with the defaults filled in,")
+    names = [check_name(name) for name in usable if name not in space.names]
+    return space * Space(names, [Box(Factor({name: listed(name, [usable[name]])}) for name in names)])
 
 
 def _rebuilt(space: Space, renew: Callable[[str, Given], Given], what: str) -> Space:

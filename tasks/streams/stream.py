@@ -130,9 +130,10 @@ class _Reader:
         return Row(params, (position, params))
 
     def _check(self, names: tuple[Any, ...]) -> dict[str, Any]:
-        found = self._recipe.check([check_name(name) for name in names])
+        self._recipe.check([check_name(name) for name in names])
         # A bare object() is a sentinel, which a copy would not be.
-        defaults = {name: value for name, value in found.items() if type(value) is not object}
+        found = self._recipe.defaults().items()
+        defaults = {name: value for name, value in found if name not in names and type(value) is not object}
         for name in self._recipe.options.seed_by or ():
             if name not in names and name not in defaults:
                 raise InputError(f"seed_by names {name!r}, which is not among its parameters.")

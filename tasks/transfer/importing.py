@@ -211,7 +211,7 @@ class _Staging:
                 files.remove([folder])
             return
         if header.get("table") and header.get("table_revision") == header["revision"]:
-            files.link(self._draft_links / "table.parquet", store.local(header["table"]))
+            files.link_table(self._draft_links, store.local(header["table"]))
         if not (store.folder / "points").exists() and not any((store.folder / "blobs").glob("*.tar")):
             return
         for index, name in self._accepted_folders(header["total"]):

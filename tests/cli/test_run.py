@@ -203,3 +203,8 @@ def test_spawned_pilots_drain_the_batch(project):
         assert len(project.ledger.records("pilots")) == 1
     finally:
         project.run("hpc-spawn", "cancel")
+
+
+def test_a_union_and_its_condition_use_the_functions_defaults(run):
+    rows = json.loads(run("sim.py:f", "a=2", "b=0,5", "+", "a=3", "--where", "b > 0", "--format", "json").stdout)
+    assert [(row["a"], row["b"], row["y"]) for row in rows] == [(2, 5, 10), (3, 1, 3)]

@@ -251,3 +251,45 @@ def test_a_points_file_may_spell_its_headers_otherwise(lab, tmp_path):
     (tmp_path / "points.csv").write_text("X ;Learning Rate\n1;0,5\n2;1,5\n")
     task = lab.define("return x * learning_rate", "x, learning_rate")
     assert task.sweep(sweepery.points("points.csv")).values() == [0.5, 3.0]
+
+
+def test_points_that_leave_a_parameter_out_get_its_default(lab):
+    task = lab.define("return x * tol", "x, tol=0.5")
+    assert task.sweep(sweepery.grid(x=1, tol=[2, 3]) + sweepery.grid(x=8)).values() == [2, 3, 4]
+    assert lab.runs() == ["1", "1", "8"]
+    assert task.sweep([{"x": 8, "tol": 0.5}, {"x": 2}]).values() == [4, 1]
+    assert lab.runs() == ["2"]
+    with pytest.raises(sweepery.InputError, match="no value for 'x'"):
+        task.sweep([{"x": 1}, {"tol": 1}])
+
+
+@pytest.mark.parametrize("change", ["retry", "delete", "extend", "rerun"])
+def test_the_tables_link_is_gone_while_the_table_is_out_of_date(project, change):
+    batch = project.app.task(lambda x: x).options(name="b").sweep(x=[1, 2]).wait(workers=1)
+    link = project.home / "results/b/table.parquet"
+    project.app.task(lambda x: x).options(name="b").sweep(x=[1, 2])
+    assert link.resolve() == batch.table_path
+    if change in ("retry", "delete"):
+        project.run("sweepery", change, "b", "--where", "x == 1")
+    elif change == "extend":
+        project.app.task(lambda x: x).options(name="b").sweep(x=[3])
+    else:
+        project.app.task(lambda x: -x).options(name="b", if_changed="rerun").sweep(x=[1, 2])
+    assert not link.is_symlink()
+
+
+def test_a_batch_with_repeats_stays_seeded_and_says_if_it_was_not(lab, capsys):
+    task = lab.define("import random; return random.random() == random.Random(sweepery.current().seed).random()")
+    assert task.sweep(x=[1]).values() == [False]
+    assert task.options(repeat=2).sweep(x=[1]).values() == [False, True]
+    assert "1 finished point did not have seeded random numbers" in capsys.readouterr().err
+    assert task.sweep(x=[2]).values() == [True]
+
+
+def test_refining_an_axis_of_integers_warns_that_its_values_come_twice(lab, capsys):
+    task = lab.define()
+    task.sweep(x=range(1, 3))
+    task.sweep(x=[0.5, 3.0])
+    assert "warning" not in capsys.readouterr().err
+    task.sweep(x=[1.5, 2.0]).wait()
+    assert "x now has both 2 and 2.0" in capsys.readouterr().err

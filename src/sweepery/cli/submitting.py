@@ -42,6 +42,7 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[Batch, list[str]]:
         seed=flags.get("seed", 0),
         where=flags.get("where"),
         names=_parameter_names(recipe),
+        defaults=recipe.defaults() if "where" in flags else None,
     )
     if "after_failure" in flags and not options.after:
         raise InputError("--after-failure has a meaning only with --after. Add that, or leave it out.")

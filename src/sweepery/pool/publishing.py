@@ -92,7 +92,8 @@ def publish(
     names, required, any_name = _parameters(recipe, extra)
     if strays := [each for each in files if each not in names]:
         raise InputError(f"{name} has no parameter {strays[0]!r} to take a file.{suggest(strays[0], names)}")
-    defaults, hidden = _defaults(recipe.check(required))
+    recipe.check(required)
+    defaults, hidden = _defaults(recipe.defaults())
     if isinstance(recipe.work, Command):
         command = copy.copy(recipe.work)
         command.published = True

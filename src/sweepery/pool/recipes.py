@@ -38,7 +38,7 @@ class PublishedRecipe(Recipe):
     def origin(self) -> str:
         return self.publication.spec.origin
 
-    def check(self, names: Sequence[str]) -> dict[str, Any]:
+    def check(self, names: Sequence[str]) -> None:
         task = self.publication
         for name in () if task.any_name else names:
             if name not in task.names:
@@ -46,7 +46,9 @@ class PublishedRecipe(Recipe):
                 raise InputError(f"{task.name} has no parameter {shown(name)}.{hint} It takes: {known}.")
         if missing := [name for name in task.required if name not in names]:
             raise InputError(f"{task.name} needs a value for {', '.join(map(repr, missing))}, and none was given.")
-        # A bare object leaves the default to the function.
+
+    def defaults(self) -> dict[str, Any]:
+        task = self.publication
         return {
             name: codec.decode_safely(task.defaults[name]) if name in task.defaults else object()
             for name in task.names
