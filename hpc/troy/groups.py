@@ -29,7 +29,7 @@ class Group:
     application: str  # as JSON
     units: list[Unit] = field(default_factory=list)  # in the order of their points
     earlier: "list[Group]" = field(default_factory=list)
-    wave: int = 0  # files are stored on submission, so a group that reads another's outputs is submitted later
+    wave: int = 0  # one that follows a group with outputs is submitted only when those have been copied out
 
     @cached_property
     def _form(self) -> tuple[list[str], list[str], list[dict[str, Any]]]:
@@ -102,7 +102,7 @@ def group_units(stages: Stages) -> list[Group]:
             if not (group := groups.get(key)):
                 group = groups[key] = Group(f"{stages.name}.{unit.component}", application)
                 group.earlier = list({each: None for head in before for each in holding[head]})
-                group.wave = max((each.wave for each in group.earlier), default=0)
+                group.wave = max((each.wave + bool(each.units[0].outputs) for each in group.earlier), default=0)
             group.units.append(unit)
             for name in (unit.component, unit.id):
                 holding.setdefault(name, {})[group] = None
@@ -114,7 +114,6 @@ def group_units(stages: Stages) -> list[Group]:
                             f"{unit.id} reads {path}, which {writer} writes, and no relation makes it wait for that. "
                             "Add one, or give the output another name."
                         )
-                    group.wave = max(group.wave, source.wave + 1)
     return list(groups.values())
 
 

@@ -1,23 +1,21 @@
 """Running a workload's groups as batches, and bringing their outputs home."""
 
 import contextlib
-import filecmp
-import os
-import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sweepery.hpc.troy.groups import Group, digest, group_units
+from sweepery.hpc.troy.outputs import bring_home, check_writable
 from sweepery.hpc.troy.provision import Provision, check_local_fit
 from sweepery.hpc.troy.stages import Stages
 from sweepery.hpc.troy.units import Unit
-from sweepery.tasks import progress
+from sweepery.tasks import changes, progress
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import Client
-from sweepery.tasks.errors import CodeChangedError, InputError
+from sweepery.tasks.errors import CodeChangedError
 from sweepery.tasks.messages import say
 from sweepery.tasks.options import Options
 from sweepery.tasks.outcomes import STATES, State
@@ -49,7 +47,7 @@ class Run:
         self._batches: dict[Group, Batch] = {}
         for group in groups:
             for path in (path for unit in group.units for path, _ in unit.outputs):
-                _check_writable(Path(path))
+                check_writable(Path(path))
         self._prepare(0)
 
     @property
@@ -102,8 +100,20 @@ class Run:
         for group in groups:
             recipe = self._recipes[group]
             options = replace(recipe.options, after=[self._batches[each] for each in group.earlier])
-            self._batches[group] = submit(self._client, replace(recipe, options=options), [group.points])
+            outdated = self._is_outdated(group)
+            batch = self._batches[group] = submit(self._client, replace(recipe, options=options), [group.points])
+            if outdated:
+                count = changes.reopen(batch._stored, batch._parts(), afresh=True)
+                say(f"{batch.name}: {plural(count, 'unit')} to compute again, since what they follow runs again.")
         return [self._batches[group] for group in groups]
+
+    def _is_outdated(self, group: Group) -> bool:
+        """Whether it has results from before those of the groups that it follows. It may have read theirs."""
+        own = self._client.ledger.find(self._client.owner, self._versions[group].split()[0])
+        if not own or not own.done:
+            return False
+        ends = (self._batches[each]._stored.refresh().settled for each in group.earlier)
+        return any(end is None or end > (own.started or own.created) for end in ends)
 
     def wait(self, batches: Sequence[Batch], slots: int | None, check: Callable[[Status], None]) -> None:
         """With `slots`, one local worker serves them all. `check` raises if no worker will ever come."""
@@ -125,11 +135,16 @@ class Run:
                         check(watch.status)
 
     def stage_out(self, wave: int) -> None:
+        """Units of one component may fill one folder together, even from different waves."""
+        sources: dict[tuple[str, str], list[Path]] = defaultdict(list)
+        components = {group.units[0].component for group in self._batches if group.wave == wave}
         for group, batch in self._batches.items():
-            if group.wave == wave and group.units[0].outputs:
+            if group.units[0].component in components and group.units[0].outputs:
                 for unit, point in zip(group.units, batch, strict=True):
                     for path, name in unit.outputs if point.state == "done" else ():
-                        _copy(point.dir / name, Path(path))
+                        sources[unit.component, path].append(point.dir / name)
+        for (component, path), own in sources.items():
+            bring_home(self._client.ledger.endpoint.home, component, own, Path(path))
 
     def folders(self) -> dict[str, Path]:
         """By unit, each component's in the order of their cardinals."""
@@ -202,19 +217,3 @@ def measured(client: Client, groups: Sequence[Group]) -> dict[str, dict[str, Any
         for outcome in _outcomes(group, Batch(client, header))
         if outcome.state == "done" and outcome.seconds is not None
     }
-
-
-def _check_writable(path: Path) -> None:
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"The output {path} cannot be written, as {folder} is not a folder of yours. Give another.")
-
-
-def _copy(source: Path, target: Path) -> None:
-    if source.is_dir():
-        shutil.copytree(source, target, dirs_exist_ok=True)
-    elif not (target.is_file() and filecmp.cmp(source, target, shallow=False)):
-        if target.is_file():
-            say(f"Replacing {target}.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, target)

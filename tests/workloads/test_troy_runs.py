@@ -65,6 +65,18 @@ def test_another_region_is_drawn_the_right_way_up_from_unequal_strips(pool):
         assert np.array_equal(image, colormaps["magma"](shade / shade.max(), bytes=True))
 
 
+def test_a_head_that_runs_again_leaves_nothing_stale_in_its_folder_or_its_tail(pool):
+    split = "mkdir parts; for i in $(seq $(cat n.txt)); do touch parts/$i; done"
+    head = shell("split", split, inputs=["n.txt"], outputs=["parts"])
+    tail = shell("list", f"echo $(ls {pool.folder}/parts)")  # by a path that Sweepery does not follow
+    path = describe(pool, "parts", head, tail, relations=[("split", "list")])
+    pool.write("parts/mine", "")
+    for count, choice, listed in ((3, "error", "1 2 3 mine"), (1, "keep", "1 2 3 mine"), (1, "rerun", "1 mine")):
+        pool.write("n.txt", str(count))
+        assert troy(pool, path, "-j", 0, "--if-changed", choice)[0]["list.1"].rstrip().endswith(listed)
+    assert "again" not in troy(pool, path, "-j", 0)[1]
+
+
 def test_relations_order_the_units_and_files_flow_between_them(project):
     trace = project.folder / "trace"
     project.write("seed.txt", "7\n")
