@@ -189,3 +189,12 @@ print(*{{name.partition(".")[0] for name in set(sys.modules) - before}} - sys.st
 def test_a_wrong_address_is_named_as_such(site):
     with pytest.raises(sweepery.ServerError, match="Check the address"):
         Submitter(site.url + "elsewhere", site.token()).tasks()
+
+
+def test_the_client_samples_and_says_when_a_batch_mixes_versions(site, capsys):
+    add = site.submitter().task("add")
+    drawn = column(add.options(sample=3).sweep("a=uniform(0,1)"), "a")
+    assert len(set(drawn)) == 3 and all(0 <= each < 1 for each in drawn)
+    assert "versions" not in capsys.readouterr().err
+    assert column(add.options(seed=1, if_changed="keep").sweep(a=5), "a") == [*drawn, 5]
+    assert "come from 2 versions of the task" in capsys.readouterr().err

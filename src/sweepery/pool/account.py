@@ -107,8 +107,11 @@ class Account:
         return [header for header in self.ledger.headers() if header.owner == self.grant.owner]
 
     def _status(self, header: Header, workers: list[dict[str, Any]]) -> dict[str, Any]:
-        return Status.read(self.ledger, header, workers).as_json() | {
-            "task": StoredBatch(self.ledger, header).spec().task,
+        stored, status = StoredBatch(self.ledger, header), Status.read(self.ledger, header, workers)
+        if (versions := len(stored.done_by_code())) > 1:
+            status.notes.append(f"Its results come from {versions} versions of the task; _code tells them apart.")
+        return status.as_json() | {
+            "task": stored.spec().task,
             "created": header.created,
             "expires": header.expires,
         }

@@ -170,7 +170,8 @@ class RemoteTask:
     def sweep(self, /, *spaces: str | Iterable[Mapping[str, Any]], **axes: Any) -> "RemoteBatch":
         """Submit a point for each combination. A list, range or 1-D array is an axis; anything else is one value.
 
-        Before the keywords may come texts such as `"x=0..1:0.1"`, and one space or list of dicts.
+        Before the keywords may come texts such as `"x=0..1:0.1"`, and one space or list of dicts. Unlike a local
+        sweep, it returns the whole batch, with the points of earlier submissions.
         """
         listed = [each for each in spaces if not isinstance(each, str)]
         if len(listed) > 1:
@@ -179,7 +180,8 @@ class RemoteTask:
         if after := options.get("after"):
             after = after if isinstance(after, list | tuple) else [after]
             options["after"] = [each.name if isinstance(each, RemoteBatch) else each for each in after]
-        order = {
+        drawing = {name: _plain(options.pop(name)) for name in ("zip", "sample", "method") if name in options}
+        order = drawing | {
             "task": self.name,
             "options": {name: _plain(value) for name, value in options.items()},
             "points": [_plain(point) for point in listed[0]] if listed else None,
@@ -220,6 +222,8 @@ class RemoteBatch:
                     raise
             else:
                 if not status["pending"] + status["running"]:
+                    if status["notes"]:
+                        print(f"{self.name}: {' '.join(status['notes'])}", file=sys.stderr)
                     return self
                 heard = time.monotonic()
                 if heard - began > 5 and status["notes"] != notes and (notes := status["notes"]):
