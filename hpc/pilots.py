@@ -78,6 +78,14 @@ def list_pilots(ledger: Ledger, refresh: bool = True) -> list[Pilot]:
     return sorted(pilots, key=lambda pilot: (pilot.submitted or pilot.started or 0, len(pilot.name), pilot.name))
 
 
+def last_failure(ledger: Ledger, since: float) -> str | None:
+    """Words on the latest pilot, if it failed after that time. No scheduler is asked."""
+    for pilot in list_pilots(ledger, refresh=False)[-1:]:
+        if pilot.state == "failed" and (pilot.ended or 0) >= since:
+            return f"The last pilot, {pilot.id}, failed: {pilot.reason.rstrip('.')}. `hpc-spawn logs` says more."
+    return None
+
+
 def live_workers(ledger: Ledger) -> dict[str, dict[str, Any]]:
     """By the name of their pilot."""
     return {each["pilot"]: each for each in ledger.workers() if each.get("pilot") and not each["overdue"]}

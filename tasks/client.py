@@ -32,7 +32,7 @@ class Supply(Protocol):
         """Whether a pilot is queued or starting."""
 
     def misfit(self, ledger: Ledger, header: Header) -> str | None:
-        """Why the pilots that were asked for cannot take this batch's points."""
+        """Why the pilots that were asked for cannot take this batch's points, or failed."""
 
     def advice(self) -> str | None:
         """How to get workers, if this machine is a cluster's login node."""

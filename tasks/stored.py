@@ -31,7 +31,10 @@ class StoredBatch:
     def refresh(self) -> Header:
         header = self.ledger.header(self.id)
         if header is None:
-            raise BatchGoneError(f"The batch {self.header.name!r} has been deleted.")
+            expired = self.header.expires and self.header.expires <= self.ledger.now()
+            raise BatchGoneError(
+                f"The batch {self.header.name!r} has {'expired, and ' if expired else ''}been deleted."
+            )
         self.header = header
         return header
 

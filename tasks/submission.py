@@ -77,6 +77,9 @@ def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> bytes:
     }
     if recipe.options.validate:
         record["validate"] = callable_digest(recipe.options.validate)
+    if ((options := recipe.options).verify or 1) > 1:
+        compare = callable_digest(options.compare) if callable(options.compare) else options.compare or "bitwise"
+        record["agreement"] = [compare, options.quorum, options.homogeneous, options.adaptive]
     return bytes(msgpack.packb(record))
 
 
@@ -279,6 +282,8 @@ class _Submission:
             say(f"{self.name}: its unfinished points now run the new code ({differences}).")
         unmet = [f"verify={header.replicas}"] * ((header.replicas or 0) > (was.replicas or 0))
         unmet += ["this validate function"] * (record.get("validate") not in (None, earlier.get("validate")))
+        agreements = [each["agreement"] for each in (record, earlier) if "agreement" in each]
+        unmet += ["this way of comparing"] * (len(agreements) == 2 and agreements[0] != agreements[1])
         unseeded = former.kind != "command" and not former.options.seeds_generators
         unmet += ["seeded random numbers"] * bool(self.options.repeat and unseeded)
         if unmet and (unchecked := min(was.done, header.done)):

@@ -21,8 +21,9 @@ class Supply:
 
     def misfit(self, ledger: Ledger, header: Header) -> str | None:
         from sweepery.hpc.misfits import misfit
+        from sweepery.hpc.pilots import last_failure
 
-        return misfit(ledger, header)
+        return misfit(ledger, header) or last_failure(ledger, header.created)
 
     def advice(self) -> str | None:
         from sweepery.hpc.schedulers.detection import installed

@@ -71,6 +71,13 @@ def test_a_result_keeps_its_vote_however_many_attempts_the_next_replica_takes(th
     assert (batch.values(), batch[0].attempts) == ([7], 25)
 
 
+def test_results_that_were_compared_in_another_way_are_mentioned(three, capsys):
+    task = three.app.task(lambda x: x, verify=2)
+    for compare, mentioned in ((0.1, False), (0.1, False), (1e-12, True)):
+        task.options(name="tighter", compare=compare).sweep(x=[1]).wait()
+        assert ("1 finished point did not have this way of comparing" in capsys.readouterr().err) == mentioned
+
+
 def test_a_majority_decides_and_its_value_files_and_log_are_kept(three):
     def odd_one_out(x):
         good = sweepery.current().attempt != 3

@@ -123,3 +123,4 @@ def test_pilots_that_cannot_work_say_why_and_take_nothing(lab):
         assert reasons[pilot.id] in pilot.reason
     assert lab.ledger.headers()[0].counts()["pending"] == 1
     assert not any(each.points for each in list_pilots(lab.ledger))
+    assert f"The last pilot, {list(reasons)[-1]}, failed" in lab.run("sweepery", "status", "square").stdout
