@@ -57,6 +57,9 @@ class Uses:
     imports: list[Import] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
+    sole_arguments: set[tuple[Any, str]] = field(
+        default_factory=set
+    )  # a function's name, and the text that it is given
 
 
 def checksum(*items: object) -> str:
@@ -131,6 +134,8 @@ def uses(function_code: CodeType) -> Uses:
                 found.imports.extend(_imports(steps, index))
             elif operation == "LOAD_CONST" and isinstance(argument, str):
                 found.texts.add(argument)
+                if index and steps[index + 1].operation == "CALL" and isinstance(steps[index - 1].argument, str):
+                    found.sole_arguments.add((steps[index - 1].argument, argument))
     return found
 
 

@@ -1,11 +1,12 @@
 """The pickle of a snapshot: objects, with every variable of the user's that their code reaches."""
 
+import argparse
 import ast
 import io
 import pickle
 import sys
 from collections.abc import Iterator
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from sweepery.tasks.blobs import BlobSink
@@ -80,6 +81,7 @@ class Packer(_Base):
         self._bound: set[tuple[int, str]] = set()
         self._needed: list[tuple[str, Any, Namespace]] = []
         self._defined: dict[int, Any] = {}
+        self._restored: dict[int, Any] = {}
         self._deferred: list[Iterator[Any]] = []
         self._depth = 0
         self._imported: dict[int, Variable] | None = None
@@ -256,7 +258,7 @@ class Packer(_Base):
         if self._is_imported(namespace) and self._is_left_to_import(variable):
             self._bound.add((id(namespace), name))
             yield self._module(namespace)
-            yield from self._definitions_in(value)
+            yield from self._restore(Call(rebuild.lookup, self._module(namespace), name), value)
         elif needed or not self._problem(value):
             self._bound.add((id(namespace), name))
             what = f"the global {label(namespace)}{name}" + (f", which {user} uses" if user else "")
@@ -291,7 +293,20 @@ class Packer(_Base):
         if not (found and self._is_imported(found.namespace) and self._is_left_to_import(found)):
             return None
         reference = Call(rebuild.lookup, self._module(found.namespace), found.name)
-        return Call(rebuild.first, reference, _Steps(self._definitions_in(value)))
+        return Call(rebuild.first, reference, _Steps(self._restore(reference, value)))
+
+    def _restore(self, made: Call, value: Any) -> Iterator[Any]:
+        """For a value that the runner's import has `made`: steps that give it all of ours that can be pickled."""
+        is_holder = isinstance(value, dict | list | tuple | SimpleNamespace | argparse.Namespace)
+        if (is_holder or ownership.is_own_class(type(value))) and id(value) not in self._restored:
+            self._restored[id(value)] = value
+            held = rebuild.members(value)
+            if not self._problem(keys := list(held)):
+                left = {key for key, item in held.items() if type(item) is object or self._problem(item)}
+                yield Call(rebuild.set_members, made, keys, {key: held[key] for key in keys if key not in left})
+                for key in filter(left.__contains__, keys):
+                    yield from self._restore(Call(rebuild.member, made, key), held[key])
+        yield from self._definitions_in(value)
 
     def _definitions_in(self, value: Any) -> Iterator[Any]:
         """For a value that is not in this pickle: steps that give its code the submitter's variables."""
@@ -328,6 +343,8 @@ class Packer(_Base):
             is_data = not is_dunder(name) and not hasattr(type(value), "__get__")
             if (is_data or classes.functions_in(value)) and not self._problem(value):
                 yield Call(rebuild.set_attribute, cls, name, value)
+            elif is_data:
+                yield from self._restore(Call(getattr, cls, name, None), value)
             else:
                 yield from self._definitions_in(value)
         yield from self._definitions_in(classes.declarations(cls))

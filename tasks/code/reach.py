@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -17,12 +18,16 @@ from sweepery.tasks.code.bytecode import Chain
 from sweepery.tasks.code.ownership import (
     Namespace,
     file_of,
+    home_of,
     is_module,
+    is_named,
     is_own,
+    is_own_class,
     is_own_python,
+    label,
     namespace_of,
 )
-from sweepery.tasks.code.sources import absolute, lineage
+from sweepery.tasks.code.sources import absolute, lineage, on_disk
 
 _LOOKS_UP_BY_TEXT = frozenset({"globals", "eval", "exec"})
 _IMPORTS_BY_TEXT = frozenset({"import_module", "__import__"})
@@ -105,14 +110,51 @@ def reach(function: FunctionType) -> Reach:
         if target := absolute(each.module, each.level, package):
             chains = uses.locals.get(each.variable, set()) | uses.globals.get(each.variable, set())
             _follow_import(found, target, each, chains)
-    if _LOOKS_UP_BY_TEXT & (uses.globals.keys() - namespace.keys()):
+            if {"sys", "path"} <= uses.names and not _spec(lineage(target)[0]):
+                found.variables[f"import {target}"] = Variable({}, target, _off_the_path(target, uses, namespace))
+    _follow_lookups(found, namespace, uses)
+    return found
+
+
+def _follow_lookups(found: Reach, namespace: Namespace, uses: bytecode.Uses) -> None:
+    """The ways to a value that do not name it in the code."""
+    is_own_module = "modules" in uses.names and "__name__" in uses.globals  # sys.modules[__name__]
+    if is_own_module or _LOOKS_UP_BY_TEXT & (uses.globals.keys() - namespace.keys()):
         found.possible = {variable.name: variable for variable in everything(namespace)}
+    if uses.names & {"query", "eval"}:  # pandas: frame.query("a < @LIMIT")
+        for name in sorted({name for text in uses.texts for name in re.findall(r"@(\w+)", text)} & namespace.keys()):
+            found.follow(name, Variable(namespace, name, namespace[name]), ())
+    if "__subclasses__" in uses.names:
+        family = [each for each in namespace.values() if isinstance(each, type) and is_own_class(each)]
+        for cls in family:
+            family += [each for each in type.__subclasses__(cls) if each not in family and is_own_class(each)]
+            name = f"class {label(home_of(cls))}{cls.__qualname__}"
+            if is_named(cls):  # not one that a notebook cell has replaced
+                found.possible[name] = Variable(home_of(cls), cls.__qualname__, cls)
+    for function, name in sorted(uses.sole_arguments):
+        is_name = function in _IMPORTS_BY_TEXT and all(word.isidentifier() for word in name.split("."))
+        if is_name and own_spec(name) and (module := _import(name)):
+            found.variables[f"import {name} by text"] = Variable({}, name, module)
     if _IMPORTS_BY_TEXT & uses.names:
+        package = str(namespace.get("__package__") or "")
         for text in uses.texts:
             name = (package + text if text.startswith(".") else text).partition("{")[0].partition("%")[0]
             found.unopened.update(_with_submodules(name.rstrip(".")))
             found.unopened.update(_with_submodules(name.rpartition(".")[0]))
-    return found
+
+
+def _off_the_path(module: str, uses: bytecode.Uses, namespace: Namespace) -> str:
+    """The meaning of a module that the function can import only once it has added a folder to `sys.path`."""
+    here = os.path.dirname(file_of(namespace) or "")
+    folders = (
+        os.path.join(start, text.lstrip("/") if start else text) for text in sorted(uses.texts) for start in ("", here)
+    )
+    for path in (
+        os.path.join(folder, *module.split(".")) + ending for folder in folders for ending in (".py", "/__init__.py")
+    ):
+        if os.path.isfile(path) and (source := on_disk(path)):
+            return source.meaning
+    return module
 
 
 def _follow_import(found: Reach, target: str, statement: bytecode.Import, chains: set[Chain]) -> None:

@@ -63,6 +63,29 @@ def set_attribute(cls: type, name: str, value: Any) -> None:
         setattr(cls, name, value)
 
 
+def members(holder: Any) -> dict[Any, Any]:
+    """What a dict, a list or an object holds."""
+    if isinstance(holder, list | tuple):
+        return dict(enumerate(holder))
+    return holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
+
+
+def member(holder: Any, key: Any) -> Any:
+    return members(holder).get(key)
+
+
+def set_members(holder: Any, keys: list[Any], sent: dict[Any, Any]) -> None:
+    """Gives it just these keys. Those that were not `sent` keep what the import made."""
+    held = members(holder)
+    wanted = {key: sent[key] if key in sent else held[key] for key in keys if key in sent or key in held}
+    if isinstance(holder, list):
+        holder[:] = wanted.values()
+    else:
+        held.clear()
+        for key, value in wanted.items():  # `update` would add, on a Counter
+            held[key] = value
+
+
 def code(python: str, magic: bytes, data: bytes) -> CodeType:
     if magic != importlib.util.MAGIC_NUMBER:  # running it would crash the interpreter
         raise SweeperyError(

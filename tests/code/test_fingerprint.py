@@ -287,6 +287,8 @@ def test_code_without_source_counts_by_its_instructions():
         "class C:\n  def __call__(self): return {}\nf = C()",
         "class C:\n  def m(self): return self.k\nc = C(); c.k = {}; c.me = c; f = c.m",
         "def f():\n  class Inner:\n    k = K\n  return Inner\nK = {}",
+        "K = {}\ndef f(frame): return frame.query('a < @K')",
+        "import sys\ndef g(): return {}\ndef f(name): return getattr(sys.modules[__name__], name)()",
         "cache = dict(a={})\ndef f(): return cache['a']",
     ],
 )

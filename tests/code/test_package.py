@@ -382,3 +382,56 @@ def test_install_leaves_the_readers_own_modules_alone(project, here):
     assert (importlib.import_module("gone").f(), model.SCALE) == (2, 1)
     undo()
     assert sys.modules["model"] is model
+
+
+HOLDERS = """
+import threading
+CONFIG = {"k": 1, "gone": 1, "deep": [1, threading.Lock()]}
+PLAIN = 1
+class Solver:
+    shared = {"k": 1, "lock": threading.Lock()}
+    def __init__(self):
+        self.k, self.lock = 1, threading.Lock()
+SOLVER = Solver()
+def read():
+    with SOLVER.lock, CONFIG["deep"][1]:
+        return [CONFIG["k"], CONFIG.get("gone"), CONFIG["deep"][0], SOLVER.k, SOLVER.shared["k"]]
+"""
+SETTING = """
+h.CONFIG["k"] = h.CONFIG["deep"][0] = h.SOLVER.k = h.Solver.shared["k"] = h.PLAIN = 5
+del h.CONFIG["gone"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        ("def f(): return h.read()", "[5, None, 5, 5, 5]"),
+        ("from h import SOLVER\ndef f(): return SOLVER.k", "5"),
+        ("import importlib\ndef f(): return importlib.import_module('h').PLAIN", "5"),
+    ],
+)
+def test_settings_travel_from_beside_what_cannot_be_pickled_and_into_a_module_named_by_text(
+    project, function, expected
+):
+    project.write({"h.py": HOLDERS, "sim.py": f"import kit, h\n{SETTING}\n{function}\nkit.submit(f)"})
+    project.python("sim.py")
+    assert project.run() == expected
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "class Base: pass\nclass A(Base):\n  k = {}\ndef f(): return Base.__subclasses__()[0].k",
+        "def f():\n  import sys\n  sys.path.insert(0, 'lib')\n  import far\n  return far.K",
+        "import importlib\ndef f(): return importlib.import_module('reader').K",
+    ],
+)
+def test_a_value_that_the_code_does_not_name_counts_and_arrives(project, script):
+    digests = []
+    for value in (2, 2, 33):
+        files = {"lib/far.py": f"K = {value}", "k": str(value), "reader.py": "K = int(open('k').read())"}
+        project.write(files | {"sim.py": f"import kit\n{script.format(value)}\nkit.show(f); kit.submit(f)"})
+        digests.append(json.loads(project.python("sim.py"))[0])
+    assert digests[0] == digests[1] != digests[2]
+    assert project.run() == "33"
