@@ -14,7 +14,7 @@ from sweepery.tasks.errors import InputError
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import ABSENT, Given, Listed, Numbers, Steps, from_array, from_range, listed
 from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed, check_points
-from sweepery.tasks.spaces.markers import whole
+from sweepery.tasks.spaces.markers import marked_again, whole
 from sweepery.tasks.spaces.space import REPEAT, Space, has_gaps, without
 
 _RESERVED = {REPEAT, "_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed"}
@@ -132,8 +132,10 @@ def _axis(name: str, value: Any) -> Given | None:
             f"The parameter {name!r} is a {type(value).__name__}, which could be an axis or one value. "
             f"Write {name}=list(...) to sweep over its items, or {name}=sweepery.fixed(...) to pass it whole."
         )
-    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
-        value = value.tolist()
+    if (pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray)) or (
+        numpy and isinstance(value, numpy.ndarray) and value.ndim == 1 and value.dtype.kind in "UTO"
+    ):
+        value = marked_again(value.tolist())
     is_array = numpy and isinstance(value, numpy.ndarray) and value.ndim == 1
     if not is_array and not isinstance(value, list | range | array.array):
         return None
@@ -203,7 +205,7 @@ def _frame_columns(frame: Any) -> dict[str, Given]:
     for name, cells in [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]:
         if check_name(name) in columns:
             raise InputError(f"The DataFrame has two columns named {name!r}. Rename or drop one.")
-        columns[name] = listed(name, [None if cell is pandas.NA else cell for cell in cells.tolist()])
+        columns[name] = listed(name, marked_again([None if cell is pandas.NA else cell for cell in cells.tolist()]))
     return columns
 
 

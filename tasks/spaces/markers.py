@@ -10,6 +10,8 @@ from typing import Any
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 
+_marked: set[str] = set()  # by this process
+
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
@@ -33,7 +35,13 @@ def file(path: str | os.PathLike[str]) -> File:
         near = [str(found.parent / name) for name in glob.glob("*", root_dir=found.parent)[:1000]]
         hint = " For a pattern, use files()." if glob.has_magic(str(found)) else suggest(str(found), near)
         raise InputError(f"The input file {found} does not exist{_where(found)}.{hint}")
+    _marked.add(str(found))
     return File(found)
+
+
+def marked_again(values: list[Any]) -> list[Any]:
+    """pandas and NumPy turn a marked file into plain text."""
+    return [File(each) if type(each) is str and each in _marked else each for each in values] if _marked else values
 
 
 def files(pattern: str | os.PathLike[str]) -> list[File]:

@@ -293,3 +293,14 @@ def test_refining_an_axis_of_integers_warns_that_its_values_come_twice(lab, caps
     assert "warning" not in capsys.readouterr().err
     task.sweep(x=[1.5, 2.0]).wait()
     assert "x now has both 2 and 2.0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("holder", ["frame", "array"])
+def test_a_file_stays_marked_in_pandas_and_numpy(lab, tmp_path, holder):
+    import pandas as pd
+
+    for text in ("old", "newer"):
+        (tmp_path / "in.dat").write_text(text)
+        task, paths = lab.define("return open(x).read()"), sweepery.files("*.dat")
+        batch = task.sweep(pd.DataFrame({"x": paths})) if holder == "frame" else task.sweep(x=np.array(paths))
+        assert batch.values() == [text]
