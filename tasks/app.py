@@ -89,7 +89,8 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
         routing = {name: theirs.pop(name) for name in ("queue", "priority") if name in theirs}
         displaced = next((task for task in celery_internals.registered(self) if task.name == name), None)
         celery_internals.forget_task(self, name)
-        task: Task = super().task(_as_function(function), **theirs | {"name": name, "shared": False, "lazy": False})
+        run = _awaited(function, lambda: task) if inspect.iscoroutinefunction(function) else _as_function(function)
+        task: Task = super().task(run, **theirs | {"name": name, "shared": False, "lazy": False})
         for option, value in routing.items():  # as attributes of the class, Celery would warn that they are deprecated
             setattr(task, option, value)
         if not register:
@@ -177,6 +178,18 @@ def _as_function(function: Any) -> Any:
     call.__name__ = call.__qualname__ = name if name.isidentifier() else f"lambda_{id(function):x}"
     call.__module__ = getattr(named, "__module__", None) or "builtins"
     return call
+
+
+def _awaited(function: Any, task: Callable[[], Task]) -> Any:
+    """Celery does not await, and its retries would not see what a coroutine raises."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        import asyncio
+
+        coroutine = function(*args, **kwargs)
+        return coroutine if task().request.called_directly else asyncio.run(coroutine)
+
+    return functools.update_wrapper(call, _as_function(function))
 
 
 def _this_process_app(kind: type[LedgerApp]) -> LedgerApp:

@@ -136,6 +136,11 @@ def forget_task(app: Any, name: str) -> None:
     app._tasks.pop(name, None)
 
 
+def forget_answer(result: Any) -> None:
+    """An `AsyncResult` keeps its first final answer."""
+    result._cache = None
+
+
 def rebind(task: Any, app: Any, inherited: list[str]) -> None:
     """Let a task take these attributes from the app's settings again, as one that is bound lazily would."""
     for name in inherited:

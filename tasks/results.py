@@ -7,7 +7,7 @@ from typing import Any
 from celery import exceptions, states
 from celery.result import AsyncResult
 
-from sweepery.tasks import changes, collators
+from sweepery.tasks import celery_internals, changes, collators
 from sweepery.tasks.client import Client
 from sweepery.tasks.errors import InputError, PointError
 from sweepery.tasks.stored import StoredBatch
@@ -84,6 +84,19 @@ class Result(AsyncResult):  # type: ignore[misc]
     @property
     def supports_native_join(self) -> bool:
         return not is_ours(self.id) and bool(super().supports_native_join)
+
+    def get(self, *args: Any, **kwargs: Any) -> Any:
+        """A point or a collate function may have run again since the last answer."""
+        if is_ours(self.id):
+            celery_internals.forget_answer(self)
+        return super().get(*args, **kwargs)
+
+    wait = get
+
+    def ready(self) -> bool:
+        if is_ours(self.id):
+            celery_internals.forget_answer(self)
+        return bool(super().ready())
 
     def maybe_throw(self, propagate: bool = True, callback: Any = None) -> Any:
         if propagate and is_ours(self.id) and self.state in states.PROPAGATE_STATES:

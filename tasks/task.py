@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import celery
@@ -12,7 +12,9 @@ from celery.exceptions import Retry
 from sweepery.tasks.client import Client
 from sweepery.tasks.context import RetryRequest
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.messages import say
 from sweepery.tasks.options import NAMES, Options
+from sweepery.tasks.units import parse_seconds
 
 if TYPE_CHECKING:
     from sweepery.tasks.batch import Batch
@@ -37,6 +39,8 @@ _BESIDE_THE_POINT = {
     "lazy",
 }
 _SHARED_WITH_CELERY = ("name", "queue", "priority", "time_limit", "soft_time_limit")
+# These shape or judge a result, and only a sweep, a stream or the executor applies them.
+_OF_POINTS = ("before_point", "after_point", "validate", "verify", "retries", "seed", "seed_by", "repeat")
 # Celery waits three minutes, which suits a web service's mail and not a sweep.
 _RETRY_DELAY_SECONDS = 1
 
@@ -46,6 +50,13 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     ours = {name: value for name, value in given.items() if name in NAMES}
     theirs = {name: value for name, value in given.items() if name not in NAMES or name in _SHARED_WITH_CELERY}
     parsed = Options.parse({name: value for name, value in ours.items() if name != "name"})
+    for name in ("autoretry_for", "dont_autoretry_for"):
+        kinds = theirs.get(name, ())
+        if not isinstance(kinds, Collection) or not all(isinstance(each, type) for each in kinds):
+            raise InputError(f"{name} must be a tuple of exception classes, such as (OSError,), not {kinds!r}.")
+    for name in ("retry_backoff", "retry_backoff_max", "default_retry_delay"):
+        if isinstance(theirs.get(name), str):
+            theirs[name] = parse_seconds(theirs[name], name)
     return ours, theirs | {name: getattr(parsed, name) for name in ("time_limit", "soft_time_limit") if name in theirs}
 
 
@@ -102,6 +113,7 @@ class Task(Sweepable, celery.Task):  # type: ignore[misc]
     function: ClassVar[Callable[..., Any]]
     given: ClassVar[dict[str, Any]]
     default_retry_delay: float
+    _warned = False
 
     @property
     def sweepery_client(self) -> Client:  # type: ignore[override]
@@ -129,12 +141,18 @@ class Task(Sweepable, celery.Task):  # type: ignore[misc]
         needs_celery = any(given.get(name) for name in IN_RUNNER)
         return Recipe(type(self).function, options, self if needs_celery else None, bool(given.get("bind")))
 
-    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+    def _before_message(self) -> None:
         self.app.mention(self)
+        if not self._warned and (unused := [name for name in _OF_POINTS if self.given.get(name) is not None]):
+            say(f"warning: {self.name} is sent as a plain Celery task, so without {', '.join(unused)}. Use sweep().")
+        self._warned = True
+
+    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+        self._before_message()
         return super().apply_async(*args, **kwargs)
 
     def signature(self, *args: Any, **kwargs: Any) -> Any:
-        self.app.mention(self)
+        self._before_message()
         return super().signature(*args, **kwargs)
 
     subtask = signature
@@ -170,7 +188,7 @@ class Task(Sweepable, celery.Task):  # type: ignore[misc]
 
         try:
             self.before_start(task_id, args, kwargs)
-            value = self.run(*args, **kwargs)
+            value = self(*args, **kwargs)  # a base class may wrap `__call__`
         except Retry as retry:
             self.on_retry(retry.exc, task_id, args, kwargs, ExceptionInfo())
             raise

@@ -1,5 +1,6 @@
 """It stays Celery."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -235,3 +236,44 @@ def test_queues_and_priorities_decide_who_runs_what_and_when(project):
 def test_another_apps_broker_password_is_not_shown_as_the_backend(project, monkeypatch):
     monkeypatch.setenv("CELERY_BROKER_URL", "redis://:s3cret@127.0.0.1/0")
     assert project.app.backend.as_uri() == "sweepery://default"  # a worker's banner prints it
+
+
+def test_a_base_class_may_wrap_the_call(pool):
+    class Percent(celery.Task):
+        def __call__(self, *args, **kwargs):
+            return 100 * super().__call__(*args, **kwargs)
+
+    @pool.app.task(base=Percent)
+    def share(x):
+        return x
+
+    assert share(1) == share.delay(1).get(timeout=90) == share.sweep(x=[1]).values()[0] == 100
+
+
+def test_a_coroutine_is_awaited_and_retried(pool):
+    @pool.app.task(bind=True, autoretry_for=(KeyError,), retry_backoff="1s", retry_jitter=False)
+    async def later(self, x):
+        return {1: x}[self.request.retries]
+
+    @pool.app.task
+    async def at_once(x):
+        return x
+
+    assert later.sweep(x=[7]).values() == [7]
+    assert at_once.delay(7).get(timeout=90) == asyncio.run(at_once(7)) == 7
+    with pytest.raises(sweepery.InputError, match="autoretry_for must be a tuple"):
+        later.options(autoretry_for=KeyError)
+
+
+def test_a_plain_call_says_once_which_options_it_goes_without(pool, capsys):
+    task = pool.app.task(lambda x: x, validate=bool, cores=1)
+    assert [task.delay(0).get(timeout=90) for _ in range(2)] == [0, 0]
+    assert capsys.readouterr().err.count("so without validate.") == 1
+
+
+def test_a_handle_follows_a_collate_function_that_is_called_again(pool):
+    batch = pool.app.task(lambda x: x).options(name="followed").sweep(x=[1, 2])
+    handle = batch.collate(lambda table: list(table._state))
+    assert handle.get(timeout=90) == ["done", "done"]
+    pool.run("sweepery", "delete", "followed", "--where", "x == 1")
+    assert handle.get(timeout=90) == ["cancelled", "done"]
