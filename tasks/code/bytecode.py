@@ -57,9 +57,7 @@ class Uses:
     imports: list[Import] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
-    sole_arguments: set[tuple[Any, str]] = field(
-        default_factory=set
-    )  # a function's name, and the text that it is given
+    sole_arguments: set[tuple[str, str]] = field(default_factory=set)  # a function's name, and the text given to it
 
 
 def checksum(*items: object) -> str:

@@ -127,7 +127,8 @@ def _follow_lookups(found: Reach, namespace: Namespace, uses: bytecode.Uses) -> 
     if "__subclasses__" in uses.names:
         family = [each for each in namespace.values() if isinstance(each, type) and is_own_class(each)]
         for cls in family:
-            family += [each for each in type.__subclasses__(cls) if each not in family and is_own_class(each)]
+            children: list[type] = type.__subclasses__(cls)
+            family += [each for each in children if each not in family and is_own_class(each)]
             name = f"class {label(home_of(cls))}{cls.__qualname__}"
             if is_named(cls):  # not one that a notebook cell has replaced
                 found.possible[name] = Variable(home_of(cls), cls.__qualname__, cls)
@@ -146,14 +147,12 @@ def _follow_lookups(found: Reach, namespace: Namespace, uses: bytecode.Uses) -> 
 def _off_the_path(module: str, uses: bytecode.Uses, namespace: Namespace) -> str:
     """The meaning of a module that the function can import only once it has added a folder to `sys.path`."""
     here = os.path.dirname(file_of(namespace) or "")
-    folders = (
-        os.path.join(start, text.lstrip("/") if start else text) for text in sorted(uses.texts) for start in ("", here)
-    )
-    for path in (
-        os.path.join(folder, *module.split(".")) + ending for folder in folders for ending in (".py", "/__init__.py")
-    ):
-        if os.path.isfile(path) and (source := on_disk(path)):
-            return source.meaning
+    for text in sorted(uses.texts):
+        for folder in (text, os.path.join(here, text.lstrip("/"))):
+            path = os.path.join(folder, *module.split("."))
+            for file in filter(os.path.isfile, (f"{path}.py", f"{path}/__init__.py")):
+                if source := on_disk(file):
+                    return source.meaning
     return module
 
 

@@ -132,11 +132,10 @@ def _axis(name: str, value: Any) -> Given | None:
             f"The parameter {name!r} is a {type(value).__name__}, which could be an axis or one value. "
             f"Write {name}=list(...) to sweep over its items, or {name}=sweepery.fixed(...) to pass it whole."
         )
-    if (pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray)) or (
-        numpy and isinstance(value, numpy.ndarray) and value.ndim == 1 and value.dtype.kind in "UTO"
-    ):
-        value = marked_again(value.tolist())
     is_array = numpy and isinstance(value, numpy.ndarray) and value.ndim == 1
+    is_pandas = pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray)
+    if is_pandas or (is_array and value.dtype.kind in "UTO"):
+        value, is_array = marked_again(value.tolist()), False
     if not is_array and not isinstance(value, list | range | array.array):
         return None
     # len() fails on a range beyond 64 bits.

@@ -411,9 +411,7 @@ del h.CONFIG["gone"]
         ("import importlib\ndef f(): return importlib.import_module('h').PLAIN", "5"),
     ],
 )
-def test_settings_travel_from_beside_what_cannot_be_pickled_and_into_a_module_named_by_text(
-    project, function, expected
-):
+def test_settings_travel_beside_what_cannot_be_pickled_and_into_a_module_named_by_text(project, function, expected):
     project.write({"h.py": HOLDERS, "sim.py": f"import kit, h\n{SETTING}\n{function}\nkit.submit(f)"})
     project.python("sim.py")
     assert project.run() == expected
