@@ -31,6 +31,8 @@ PREVIEW_CHARACTERS = 200
 
 _TUPLE, _INTEGER, _SCALAR, _ARRAY, _PICKLE, _SPILLED, _FILE, _COMPLEX = range(1, 9)
 _ALIGNMENT = 64
+_READABLE = ("pathlib", "datetime", "decimal", "fractions", "uuid")
+_TIMES = ("Timestamp", "Timedelta", "Period", "Interval", "datetime64", "timedelta64")
 _SERIES_KEYS = 1000  # a longer Series gives rows, not columns
 _Ext = msgpack.ExtType
 
@@ -54,9 +56,10 @@ class Opaque:
 def preview(value: object) -> str:
     """Short text for any object, even one whose `repr` fails."""
     try:
+        library = type(value).__module__.partition(".")[0]
         if callable(value) and hasattr(value, "__qualname__"):
             text = str(value.__qualname__)
-        elif type(value).__module__.partition(".")[0] in ("pathlib", "datetime", "decimal", "fractions", "uuid"):
+        elif library in _READABLE or (library in ("pandas", "numpy") and type(value).__name__ in _TIMES):
             text = str(value)
         else:
             text = repr(value)
@@ -101,13 +104,32 @@ def _from_pandas(value: Any) -> Any:
     index = value.index
     labelled = any(name is not None for name in index.names) or (len(index) > 0 and index.dtype.kind not in "iu")
     if value.ndim == 1:
-        if not labelled:
-            return tuple(value.tolist())
+        if not labelled and not (isinstance(value.name, str) and value.name in ("count", "proportion")):  # value_counts
+            return tuple(_cells(value))
         if len(index) <= _SERIES_KEYS and index.is_unique and all(isinstance(each, str) for each in index):
-            return value.to_dict()
-        value = value.to_frame("result" if value.name is None or value.name in index.names else value.name)
-    repeated = {*index.names} & {*value.columns} - {None}
-    return (value.reset_index() if labelled and not repeated else value).to_dict("records")
+            return dict(zip(index, _cells(value), strict=True))
+        value, labelled = value.to_frame("result" if value.name is None else value.name), True
+    own = [(name, _cells(column)) for name, column in value.items()]
+    levels = [
+        (
+            name if name is not None else f"level_{at}" if index.nlevels > 1 else "index",
+            _cells(index.get_level_values(at)),
+        )
+        for at, name in enumerate(index.names if labelled else ())
+    ]
+    columns: dict[Any, list[Any]] = {}
+    for name, cells in [*levels, *own]:
+        key, number = name, 0
+        while key in columns:  # numbered as pandas numbers a repeated header
+            number += 1
+            key = f"{name}.{number}"
+        columns[key] = cells
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _cells(column: Any) -> list[Any]:
+    pandas = sys.modules["pandas"]
+    return [None if cell is pandas.NA or cell is pandas.NaT else cell for cell in column.tolist()]
 
 
 class Encoder:

@@ -114,6 +114,8 @@ def test_results_keep_their_types(pool):
     [
         (pd.DataFrame({"u": [1.0, 3.0]}).agg(["mean", "max"]), {"index": ["mean", "max"], "u": [2, 3]}),
         (pd.DataFrame({"u": [1, 3]}, index=[5, 9]), {"u": [1, 3]}),
+        (pd.DataFrame([[1, 2]], ["a"], ["g", "g"]).rename_axis("g"), {"g": ["a"], "g.1": [1], "g.2": [2]}),
+        (pd.Series([3, 9, 9]).value_counts(), {"index": [9, 3], "count": [2, 1]}),
         (pd.Series({"m": 1, "k": 2}), {"m": [1], "k": [2]}),
         (pd.Series([7, 8], pd.Index([1, 4], name="t")), {"t": [1, 4], "result": [7, 8]}),
     ],

@@ -110,3 +110,8 @@ def test_safe_decoding_never_unpickles(blobs, monkeypatch):
 def test_what_cannot_be_pickled_raises(blobs):
     with pytest.raises(TypeError, match="lock"):
         Encoder(blobs).pack({"a": threading.Lock()})
+
+
+def test_pandas_times_read_as_times_and_missing_ones_as_missing(blobs):
+    data = Encoder(blobs).pack(pd.DataFrame({"t": pd.to_datetime(["2020-01-02", None])}))
+    assert [row["t"] and str(row["t"]) for row in decode_safely(data, blobs)] == ["2020-01-02 00:00:00", None]
