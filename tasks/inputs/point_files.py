@@ -1,10 +1,12 @@
 """Files of points: the same points however the file was saved, or a message that names the cause and the line."""
 
 import datetime
+import json
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -117,9 +119,13 @@ def _read_parquet(data: bytes, names: Sequence[str] | None) -> list[Record]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from sweepery.tasks.tables.arrow import field_of
+    from sweepery.tasks.tables.kinds import MIXED
+
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         found = file.schema_arrow.names
+        ours = {own.name: own.kind for field in file.schema_arrow if (own := field_of(field))}
         wanted = [*parameters_among(found, names), *(name for name in found if is_exported([name]))]
         limits.check_size(file.metadata.num_rows, len(wanted))
         records: list[Record] = []
@@ -130,6 +136,10 @@ def _read_parquet(data: bytes, names: Sequence[str] | None) -> list[Record]:
             records += [(f"row {number}", row) for number, row in enumerate(batch.to_pylist(), len(records) + 1)]
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"it is not readable Parquet ({error!s:.100}). Write it again.") from None
+    for name in ours.keys() & set(wanted):  # what Sweepery had to write in another type
+        for _, row in records:
+            if row[name] is not None and (ours[name] == MIXED or isinstance(row[name], Decimal)):
+                row[name] = json.loads(row[name]) if ours[name] == MIXED else int(row[name])
     return records
 
 

@@ -208,3 +208,9 @@ def test_spawned_pilots_drain_the_batch(project):
 def test_a_union_and_its_condition_use_the_functions_defaults(run):
     rows = json.loads(run("sim.py:f", "a=2", "b=0,5", "+", "a=3", "--where", "b > 0", "--format", "json").stdout)
     assert [(row["a"], row["b"], row["y"]) for row in rows] == [(2, 5, 10), (3, 1, 3)]
+
+
+def test_a_parquet_table_gives_back_mixed_and_huge_values_as_they_were(run, pool):
+    pool.write("echo.py", "def f(a, b): return 0")
+    run("echo.py:f", "a=0.1,auto", "b=1,100000000000000000001", "-o", "back.parquet")
+    assert "4 points, 0 new" in run("echo.py:f", "--points", "back.parquet").stderr
