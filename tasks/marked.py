@@ -22,7 +22,9 @@ def mark(paths: Iterable[str], known: Mapping[str, list[str]]) -> Marks:
             continue
         members = _members(path)
         try:
-            stats = [(str(each), (s := each.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for each in members]
+            stats = [
+                (str(each), (s := each.stat()).st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for each in members
+            ]
             stamp = hashlib.sha256(repr(stats).encode()).hexdigest()[:16]
             if path not in known or known[path][0] != stamp:
                 marks[path] = [stamp, _content(members)]

@@ -9,6 +9,7 @@ import pytest
 
 import sweepery
 from support.waiting import until
+from sweepery.tasks import marked
 from sweepery.tasks.code.loading import load_function
 
 
@@ -304,3 +305,15 @@ def test_a_file_stays_marked_in_pandas_and_numpy(lab, tmp_path, holder):
         task, paths = lab.define("return open(x).read()"), sweepery.files("*.dat")
         batch = task.sweep(pd.DataFrame({"x": paths})) if holder == "frame" else task.sweep(x=np.array(paths))
         assert batch.values() == [text]
+
+
+def test_files_of_one_name_size_and_date_in_two_folders_are_told_apart(tmp_path, monkeypatch):
+    first, second = (tmp_path / name / "d.txt" for name in "AB")
+    for path in (first, second):
+        path.parent.mkdir()
+    first.write_text("1")
+    second.write_text("2")  # most often within one tick of the file system's clock
+    monkeypatch.chdir(first.parent)
+    known = marked.mark(["d.txt"], {})
+    monkeypatch.chdir(second.parent)
+    assert marked.changed(known, marked.mark(["d.txt"], known)) == ["d.txt"]
