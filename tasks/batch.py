@@ -203,14 +203,14 @@ class Batch:
         self._client.ledger.durably(lambda: self._client.ledger.run("adjust", batch=self._stored.id, **change))
 
     def _retry(self, where: str | None) -> int:
-        from sweepery.tasks.code.provenance import files_differ
+        from sweepery.tasks.edits import edited_files
 
         def reopen() -> int:
             parts = self._parts() if where is None else self._matching(where)
             return changes.reopen(self._stored, parts, afresh=where is not None)
 
         count = self._client.ledger.durably(reopen)
-        if count and (edited := files_differ(self._stored.spec().manifest, self._stored.store)):
+        if count and (edited := edited_files(self._stored)):
             say(
                 f"{self.name} runs again with its stored code, which differs from {', '.join(edited)} now. "
                 "To use the files as they are, submit the sweep again."

@@ -21,6 +21,7 @@ from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.messages import say
+from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipe import Recipe
 from sweepery.tasks.spaces import Space, combine, complete
 from sweepery.tasks.spec import Spec
@@ -75,6 +76,8 @@ def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> bytes:
         "seed": recipe.options.seed or 0,
         "seed_by": recipe.options.seed_by,
     }
+    if isinstance(recipe.work, Command):
+        record["program_files"] = marked.mark(recipe.work.files(), {})
     if recipe.options.validate:
         record["validate"] = callable_digest(recipe.options.validate)
     if ((options := recipe.options).verify or 1) > 1:

@@ -81,7 +81,7 @@ def diff_since(manifest: bytes, source: BlobSource) -> str:
     """A unified diff from the stored files to the files as they are now. Empty if they are equal."""
     lines: list[str] = []
     for path, text in stored.sources(manifest, source)["files"].items():
-        now, name = sources.on_disk(path), _shown(path)
+        now, name = sources.on_disk(path), shown(path)
         after = (now.text.splitlines(), f"{name} (now)") if now else ([], f"{name} (missing)")
         lines += difflib.unified_diff(text.splitlines(), after[0], f"{name} (submitted)", after[1], lineterm="")
     return "".join(f"{line}\n" for line in lines)
@@ -90,11 +90,11 @@ def diff_since(manifest: bytes, source: BlobSource) -> str:
 def files_differ(manifest: bytes, source: BlobSource) -> list[str]:
     """The stored files that are now missing or different, comments, docstrings and formatting aside."""
     return [
-        _shown(path)
+        shown(path)
         for path, text in stored.sources(manifest, source)["files"].items()
         if not (now := sources.on_disk(path)) or (now.text != text and now.meaning != sources.parse(text).meaning)
     ]
 
 
-def _shown(path: str) -> str:
+def shown(path: str) -> str:
     return os.path.relpath(path) if Path(path).is_relative_to(os.getcwd()) else path

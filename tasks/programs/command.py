@@ -40,7 +40,7 @@ class Command:
         self.shell = shell
         self.published = False
         self.outputs = _outputs(outputs)
-        placed, self._templates = _placed(inputs, templates, self.folder)
+        placed, self._templates, self._placed_paths = _placed(inputs, templates, self.folder)
         source, fields, found = _read(argv_or_string, shell)
         words = found.words
         self._fields = fields
@@ -112,6 +112,12 @@ class Command:
         if self.outputs:
             parts["the outputs"] = _hash(repr(sorted(map(str, self.outputs))))
         return parts
+
+    def files(self) -> list[str]:
+        """The paths of the user's files that are stored with it."""
+        needs = self._needs
+        stored = [source.path for source in (needs.code | needs.named | needs.inputs).values()]
+        return list(dict.fromkeys([*stored, *self._placed_paths]))
 
     def stage(self, sink: BlobSink) -> Staged:
         """Store the files that workers need."""
@@ -223,7 +229,10 @@ def _outputs(outputs: PathText | Iterable[PathText]) -> tuple[Text, ...]:
     return tuple(parse(pattern, "the outputs") for pattern in patterns)
 
 
-def _placed(inputs: Placements, templates: Placements, folder: str) -> tuple[dict[str, Source], dict[str, Template]]:
+def _placed(
+    inputs: Placements, templates: Placements, folder: str
+) -> tuple[dict[str, Source], dict[str, Template], list[str]]:
+    """The inputs and the templates by their names, and the paths of them all."""
     taken: dict[str, tuple[str, str]] = {}
     for what, placements in (("input", inputs), ("template", templates)):
         for name, path in placed_files(placements, what, folder):
@@ -246,4 +255,4 @@ def _placed(inputs: Placements, templates: Placements, folder: str) -> tuple[dic
             )
         else:
             forms[name] = Template.of(content, name, source.executable)
-    return files, forms
+    return files, forms, [path for _, path in taken.values()]

@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+_SOURCE = r"(?:^|[;&|]|\bthen)[ \t]*(?:source|\.)[ \t]+"
 # What follows the last expansion in `source "$(dirname "$0")/lib/a.sh"` or `. $HERE/a.sh`.
-_SOURCED = re.compile(r"""(?:^|[;&|]|\bthen)[ \t]*(?:source|\.)\s[^;&|#\n]*(?:[)}`]|\$\w+)["']?/([\w.+/-]+)""", re.M)
+_BESIDE = re.compile(_SOURCE + r"""[^;&|#\n]*(?:[)}`]|\$\w+)["']?/([\w.+/-]+)""", re.M)
+_RELATIVE = re.compile(_SOURCE + r"""["']?([\w.+-][\w.+/-]*)""", re.M)
 
 
 def module_files(name: str, root: Path) -> Iterator[Path]:
@@ -44,11 +46,16 @@ def _imported(file: Path, root: Path) -> Iterator[Path]:
                 yield from module_files(f"{node.module or ''}.{alias.name}", base)
 
 
+def sourced_relatively(script: Path) -> list[str]:
+    """As in `. ./a.sh`, which is looked for in the working folder. The script may first change that to its own."""
+    return _RELATIVE.findall(script.read_text(errors="replace"))
+
+
 def with_sourced(script: Path) -> list[Path]:
     """`script`, then every file that it sources from its own folder, directly or not."""
     found = [script]
     for file in found:
-        for name in _SOURCED.findall(file.read_text(errors="replace")):
+        for name in _BESIDE.findall(file.read_text(errors="replace")) + sourced_relatively(file):
             for near in (Path(os.path.normpath(each.parent / name)) for each in (file, script)):
                 if near.is_file() and near not in found:
                     found.append(near)

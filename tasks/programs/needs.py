@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.programs.imports import module_files, with_imports, with_sourced
+from sweepery.tasks.programs.imports import module_files, sourced_relatively, with_imports, with_sourced
 from sweepery.tasks.programs.placeholders import Field, Text
 from sweepery.tasks.programs.sources import Source, is_inside, missing
 from sweepery.tasks.programs.syntax import HOLE, Word
@@ -187,8 +187,18 @@ class Needs:
         if path.endswith(".py") or (source.head.startswith(b"#!") and b"python" in source.head):
             self._add_modules([Path(path)], Path(path).parent)
         elif path.endswith((".sh", ".bash")) or re.match(rb"#!.*sh\b", source.head):
-            self.code |= {str(file): Source.read(str(file)) for file in with_sourced(Path(path))[1:]}
+            self._add_sourced(Path(path))
         return Text((located(path),))
+
+    def _add_sourced(self, script: Path) -> None:
+        files = with_sourced(script)
+        self.code |= {str(file): Source.read(str(file)) for file in files[1:]}
+        for file in files:
+            for name in map(os.path.normpath, sourced_relatively(file)):
+                path = self.path(name)
+                if is_inside(name) and os.path.isfile(path) and not (name in self.named or self._is_placed(name)):
+                    self.named[name] = Source.read(path)
+                    files.append(Path(path))
 
     def _module(self, name: str) -> None:
         root = Path(self.folder)

@@ -35,6 +35,8 @@ class Script:
         for field in self.whole_numbers:
             if not re.fullmatch(r"[-+]?[0-9]+", text := field.fill(values)):
                 raise ProgramError(f"{field} is in shell arithmetic, so it must be a whole number, not {text!r:.80}.")
+            if re.match(r"[-+]?0[0-9]", text):
+                raise ProgramError(f"{field} is in shell arithmetic, which reads {text:.80} as octal. Drop its zeros.")
         return {name: text.fill(values) for name, text in self.variables.items()}
 
 

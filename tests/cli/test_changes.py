@@ -84,3 +84,23 @@ def test_set_changes_priority_and_expiry(cli, unserved, pool, name):
         cli("set", name, *bad, status=2)
     header = unserved._stored.refresh()
     assert (header.priority, header.expires) == (0, None)
+
+
+@pytest.mark.parametrize("command", ["delete", "retry", "cancel", "results"])
+def test_a_second_condition_does_not_replace_the_first(cli, batch, command):
+    assert (
+        "--where is given more than once" in cli(command, batch.name, "--where", "a > 2", "--where=a<9", status=2).err
+    )
+    assert states(batch) == ["done", "done", "failed", "done"]
+
+
+@pytest.mark.parametrize("edited", ["z.sh", "data", "deck"])
+def test_status_and_retry_name_a_programs_edited_file(cli, pool, name, edited):
+    for file in ("z.sh", "data", "deck"):
+        pool.write(file, "echo 1\n")
+    pool.app.command("sh z.sh {x}", inputs=["data"], templates=["deck"], name=name).sweep(x=[1]).wait()
+    assert cli("status", name, "--json").json["changed_files"] == []
+    pool.write(edited, "echo 2\n")
+    assert cli("status", name, "--json").json["changed_files"] == [edited]
+    assert f"{edited} differs" in cli("status", name, "--diff").out
+    assert f"differs from {edited}" in cli("retry", name, "--where", "x == 1").err

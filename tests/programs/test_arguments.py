@@ -56,6 +56,8 @@ def test_shell_arithmetic_takes_only_whole_numbers(lab, command):
     assert lab.point(staged, x=2) == {"stdout": "3"}
     with pytest.raises(ProgramError, match="whole number"):
         lab.point(staged, x="a[$(touch made)]")
+    with pytest.raises(ProgramError, match="octal"):
+        lab.point(staged, x="010")
     assert lab.left() == []
 
 

@@ -31,7 +31,15 @@ def test_a_script_runs_as_submitted_with_its_modules_and_files(lab, shell, fate,
     assert lab.left() == []
 
 
-@pytest.mark.parametrize("line", ['source "$(dirname "$0")/lib/k.sh"', 'HERE=${0%/*}; . "$HERE"/lib/k.sh'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        'source "$(dirname "$0")/lib/k.sh"',
+        'HERE=${0%/*}; . "$HERE"/lib/k.sh',
+        'cd "${0%/*}"; source lib/k.sh',
+        ". ./lib/deep.sh",
+    ],
+)
 def test_what_a_shell_script_sources_is_its_code(lab, line):
     lab.write("run", f"#!/bin/bash\n{line}\necho $K")
     lab.write("lib/k.sh", '. "${BASH_SOURCE%/*}/deep.sh"')

@@ -6,7 +6,7 @@ from typing import Any
 
 from sweepery.cli.finishing import current_collators, how_to_get_workers, verdict
 from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path, show
-from sweepery.tasks import collators, progress
+from sweepery.tasks import collators, edits, progress
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import Client
 from sweepery.tasks.code import provenance
@@ -98,7 +98,7 @@ class BatchReport:
         return lines
 
     def print_diff(self) -> None:
-        if difference := provenance.diff_since(self._stored.spec().manifest, self._stored.store):
+        if difference := edits.difference(self._stored):
             show(difference.removesuffix("\n"))
         else:
             say(f"No source file of {name_of(self._batch)} has changed since it was submitted.")
@@ -154,7 +154,7 @@ class BatchReport:
 
     @property
     def _changed_files(self) -> list[str]:
-        return provenance.files_differ(self._stored.spec().manifest, self._stored.store)
+        return edits.edited_files(self._stored)
 
 
 def _pilots_misfit(client: Client, status: Status) -> list[str]:

@@ -9,7 +9,7 @@ from sweepery.hpc.misfits import misfit
 from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.client import DEFAULT_OWNER, Client
-from sweepery.tasks.code.provenance import files_differ
+from sweepery.tasks.edits import edited_files
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.status import NO_WORKER, Status, Worker
@@ -54,7 +54,7 @@ def change(batch: Batch, action: str, where: str | None) -> dict[str, Any]:
     if action == "cancel":
         return {"points": batch._cancel(where)}
     points, stored = batch._retry(where), batch._stored
-    return {"points": points, "edited": list(files_differ(stored.spec().manifest, stored.store)) if points else []}
+    return {"points": points, "edited": edited_files(stored) if points else []}
 
 
 def _summary(client: Client, header: Header, workers: list[Worker], prospects: Callable[[], str]) -> dict[str, Any]:
