@@ -5,6 +5,7 @@ from typing import Any
 import redis
 
 from sweepery.tasks.errors import ServerError
+from sweepery.tasks.server.network import is_loopback
 from sweepery.tasks.server.program import OLDEST_MAJOR
 from sweepery.tasks.server.route import Route
 
@@ -40,6 +41,8 @@ def caveat(client: redis.Redis, info: dict[str, Any], route: Route, name: str) -
             faults.append("never syncs its append-only file, so a power cut loses work (set `appendfsync everysec`)")
         if not route.password and not (route.tls and route.tls.client_certificate_file):
             faults.append("has no password, so whoever can reach it can run code as you (set `requirepass`)")
+        if not route.tls and not all(map(is_loopback, route.hosts)):
+            faults.append("is reached without TLS, so whoever reads that traffic can run code as you (use rediss://)")
     return f"Warning: {name} {', and '.join(faults)}." if faults else None
 
 

@@ -14,6 +14,13 @@ CERTIFICATE_NAME = "sweepery.invalid"
 _EVERYWHERE = {"*": ["0.0.0.0", "-::"], "0.0.0.0": ["0.0.0.0"], "::": ["::"]}  # Redis skips a "-" address it lacks.
 
 
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return address == "localhost"
+
+
 def wanted_bind() -> list[str] | None:
     return os.environ.get("SWEEPERY_BIND", "").replace(",", " ").split() or None
 

@@ -56,6 +56,19 @@ def test_a_careless_redis_gets_one_warning_and_an_evicting_one_is_refused(tmp_pa
             endpoint.ensure()
 
 
+def test_plain_traffic_gets_a_warning_only_if_it_may_leave_the_host(tmp_path):
+    with users_redis(tmp_path, "--appendonly", "yes") as port, redis.Redis(port=port) as client:
+
+        def warning(url):
+            return fitness.caveat(client, client.info(), route.from_url(url), "It")
+
+        for host in ("redis.invalid", "192.0.2.7"):
+            assert "without TLS" in warning(f"redis://:pw@{host}")
+            assert warning(f"rediss://:pw@{host}") is None
+        for url in ("redis://:pw@localhost", "redis://:pw@127.0.0.2", "redis://:pw@[::1]", "unix://:pw@/redis.sock"):
+            assert warning(url) is None
+
+
 def test_cluster_and_old_versions_are_refused(tmp_path):
     with users_redis(tmp_path, "--cluster-enabled", "yes", "--cluster-port", str(free_port())) as port:
         endpoint = Endpoint(f"redis://127.0.0.1:{port}")

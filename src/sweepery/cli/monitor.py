@@ -1,7 +1,6 @@
 """`sweepery monitor`."""
 
 import getpass
-import ipaddress
 import os
 import signal
 import socket
@@ -14,6 +13,7 @@ import click
 
 from sweepery.cli.running import INTERRUPTED
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.server.network import is_loopback
 
 if TYPE_CHECKING:
     from sweepery.monitor.login import Login
@@ -72,7 +72,7 @@ def monitor(
     prefix, tls = checked_prefix(url_prefix), tls_context(certfile, keyfile)
     if tls and plain_http:
         raise InputError("--certfile serves HTTPS, which --plain-http contradicts. Give one of them.")
-    if not (tls or plain_http or _is_loopback(address)):
+    if not (tls or plain_http or is_loopback(address)):
         raise InputError(
             f"On {address} the login would cross the network unencrypted, and it can run code as you. Leave --address "
             "out and use an ssh tunnel, or give --certfile and --keyfile. In a container or behind a proxy that "
@@ -106,7 +106,7 @@ def _greeting(site: "Site", port: int, login: "Login") -> str:
         else f"From another machine, run this there and open port {port} of localhost:",
         f"  ssh -N -L {port}:{host}:{port} {_account()}{socket.gethostname()}",
     ]
-    if not site.tls and not _is_loopback(site.address):
+    if not site.tls and not is_loopback(site.address):
         lines += [f"Warning: on {site.address} the login crosses the network unencrypted. --certfile gives HTTPS."]
     return "\n".join([*lines, "Ctrl-C stops the monitor; batches go on."])
 
@@ -116,10 +116,3 @@ def _account() -> str:
         return f"{getpass.getuser()}@"
     except (KeyError, OSError):  # a container's user may have no name
         return ""
-
-
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return address == "localhost"
