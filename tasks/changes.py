@@ -100,7 +100,7 @@ def _move(batch: StoredBatch, indices: "Indices", letters: str, to: str, *, afre
 
     moved = running = 0
     for number, _, offsets in by_page(indices):
-        page = Page.read(batch.ledger, batch.id, number, owners=False)
+        page = Page.read(batch.ledger, batch.id, number, last=int(offsets.max()), owners=False)
         found = np.frombuffer(page.letters, np.uint8)[offsets]
         offsets = np.sort(offsets[np.isin(found, list(letters.encode() + b"r" * (to == "c")))])
         for runs in _runs(offsets, _TRIED_AT_ONCE if page.has_tries or "d" in letters else PAGE):

@@ -30,7 +30,8 @@ def logs(batch: "Batch") -> Iterator[Log]:
         for number, _, offsets in by_page(part):
             exists = methodcaller("exists", stored.ledger.key(stored.id, number, "logs"))
             if stored.ledger.read(exists) or any(index // PAGE == number for index in live):
-                yield from _of_page(Page.read(stored.ledger, stored.id, number), sorted(offsets.tolist()), live)
+                page = Page.read(stored.ledger, stored.id, number, last=int(offsets.max()))
+                yield from _of_page(page, sorted(offsets.tolist()), live)
 
 
 def _of_page(page: Page, offsets: list[int], live: dict[int, tuple[int, bytes]]) -> Iterator[Log]:

@@ -48,7 +48,7 @@ def done_by(batch: StoredBatch, indices: Indices, codes: set[str]) -> Indices:
     """Those of `indices` whose accepted outcomes came from one of `codes`."""
     chosen = np.zeros(len(indices), bool)
     for number, rows, offsets in by_page(indices):
-        page = Page.read(batch.ledger, batch.id, number)
+        page = Page.read(batch.ledger, batch.id, number, last=int(offsets.max()))
         owners = np.where(np.frombuffer(page.letters, np.uint8) == ord("d"), np.frombuffer(page.owners, "<u4"), 0)[
             offsets
         ]

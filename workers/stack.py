@@ -25,6 +25,10 @@ BUDGET_SECONDS = 1.0  # a stack that was sized from measurements hands back what
 RESEND_SECONDS = (2, 3, 5)
 
 
+def _covers(layout: Layout, runs: list[int]) -> bool:
+    return all(layout.holds(start, start + count) for start, count in zip(runs[::2], runs[1::2], strict=True))
+
+
 class Stack(Lease):
     def __init__(self, shift: Shift, claim: dict[str, Any], share: Share) -> None:
         super().__init__(shift, claim, share)
@@ -78,13 +82,16 @@ class Stack(Lease):
         handover = Handover(self, self._spec, self._store)
         backfill = shift.cached(("backfill", version), lambda: ledger.data(self.batch, "backfill") or b"") or None
         first, last = handover.index(0), handover.index(self._size - 1)
-        known = shift.cache.get(version)
-        if not known or not known[0][0][0] <= first <= last < known[1].total:
-            if not (segments := ledger.segments(self.batch, first, last)):
-                raise LeaseEndedError
+        base, known = first - first % PAGE, shift.cache.get(version)
+        runs = [number + base * (at % 2 == 0) for at, number in enumerate(self.claim["lease"]["runs"])]
+        if not known or not _covers(known[1], runs):
+            segments = ledger.segments(self.batch, first, last)
             decoded = [(start, Segment.decode(each)) for start, each in segments]
-            known = shift.cache[version] = segments, Layout(decoded, backfill, self._store)
-        self._layout, base = known[1], first - first % PAGE
+            known = segments, Layout(decoded, backfill, self._store)
+            if not _covers(known[1], runs):  # since the claim they were deleted, or lost with the end of Redis's log
+                raise LeaseEndedError
+            shift.cache[version] = known
+        self._layout = known[1]
         return handover, {
             "spec": data,
             "batch": self.batch,
@@ -94,7 +101,7 @@ class Stack(Lease):
             "host": shift.host,
             "segments": known[0],
             "backfill": backfill,
-            "runs": [number + base * (at % 2 == 0) for at, number in enumerate(self.claim["lease"]["runs"])],
+            "runs": runs,
             "tries": {base + offset: tries for offset, tries in handover.tries.items()},
             "candidates": handover.verifier.candidates() if handover.verifier else None,
             "memory": self.share.memory,

@@ -136,6 +136,16 @@ class Layout:
             at = self._holding(int(own.max()))
             yield at, rows, own - self._starts[at]
 
+    def holds(self, start: int, stop: int) -> bool:
+        """Whether its segments have every index from `start` to before `stop`."""
+        while start < stop:
+            try:
+                at = self._holding(start)
+            except IndexError:
+                return False
+            start = self._starts[at] + self._segments[at].size
+        return True
+
     def _holding(self, index: int) -> int:
         at = bisect_right(self._starts, index) - 1
         if at < 0 or index >= self._starts[at] + self._segments[at].size:

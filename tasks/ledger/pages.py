@@ -45,19 +45,22 @@ class Page:
 
     @staticmethod
     def read(
-        ledger: Ledger, batch: str, number: int, first: int = 0, last: int = PAGE - 1, *, owners: bool = True
+        ledger: Ledger, batch: str, number: int, first: int = 0, last: int | None = None, *, owners: bool = True
     ) -> "Page":
+        """To the batch's end, or exactly to `last`: points that Redis lost with the end of its log read as pending."""
+        end = PAGE - 1 if last is None else last
+
         def queue(pipe: Any) -> None:
             pipe.get(ledger.key(batch))
-            pipe.getrange(ledger.key(batch, number, "states"), first, last)
+            pipe.getrange(ledger.key(batch, number, "states"), first, end)
             pipe.exists(ledger.key(batch, number, "tries"))
             if owners:
-                pipe.getrange(ledger.key(batch, number, "owners"), 4 * first, 4 * last + 3)
+                pipe.getrange(ledger.key(batch, number, "owners"), 4 * first, 4 * end + 3)
 
         stored, letters, has_tries, *numbers = ledger.read_together(queue)
         if not (header := Header.decode(stored)):
             raise BatchGoneError
-        size = min(last + 1, header.total - number * PAGE) - first
+        size = (min(PAGE, header.total - number * PAGE) if last is None else last + 1) - first
         letters = letters.ljust(size, b"x" if number < header.freed_pages else b"p")
         if header.stopped:
             letters = letters.translate(_WHEN_STOPPED)

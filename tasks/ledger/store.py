@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from sweepery.tasks.ledger.ledger import Ledger, new_id
 INPUT_BYTES_IN_REDIS = 128 * 2**20
 # Stands in for a batch as the holder of what belongs to the whole ledger, such as published tasks.
 LASTING = "lasting"
+_UPLOAD_TRIES = 5
 
 _fetching: dict[tuple[int, Path], threading.Lock] = {}
 
@@ -51,7 +52,7 @@ class Store:
         content = hashlib.sha256()
         for part in held:
             content.update(part)
-        self._upload(content.hexdigest(), held)
+        self._upload(content.hexdigest(), lambda: held)
         self.uploaded.add(content.hexdigest())
         return content.hexdigest()
 
@@ -61,17 +62,22 @@ class Store:
 
     def upload(self, name: str) -> None:
         """Copy a blob that is on this machine to Redis."""
-        self._upload(name, pieces(self.local(name)))
+        self._upload(name, lambda: pieces(self.local(name)))
 
-    def _upload(self, name: str, parts: Iterable[Bytes]) -> None:
+    def _upload(self, name: str, parts: Callable[[], Iterable[Bytes]]) -> None:
+        """A Redis that restarts meanwhile may forget the first pieces, and is then sent them all again."""
         step = partial(self._ledger.run, "blob", batch=self._batch, name=name, lasting=self._batch == LASTING)
         if step()["whole"]:
             return
-        count = 0
-        for count, piece in enumerate(_in_pieces(parts), 1):
-            step(piece, piece=count)
-        if not step(pieces=count)["whole"]:
-            raise SweeperyError("Redis restarted while a large value was being stored. Try again.")
+        for _ in range(_UPLOAD_TRIES):
+            count = 0
+            for count, piece in enumerate(_in_pieces(parts()), 1):
+                step(piece, piece=count)
+            if step(pieces=count)["whole"]:
+                return
+        raise SweeperyError(
+            f"Redis lost part of a large value {_UPLOAD_TRIES} times while it was being stored. See why it restarts."
+        )
 
     def path(self, digest: str) -> Path:
         target = self.local(digest)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.errors import PointError, ServerError
+from sweepery.tasks.errors import PointError, ServerError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.logs import _of_page
 from sweepery.tasks.outcomes import DONE, FAILED, STATES, State
 from sweepery.tasks.point import Point, raised
-from sweepery.tasks.reading import Indices, Outcomes
+from sweepery.tasks.reading import Indices, Outcomes, states
 from sweepery.tasks.stored import StoredBatch
 
 _NO_PARAMS: dict[str, Any] = {}
@@ -44,13 +44,28 @@ class Outcome:
 
 def read(batch: StoredBatch, indices: Indices, with_folders: Container[int]) -> tuple[dict[int, Outcome], int]:
     """Of those of `indices`, all in one page, that are settled: the outcomes by index, and the bytes that they took."""
+    found, weight = _read(batch, indices)
+    for index in found if with_folders else ():
+        if index in with_folders:
+            try:
+                found[index].dir = Point(batch, index)._folder()
+            except SweeperyError:
+                if states(batch, np.array([index]))[0] >= DONE:
+                    raise
+    # A Redis that restarted between the reads may have forgotten some, and so their logs or files. They run again.
+    for index in indices[states(batch, indices) < DONE].tolist():
+        found.pop(index, None)
+    return found, weight
+
+
+def _read(batch: StoredBatch, indices: Indices) -> tuple[dict[int, Outcome], int]:
     try:
         part = Outcomes.read(batch, indices, "objects")
     except (ServerError, BatchGoneError):
         raise
     except Exception as error:  # a value that cannot be loaded here must not take its neighbours along
         if len(indices) > 1:
-            (first, weight), (second, more) = (read(batch, half, with_folders) for half in np.array_split(indices, 2))
+            (first, weight), (second, more) = (_read(batch, half) for half in np.array_split(indices, 2))
             return first | second, weight + more
         part = Outcomes.read(batch, indices, "none")
         found = _outcomes(part)
@@ -60,9 +75,6 @@ def read(batch: StoredBatch, indices: Indices, with_folders: Container[int]) -> 
     else:
         found = _outcomes(part)
     _add_failures_and_logs(batch, part, found)
-    for index in found if with_folders else ():
-        if index in with_folders:
-            found[index].dir = Point(batch, index)._folder()
     return found, part.weight + sum(len(each.log) for each in found.values())
 
 
@@ -82,7 +94,7 @@ def _add_failures_and_logs(batch: StoredBatch, part: Outcomes, found: Mapping[in
     has_logs = ledger.read(lambda redis: redis.exists(ledger.key(batch.id, number, "logs")))
     if not (has_logs or part.errors):
         return
-    page = Page.read(ledger, batch.id, number)
+    page = Page.read(ledger, batch.id, number, last=int(part.index.max()) - base)
     for log in _of_page(page, [index - base for index in found], {}) if has_logs else ():
         found[log.index].log = log.text
     failed = (part.index[part.state == FAILED] - base).tolist()

@@ -226,6 +226,8 @@ def test_a_layout_needs_only_the_segments_that_are_read(batch):
     assert some.seeds(np.array([25]), 0, None).tolist() == batch.seeds()[25:26]
     with pytest.raises(IndexError):
         some.columns(np.array([3, 15, 25]), safe=True)
+    assert some.holds(0, 10) and some.holds(20, 30) and batch.layout.holds(0, 30)
+    assert not any(some.holds(*span) for span in [(0, 11), (5, 25), (15, 16), (25, 31)])
 
 
 def test_a_newer_format_is_refused():

@@ -8,26 +8,12 @@ import time
 
 import numpy as np
 import pytest
+from streams.remains import assert_nothing_is_left, keys, stored_files
 
 import sweepery
-from support.projects import Project
 from support.waiting import until
 from sweepery.tasks import changes
 from sweepery.tasks.ledger import PAGE
-
-
-def keys(project):
-    found = project.ledger.read(lambda redis: redis.keys(f"{project.ledger.prefix}b*"))
-    return sorted(key.decode().removeprefix(project.ledger.prefix) for key in found)
-
-
-def stored_files(project):
-    return [path for part in ("batches", "results") for path in (project.home / part).rglob("*") if not path.is_dir()]
-
-
-def assert_nothing_is_left(project):
-    assert project.app.batches() == []
-    until(lambda: not keys(project) and not stored_files(project), "the stream's remains to go")
 
 
 def test_each_point_comes_out_once_with_all_that_is_known_of_it(pool):
@@ -196,36 +182,6 @@ def test_an_interrupted_or_killed_client_leaves_nothing(pool, number):
     if number == signal.SIGKILL:
         until(lambda: changes.expire(pool.ledger) or not pool.app.batches(), "the expiry")
     assert_nothing_is_left(pool)
-
-
-def test_outcomes_are_neither_repeated_nor_skipped_when_redis_goes_back_in_time(tmp_path):
-    """Putting every key back as it was is what losing the end of the log does."""
-
-    def snapshot(client):
-        script = "local all = {} for _, k in ipairs(redis.call('KEYS', ARGV[1])) do "
-        script += "all[#all + 1] = k all[#all + 1] = redis.call('DUMP', k) end return all"
-        found = client.eval(script, 0, "sweepery:*")
-        return dict(zip(found[::2], found[1::2], strict=True))
-
-    def go_back(client, earlier):
-        script = "for _, k in ipairs(redis.call('KEYS', 'sweepery:*')) do redis.call('DEL', k) end "
-        script += "for i = 1, #ARGV, 2 do redis.call('RESTORE', ARGV[i], 0, ARGV[i + 1]) end"
-        client.eval(script, 0, *itertools.chain(*earlier.items()))
-
-    with Project(tmp_path) as project:
-        project.worker(env={"SWEEPERY_LEASE_SECONDS": "5"})
-        client = project.ledger.endpoint.client()
-        items = ({"x": x, "pad": bytes([x % 256]) * (70_000 if x % 7 == 0 else 1)} for x in range(180))
-        found = []
-        for outcome in project.app.task(lambda x, pad: (x, pad)).stream(items, window=12):
-            assert outcome.value == (outcome.index, outcome.params["pad"]), outcome
-            found.append(outcome.index)
-            if len(found) % 60 == 10:
-                earlier = snapshot(client)
-            elif len(found) % 60 == 40:
-                go_back(client, earlier)
-        assert sorted(found) == list(range(180))
-        assert_nothing_is_left(project)
 
 
 def test_a_worker_on_which_everything_fails_does_not_fail_the_stream(pool):

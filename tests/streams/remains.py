@@ -1,0 +1,17 @@
+"""What a stream has stored."""
+
+from support.waiting import until
+
+
+def keys(project):
+    found = project.ledger.read(lambda redis: redis.keys(f"{project.ledger.prefix}b*"))
+    return sorted(key.decode().removeprefix(project.ledger.prefix) for key in found)
+
+
+def stored_files(project):
+    return [path for part in ("batches", "results") for path in (project.home / part).rglob("*") if not path.is_dir()]
+
+
+def assert_nothing_is_left(project):
+    assert project.app.batches() == []
+    until(lambda: not keys(project) and not stored_files(project), "the stream's remains to go")
