@@ -16,7 +16,9 @@ def snapshot(project):
 def go_back(project, earlier):
     script = "for _, k in ipairs(redis.call('KEYS', 'sweepery:*')) do redis.call('DEL', k) end "
     script += "for i = 1, #ARGV, 2 do redis.call('RESTORE', ARGV[i], 0, ARGV[i + 1]) end"
-    project.ledger.endpoint.client().eval(script, 0, *earlier)
+    client = project.ledger.endpoint.client()
+    client.eval(script, 0, *earlier)
+    client.client_kill_filter(_type="pubsub")  # as a restart does, which is how idle workers learn to look again
 
 
 def test_outcomes_are_neither_repeated_nor_skipped(project):
