@@ -20,7 +20,6 @@ def main() -> None:
     app.conf.worker_log_format = "%(asctime)s %(message)s"
     logging.getLogger("sweepery").setLevel(logging.WARNING if settings.only else logging.INFO)
     warnings.filterwarnings("ignore", "You're running the worker with superuser")  # as one does in a container
-    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")  # said at every lost connection
     worker = app.Worker(
         hostname=f"{settings.id}@{settings.host or socket.gethostname()}",
         concurrency=settings.slots,
@@ -30,6 +29,8 @@ def main() -> None:
         without_gossip=True,  # its traffic grows with the square of the workers
         without_mingle=True,
     )
+    # Said at every lost connection. Making the worker puts Celery's own filters first, so this one comes after.
+    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
     worker.start()
     sys.exit(worker.exitcode)
 

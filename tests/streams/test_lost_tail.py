@@ -21,7 +21,7 @@ def go_back(project, earlier):
     client.client_kill_filter(_type="pubsub")  # as a restart does, which is how idle workers learn to look again
 
 
-def test_outcomes_are_neither_repeated_nor_skipped(project):
+def test_outcomes_are_neither_repeated_nor_skipped(project, capfd):
     project.worker(env={"SWEEPERY_LEASE_SECONDS": "5"})
     items = ({"x": x, "pad": bytes([x % 256]) * (70_000 if x % 7 == 0 else 1)} for x in range(180))
     found = []
@@ -34,6 +34,8 @@ def test_outcomes_are_neither_repeated_nor_skipped(project):
             go_back(project, earlier)
     assert sorted(found) == list(range(180))
     assert_nothing_is_left(project)
+    said = capfd.readouterr().err
+    assert "Connection to broker lost" in said and "DeprecationWarning" not in said
 
 
 def test_points_forgotten_at_each_step_of_handing_them_over_come_out_once_and_whole(project, monkeypatch):
