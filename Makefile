@@ -38,6 +38,6 @@ $(VENV)/.installed-bench: benchmarks/requirements.txt $(VENV)/.installed
 	$(INSTALL) -r benchmarks/requirements.txt
 	touch $@
 
-$(VENV)/.installed-%: $(VENV)/.installed
-	$(INSTALL) -c constraints.txt -e ".[$*]"
+$(VENV)/.installed-%: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg
+	$(INSTALL) -c constraints.txt -e ".[examples,$*]"
 	touch $@
