@@ -47,7 +47,9 @@ def test_a_worker_that_corrupts_a_tenth_of_its_results_is_outvoted_and_named(tmp
     with crew(tmp_path, {}, {}, {}, {"FAULTY": "1"}) as project:
         task = project.app.task(sometimes_wrong, verify=2, adaptive=adaptive)
         if adaptive:  # every worker earns a clean record first
-            honest = task.sweep(x=range(0, 30_000, 10)).wait().to_pandas()
+            first = task.sweep(x=range(0, 30_000, 10)).wait()
+            until(lambda: first.table_path, "the collation, which could keep the faulty worker from what follows")
+            honest = first.to_pandas()
             assert set(honest._attempts) == {1, 2} and honest._attempts.mean() < 1.6
         batch = task.sweep(x=range(5000))
         assert batch.values() == [x * x for x in range(5000)]
@@ -115,14 +117,13 @@ def test_a_function_can_compare(three):
     assert task.sweep(x=[1]).wait()[0].attempts == 2
 
 
-def test_homogeneous_replicas_stay_on_one_class_and_too_few_workers_are_reported(three):
+def test_homogeneous_replicas_stay_on_one_class_and_too_few_workers_are_reported(three, tmp_path):
     def classy(x):
-        import time
+        (tmp_path / (kind := os.environ["SWEEPERY_MACHINE_CLASS"])).touch()
+        until(lambda: (tmp_path / "x").exists() and (tmp_path / "y").exists(), "each class to get a point")
+        return kind
 
-        time.sleep(0.1)
-        return os.environ["SWEEPERY_MACHINE_CLASS"]
-
-    batch = three.app.task(classy, verify=2, homogeneous=True).sweep(x=range(12))
+    batch = three.app.task(classy, verify=2, homogeneous=True, stack=1).sweep(x=range(12))
     note = until(lambda: batch.counts()["done"] and "Too few workers" in (note := notes(batch)) and note)
     assert "of the class y" in note
     assert {point.value for point in batch if point.state == "done"} == {"x"} and not batch.counts()["failed"]
