@@ -30,6 +30,10 @@ class CollationError(Exception):
     """A step of our own failed."""
 
 
+def _crash(cause: str) -> dict[str, Any]:
+    return {"crashed": True, "failure": {"ending": "crash", "error": f"Crash: {cause}"}}
+
+
 class Collation(Lease):
     def __init__(self, shift: Shift, claim: dict[str, Any], share: Share) -> None:
         super().__init__(shift, claim, share)
@@ -145,6 +149,8 @@ class Collation(Lease):
         began = time.monotonic()
         for _ in range(3):  # a crash may have come from outside
             reply, output = self._call("call_collator", None, name=name)
+            if reply.get("struck"):
+                reply = _crash("its process was sent a signal to stop")
             if not reply.get("crashed"):
                 break
         for blob in reply.get("value", {}).get("blobs", ()) if not self._stored.store.shared else ():
@@ -185,10 +191,7 @@ class Collation(Lease):
                 message = runner.receive(0.2)
         except RunnerDiedError as death:
             if not self.is_void and not shift.stop_reason:
-                return {
-                    "crashed": True,
-                    "failure": {"ending": "crash", "error": f"Crash: {death}"},
-                }, runner.output.take_rest()
+                return _crash(str(death)), runner.output.take_rest()
         finally:
             self.active.discard(runner)
             if message and kind:

@@ -5,7 +5,6 @@ import errno
 import os
 import shutil
 import signal
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -20,7 +19,6 @@ from sweepery.tasks.programs.placeholders import Text, as_text
 from sweepery.tasks.programs.process import Process
 from sweepery.tasks.programs.shell import Script
 
-_STOP_NEWS_SECONDS = 0.3
 _MAX_VARIABLE_BYTES = 32 * 1024
 
 
@@ -155,10 +153,6 @@ class Staged:
             if context.stopping:
                 stop()
             process.wait()
-            if process.status == 0 and not process.stopped and os.path.isdir(checkpoint) and os.listdir(checkpoint):
-                # Slurm signals children first, so it may have saved and left before word of the stop got here.
-                time.sleep(_STOP_NEWS_SECONDS)
-                process.stopped = context.stopping
         finally:
             context.on_stop(None)
         context.note_memory(process.peak_bytes)

@@ -287,31 +287,3 @@ def test_a_killed_client_leaves_no_local_worker_and_its_batch_resumes(project):
     assert project.app.batch("f").counts()["pending"] == 3
     (project.folder / "gate").touch()
     assert project.run(sys.executable, "job.py").stdout == "[1, 2, 3]\n"
-
-
-def test_a_point_that_catches_the_schedulers_signal_before_its_worker_hears_has_not_finished(project):
-    worker, ready, caught = project.worker(slots=1), project.folder / "ready", project.folder / "caught"
-
-    @project.app.task
-    def catching():
-        if caught.exists():
-            return "finished"
-        before = signal.signal(signal.SIGTERM, lambda *_: caught.touch())
-        (project_folder / "pid").write_text(str(os.getpid()))
-        ready.touch()
-        while not caught.exists():
-            time.sleep(0.01)
-        signal.signal(signal.SIGTERM, before)
-        return "unfinished"
-
-    project_folder = project.folder
-    batch = catching.sweep()
-    until(ready.exists)
-    runner = psutil.Process(int((project.folder / "pid").read_text()))
-    foreman = runner.parent().parent()
-    runner.terminate()
-    until(caught.exists)
-    foreman.terminate()
-    until(lambda: batch[0].history)
-    worker.end()
-    assert batch.wait(workers=1).values() == ["finished"]

@@ -14,7 +14,7 @@ PROGRAM = """\
 cat "$SWEEPERY_CHECKPOINT/saved" && exit
 trap 'echo "$SWEEPERY_JOB_ID" >"$SWEEPERY_CHECKPOINT/saved"; echo unfinished; exit 0' TERM
 touch "$1"
-sleep 600 & wait
+while :; do sleep 600 & wait; done
 """
 
 

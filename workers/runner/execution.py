@@ -2,10 +2,8 @@
 
 import contextlib
 import fcntl
-import mmap
 import os
 import resource
-import signal
 import termios
 import time
 import warnings
@@ -20,7 +18,6 @@ from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.spec import Spec
-from sweepery.workers.processes import STOP_SIGNALS
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError, describe, over_memory
@@ -34,11 +31,10 @@ from sweepery.workers.runner.journal import (
     READS,
     STOPPING,
     Journal,
-    memory_file,
 )
+from sweepery.workers.runner.signals import LONG_SECONDS, Signals
 
 _NOTHING = b"\xc0"
-_VERDICT_SECONDS = 2  # for a signal that was sent to a whole job to reach the foreman too
 _FAILURES_A_STACK = 256  # each is a record of its own in the commit
 
 
@@ -55,13 +51,6 @@ class Execution:
         self.job: dict[str, Any] = {}
         self.spec: Spec
         self.spent = False  # it must run nothing more
-        self.forked = False
-        self.signal_handler: Any = None
-        # Python writes each signal's number here, whoever's handler it then calls. Mapped, it is read for nothing.
-        self.signals_end = memory_file(mmap.PAGESIZE)
-        os.set_blocking(self.signals_end, False)
-        self._signals = mmap.mmap(self.signals_end, mmap.PAGESIZE)
-        self._stopped = self._intercepted = False
         self._objects: dict[str, Any] | None = None
         self._readers: dict[bytes, Reader] = {}
         self._part: tuple[int, int, Reader, int]  # first position, its index, its segment and its offset there
@@ -70,6 +59,7 @@ class Execution:
         self._output = os.dup(1)
         self._unread = array("i", [0])
         self._printed = 0
+        self.signals = Signals(journal, self._stop)
         context.provide(self.attempt)
 
     def attempt(self) -> RunningAttempt:
@@ -82,9 +72,8 @@ class Execution:
     def put(self, parts: Iterable[Bytes]) -> str:
         return self.attempt().put(parts)
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         self.journal.head[STOPPING], self.journal.head[LIMIT], self.spent = 1, 0, True
-        self._stopped = True
         if (attempt := self._attempt) and attempt.stop_callback:
             attempt.saw_stop = True
             attempt.stop_callback()
@@ -93,6 +82,9 @@ class Execution:
         if job["spec"] != self.job.get("spec"):
             self.spec = Spec.decode(job["spec"])
         self.job, self._failures = job, 0
+        if self.signals.struck:  # while it was idle
+            self._stop()
+            return
         with contextlib.suppress(OSError):  # a worker that lacks the submitter's folder stays in its own
             os.chdir(self.spec.folder)
         folder = os.open(".", os.O_PATH)
@@ -145,7 +137,7 @@ class Execution:
         )
         pack, now, fchdir = Encoder(self, _dumps).pack, time.monotonic, os.fchdir
         ioctl, output, unread, reads = fcntl.ioctl, self._output, self._unread, -1
-        signals = self._signals
+        signals, received = self.signals, self.signals.received
         careful = self.job["memory"] or self.job["candidates"] is not None
         position = end = 0
         began = clock[0] = now()
@@ -161,15 +153,15 @@ class Execution:
                     except BaseException as error:
                         failure = self._describe(error)
                     else:
-                        if self.forked:
+                        if signals.forked:
                             os._exit(0)
                         try:
                             data = pack(value)
                         except BaseException as error:
                             failure = _unstorable(value, error)
                         del value
-                    if signals[0]:
-                        self._heed_signals()
+                    if received[0] or now() - began > LONG_SECONDS:
+                        began += signals.settle(now() - began)
                     if (failure or self._attempt or careful or head[STOPPING]) and self._fails(position, failure, data):
                         data = _NOTHING
                     values[end : (end := end + len(data))] = data
@@ -189,18 +181,8 @@ class Execution:
         finally:
             self._params = {}
 
-    def _heed_signals(self) -> None:
-        """Slurm signals children first, so a point with a handler of its own may return before the foreman knows."""
-        numbers = {*os.pread(self.signals_end, os.lseek(self.signals_end, 0, os.SEEK_CUR), 0)}
-        self._signals[0] = os.lseek(self.signals_end, 0, os.SEEK_SET)
-        if not self._stopped and numbers & {*STOP_SIGNALS}:
-            until = time.monotonic() + _VERDICT_SECONDS
-            while not self.journal.head[STOPPING] and time.monotonic() < until:
-                time.sleep(0.01)
-            self._intercepted = bool(self.journal.head[STOPPING])
-
     def _describe(self, error: BaseException) -> dict[str, Any]:
-        if self.forked:  # a fork of the user's must not go on as a second runner
+        if self.signals.forked:  # a fork of the user's must not go on as a second runner
             os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
         return describe(error)
 
@@ -209,17 +191,15 @@ class Execution:
         head, attempt, limit = self.journal.head, self._attempt, self.job["memory"]
         if limit and (peak := resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024) > limit:
             failure = over_memory(peak, limit)
-        # A point that knew of the stop, or could have through a handler of its own, may have returned unfinished.
-        knew = (attempt and attempt.saw_stop) or signal.getsignal(signal.SIGTERM) is not self.signal_handler
-        if head[STOPPING] and (failure or knew or self._intercepted):
-            failure = {"ending": "lost"}
         note: dict[str, Any] = {}
-        if not failure and self.job["candidates"] is not None and self._objects:
+        if not (failure or self._is_cut_short()) and self.job["candidates"] is not None and self._objects:
             try:
                 note = (attempt := self.attempt()).compare(data, self._objects.get("compare"))
             except Exception as error:
                 failure = describe(error)
                 failure["error"] += " (while comparing results)"
+        if self._is_cut_short() or (failure and head[STOPPING]):
+            failure, note = {"ending": "lost"}, {}
         note |= attempt.close(done=not failure) if attempt else {}
         self._attempt = None
         if failure:
@@ -232,6 +212,12 @@ class Execution:
         if self.spent or self._failures >= most or head[NOTES_END] > FULL_BYTES:
             head[LIMIT] = 0
         return bool(failure)
+
+    def _is_cut_short(self) -> bool:
+        """Whether the point may have returned unfinished: a stop reached it, or it knew of one, or could have."""
+        if self.signals.struck or (self._attempt and self._attempt.saw_stop):
+            return True
+        return bool(self.journal.head[STOPPING]) and self.signals.taken_by_user
 
     def _mark_output(self, position: int) -> int:
         """Note where this point's output ends in the stream: what the foreman has read, plus what waits in the pipe."""

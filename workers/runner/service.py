@@ -3,14 +3,14 @@
 import faulthandler
 import importlib
 import os
-import signal
 import socket
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.errors import SweeperyError
-from sweepery.workers import processes, wire
+from sweepery.workers import wire
 from sweepery.workers.runner.execution import Execution
 from sweepery.workers.runner.failures import describe
 from sweepery.workers.runner.journal import Journal
@@ -40,7 +40,6 @@ def serve(control: int, journal: int) -> None:
     execution = Execution(Journal(journal), blobs := ForemanBlobs(foreman))
     os.close(journal)
     faulthandler.enable()
-    _take_signals(execution)
     while True:
         try:
             kind, job = wire.receive(foreman)
@@ -51,7 +50,10 @@ def serve(control: int, journal: int) -> None:
             execution.run(job)
             wire.send(foreman, "finished", {"retire": execution.spent})
         else:
-            wire.send(foreman, "finished", _call(kind, job))
+            began = time.monotonic()
+            reply = _call(kind, job)
+            execution.signals.settle(time.monotonic() - began)
+            wire.send(foreman, "finished", reply | {"struck": execution.signals.struck})
 
 
 def _call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -60,33 +62,3 @@ def _call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return {"value": getattr(importlib.import_module(module), function)(**arguments)}
     except BaseException as error:
         return {"failure": describe(error)}
-
-
-def _take_signals(execution: Execution) -> None:
-    """Some schedulers signal every process of a job. Here that means "stop soon"; in the user's forks, the usual."""
-
-    def on_signal(number: int, frame: Any) -> None:
-        execution.stop()
-
-    def in_fork() -> None:
-        execution.forked = True
-        signal.set_wakeup_fd(-1)
-        for number in processes.STOP_SIGNALS:
-            if signal.getsignal(number) is on_signal:
-                signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
-
-    def before_fork() -> None:  # a pool may terminate a child before that has run a line
-        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, processes.STOP_SIGNALS)
-
-    masks = threading.local()
-    for number in processes.STOP_SIGNALS:
-        signal.signal(number, on_signal)
-    execution.signal_handler = on_signal
-    signal.set_wakeup_fd(execution.signals_end, warn_on_full_buffer=False)
-    os.register_at_fork(
-        before=before_fork,
-        after_in_parent=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, masks.before),
-        after_in_child=in_fork,
-    )
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
