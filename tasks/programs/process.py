@@ -1,4 +1,4 @@
-"""One program's process: started in the runner's process group, relayed to the log, and stopped on request."""
+"""One program's process: started, relayed to the log, and stopped on request."""
 
 import contextlib
 import os
@@ -20,7 +20,13 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def _spawn(
-    argv: Sequence[str], executable: str, folder: str, environment: Mapping[bytes, bytes], out: int, err: int
+    argv: Sequence[str],
+    executable: str,
+    folder: str,
+    environment: Mapping[bytes, bytes],
+    out: int,
+    err: int,
+    group: int,
 ) -> int:
     """At half the cost of `subprocess`. It has no way to set the child's folder, so ours is changed for a moment."""
     streams = [
@@ -31,16 +37,24 @@ def _spawn(
     ours = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
     try:
         os.chdir(folder)
-        return os.posix_spawnp(executable, [*argv], environment, file_actions=streams, setsigdef=_IGNORED_BY_PYTHON)
+        return os.posix_spawnp(
+            executable, [*argv], environment, file_actions=streams, setsigdef=_IGNORED_BY_PYTHON, setpgroup=group
+        )
     finally:
         os.fchdir(ours)
         os.close(ours)
 
 
 class Process:
-    """Raises OSError or ValueError if the program cannot start."""
+    """Raises OSError or ValueError if the program cannot start.
 
-    def __init__(self, argv: Sequence[str], executable: str, folder: str, environment: Mapping[bytes, bytes]) -> None:
+    It leads a process group, or a script that tidies up with `kill 0` would signal its runner as a scheduler does.
+    `on_terminal` keeps it in ours, where the terminal's signals reach it.
+    """
+
+    def __init__(
+        self, argv: Sequence[str], executable: str, folder: str, environment: Mapping[bytes, bytes], on_terminal: bool
+    ) -> None:
         self.stdout, self.stderr = Tail(RESULT_BYTES), Tail(4096)
         self.status: int | None = None  # negative for a signal
         self.peak_bytes = 0
@@ -49,7 +63,9 @@ class Process:
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         self._streams = {out: (self.stdout, 1), err: (self.stderr, 2)}
         try:
-            self.pid = _spawn(argv, executable, folder, environment, out_end, err_end)
+            self.pid = _spawn(
+                argv, executable, folder, environment, out_end, err_end, os.getpgrp() if on_terminal else 0
+            )
         except BaseException:
             self._close()
             raise

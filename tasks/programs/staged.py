@@ -41,6 +41,8 @@ class Context(Protocol):
     def blobs(self) -> BlobSource: ...
     @property
     def stopping(self) -> bool: ...
+    @property
+    def on_terminal(self) -> bool: ...
     def on_stop(self, callback: Callable[[], None] | None, /) -> None: ...
     def note_memory(self, size: int, /) -> None: ...
 
@@ -77,7 +79,7 @@ class Staged:
         failed = True
         try:
             self.contents.place(folder, values, context.blobs)
-            process = self._start(argv, folder, self._environment(params, values, context))
+            process = self._start(argv, folder, self._environment(params, values, context), context.on_terminal)
             self._attend(process, context, values["_checkpoint"])
             locator.rescue(folder)
             if process.status or process.stopped:
@@ -121,7 +123,7 @@ class Staged:
         inherited = getattr(os.environb, "_data", os.environb)  # the plain dict is ten times quicker to copy
         return {**inherited, **{os.fsencode(name): os.fsencode(text) for name, text in added.items()}}
 
-    def _start(self, argv: list[str], folder: str, environment: Mapping[bytes, bytes]) -> Process:
+    def _start(self, argv: list[str], folder: str, environment: Mapping[bytes, bytes], on_terminal: bool) -> Process:
         executable = argv[0]
         if not executable.startswith("/"):
             if "/" not in executable:
@@ -129,7 +131,7 @@ class Staged:
             elif not os.path.exists(os.path.join(folder, executable)):
                 executable = os.path.join(self.folder, executable)
         try:
-            return Process(argv, executable, folder, environment)
+            return Process(argv, executable, folder, environment, on_terminal)
         except ValueError:
             raise ProgramError("A value holds a NUL character, which no program can receive as an argument.") from None
         except OSError as error:

@@ -90,6 +90,13 @@ def test_ctrl_c_opens_pdb_where_a_point_hangs(pool, name):
     assert process.returncode == 130
 
 
+def test_a_program_stays_within_reach_of_the_terminal(pool, name):
+    command = f"{sys.executable} -c 'import os; print(os.getpgrp())'"
+    pool.run("sweepery", "run", "--command", command, "--name", name, "-Q", "nobody", "--detach")
+    process = pool.start("sweepery", "debug", name, 0, stdout=subprocess.PIPE)
+    assert process.communicate()[0].startswith(f"{process.pid}\n")
+
+
 @pytest.mark.parametrize("shell", [(), ("--shell",)], ids=["plain", "shell"])
 def test_a_programs_printed_command_does_what_the_point_did(pool, debug, name, shell):
     pool.write("show.sh", '#!/bin/sh\ncat filled; echo " $1 $SWEEPERY_SEED"; exit 3\n').chmod(0o755)

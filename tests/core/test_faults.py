@@ -133,6 +133,15 @@ def test_whatever_is_killed_the_point_runs_again_and_nothing_is_orphaned(project
     assert first.ending == ("crash" if victim in ("runner", "warden") else "lost")
 
 
+def test_a_program_does_not_outlive_its_runners_process_group(project):
+    project.worker(slots=1)
+    batch = project.app.command("test {_attempt} = 2 || {{ sleep 600 & echo $$ $!; wait; }}", shell=True).sweep()
+    program, child = map(int, until(lambda: batch[0].log, "the live log").split())
+    os.killpg(os.getpgid(psutil.Process(program).ppid()), signal.SIGKILL)
+    until(lambda: is_gone(program) and is_gone(child), "the user's processes to end")
+    assert [attempt.ending for attempt in batch.wait()[0].history] == ["crash", "done"]
+
+
 def test_a_frozen_worker_that_returns_cannot_overwrite_the_result_or_its_files(project):
     frozen = project.worker(slots=1, env=SHORT_LEASE)
     batch, (runner, _) = start_held(project)

@@ -84,6 +84,14 @@ def test_a_runner_that_was_signalled_while_idle_runs_nothing_more(project):
     assert [attempt.ending for attempt in batch[1].history] == ["done"]
 
 
+def test_a_script_that_tidies_up_by_signalling_its_process_group_keeps_its_result(project):
+    project.worker(slots=1)
+    script = project.write("tidy", "trap : TERM\ntrap 'kill 0' EXIT\necho $1\n")
+    batch = project.app.command(["sh", script, "{x}"]).sweep(x=[1, 2]).wait()
+    assert batch.values() == [{"stdout": "1"}, {"stdout": "2"}]
+    assert [point.attempts for point in batch] == [1, 1]
+
+
 def test_a_point_keeps_its_result_when_its_job_is_only_resumed(project):
     project.worker(slots=1)
 

@@ -10,7 +10,7 @@ from sweepery.tasks.programs.command import Command
 class Attempt:
     """The runner's side of one attempt."""
 
-    seed, attempt, index, deadline, stopping = 1234, 1, 7, None, False
+    seed, attempt, index, deadline, stopping, on_terminal = 1234, 1, 7, None, False, False
 
     def __init__(self, folder, blobs):
         folder.mkdir(parents=True)

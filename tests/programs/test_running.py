@@ -121,6 +121,6 @@ def test_an_interrupted_point_leaves_no_process(lab):
 def test_a_child_left_in_the_background_does_not_hold_the_point(lab):
     pid = int(lab.run("sleep 60 & echo $!", shell=True)["stdout"])
     try:
-        assert os.getpgid(pid) == os.getpgid(0)
+        assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     finally:
         os.kill(pid, signal.SIGKILL)

@@ -24,6 +24,8 @@ MAX_RESULT_BYTES = 16 * 2**30
 class RunningAttempt:
     """Made only for a point that asks for it, or whose result is large, so that a short point pays nothing."""
 
+    on_terminal = False
+
     def __init__(self, execution: "Execution", index: int, reader: Reader, offset: int, params: dict[str, Any]) -> None:
         self._execution = execution
         self._job = job = execution.job

@@ -43,6 +43,7 @@ class _Attempt:
 
     deadline = None
     stopping = False
+    on_terminal = True
 
     def __init__(self, batch: Batch, index: int, scratch: Path) -> None:
         import numpy as np
