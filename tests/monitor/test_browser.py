@@ -161,6 +161,20 @@ def test_the_table_and_the_map_follow_the_readers_choices(site, visit):
     expect(page.locator("h1")).to_contain_text("Point 17")
 
 
+def test_a_quick_second_click_on_the_map_opens_the_cell_that_is_drawn_now(site, visit):
+    site.sweep(product, "clicks", a=range(3), b=range(6)).wait()
+    page = visit(site, "/batches/clicks?map-y=")
+    page.clock.set_fixed_time(time.time())  # so that two clicks are a double click, which resets the axes
+    click_cell(page, 0.85, 0.5)
+    expect(page.locator("#where")).to_have_value("a == 2")
+    page.locator("#map-y").select_option("b")
+    until(lambda: [len(row) for row in traces(page, "map", "z")[0]] == [1] * 6, "the chosen column")
+    page.locator("#map .nsewdrag").hover()  # with the clock stopped, a label is always late, and a click needs one
+    expect(page.locator("#map .hovertext")).to_be_visible()
+    click_cell(page, 0.85, 0.08)
+    expect(page.locator("h1")).to_contain_text("Point 17")
+
+
 def test_users_text_stays_text_and_fits_a_narrow_screen(site, visit):
     site.worker_names()
     site.sweep(echo, options={"stack": 1}, text=[HOSTILE, "x" * 200], fails=[False, True]).wait()

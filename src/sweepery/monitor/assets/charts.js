@@ -94,7 +94,7 @@ export async function draw(id, traces, { xaxis, yaxis, legend, ...layout }, onCl
     xaxis: axis(xaxis),
     yaxis: axis(yaxis),
     ...layout,
-  }, { displayModeBar: false });
+  }, { displayModeBar: false, doubleClick: "autosize" }); // the default returns to the ranges of the first drawing
   node.onMark = onClick;
   if (first) {
     node.on("plotly_click", ({ points, event }) => node.onMark?.(points[0], event));
