@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import sweepery
-from support.waiting import until
+from support.waiting import is_gone, until
 
 GATED = """
     import os, time
@@ -33,13 +33,7 @@ def started(project, process):
 
 
 def are_gone(processes):
-    def gone(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    return until(lambda: all(map(gone, processes)), "the processes to end")
+    return until(lambda: all(is_gone(each.pid) for each in processes), "the processes to end")
 
 
 @pytest.fixture

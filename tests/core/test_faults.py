@@ -12,19 +12,12 @@ import psutil
 import pytest
 
 import sweepery
-from support.waiting import until
+from support.waiting import is_gone, until
 from sweepery.tasks.ledger.ledger import ServerAwayError
 from sweepery.tasks.server import control
 from sweepery.tasks.status import Status
 
 SHORT_LEASE = {"SWEEPERY_LEASE_SECONDS": "2"}
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def family(worker):

@@ -3,10 +3,9 @@ import signal
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
-from support.waiting import until
+from support.waiting import is_gone, until
 from sweepery.tasks.programs import process
 from sweepery.tasks.programs.errors import ProgramError
 
@@ -108,19 +107,13 @@ def test_an_interrupted_point_leaves_no_process(lab):
     finally:
         signal.signal(signal.SIGUSR1, previous)
     pid = int((lab.attempts[0].dir / "pid").read_text())
-
-    def gone():
-        try:
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    until(gone)
+    until(lambda: is_gone(pid))
 
 
 def test_a_child_left_in_the_background_does_not_hold_the_point(lab):
     pid = int(lab.run("sleep 60 & echo $!", shell=True)["stdout"])
     try:
-        assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        assert not is_gone(pid)
+        assert os.getpgid(pid) != os.getpgid(0)
     finally:
         os.kill(pid, signal.SIGKILL)

@@ -2,6 +2,8 @@
 
 import time
 
+import psutil
+
 
 def until(condition, what="the condition", timeout=90):
     """Return the first true value of `condition()`. The timeout only bounds a failing test."""
@@ -12,3 +14,10 @@ def until(condition, what="the condition", timeout=90):
         time.sleep(pause)
         pause = min(pause * 1.5, 0.25)
     return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
