@@ -10,7 +10,7 @@ from sweepery.hpc import sizing
 from sweepery.hpc.launcher import Launcher
 from sweepery.hpc.pilots import Pilot
 from sweepery.hpc.sizing import Demand, Size
-from sweepery.tasks.options import DEFAULT_QUEUE
+from sweepery.tasks.recipes.options import DEFAULT_QUEUE
 
 _WORTH_SECONDS = 20  # the least work for which a slot is worth starting
 _PRIORITY_QUEUES = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # the suffixes of the lists that make one Celery queue

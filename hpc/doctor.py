@@ -14,11 +14,11 @@ from sweepery.hpc.pilot import probe
 from sweepery.hpc.polling import STEADY_SECONDS
 from sweepery.hpc.schedulers.jobs import Job, JobState, JobStatus
 from sweepery.hpc.sizing import Size
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SchedulerError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.messages import say
 from sweepery.tasks.server.endpoint import Endpoint
-from sweepery.tasks.units import format_bytes, format_seconds, plural
 
 _PROBE_SECONDS = 300
 _NEEDED = ("celery", "kombu", "redis", "cloudpickle", "msgpack", "numpy", "pandas", "pyarrow")

@@ -10,9 +10,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.decoding import decode, invisible
-from sweepery.tasks.messages import say
 
 MAX_CPUS = 65_536  # a plan lists every slot
 _EXAMPLE = 'Give each machine a [[node]] table, with lines such as name = "alpha" and cpus = 8.'

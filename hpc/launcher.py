@@ -18,10 +18,10 @@ from sweepery.hpc.schedulers.local import on_each
 from sweepery.hpc.schedulers.shell import Shell
 from sweepery.hpc.sites import Site
 from sweepery.hpc.sizing import Size
+from sweepery.tasks.base.units import parse_seconds
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES
-from sweepery.tasks.units import parse_seconds
 
 PILOT = "sweepery.hpc.pilot"
 # Celery reads these itself, and they usually hold passwords.

@@ -9,9 +9,9 @@ from typing import Any
 
 from sweepery.hpc import profiles
 from sweepery.hpc.profiles import Profile
+from sweepery.tasks.base.home import Home
+from sweepery.tasks.base.units import parse_bytes, parse_seconds
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.home import Home
-from sweepery.tasks.units import parse_bytes, parse_seconds
 
 MOST_PILOTS = 20_000
 Time = str | float | timedelta

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sweepery.hpc import records
 from sweepery.hpc.records import OVER, PILOTS, Record
+from sweepery.tasks.base.units import format_seconds
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.units import format_seconds
 
 _UNCONFIRMED_SECONDS = 600
 

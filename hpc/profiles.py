@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.hpc.schedulers import BACKENDS
+from sweepery.tasks.base.units import parse_bytes, parse_seconds
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.units import parse_bytes, parse_seconds
 
 LSF_UNITS = ("KB", "MB", "GB", "TB")
 

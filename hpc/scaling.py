@@ -23,12 +23,12 @@ from sweepery.hpc.pilots import Pilot, describe, live_workers
 from sweepery.hpc.polling import STEADY_SECONDS, poll
 from sweepery.hpc.records import AUTOS, PILOTS, Record
 from sweepery.hpc.schedulers.jobs import Job, SubmitError, SubmitLimitError
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import format_seconds, plural
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, new_id
-from sweepery.tasks.messages import say
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
 from sweepery.tasks.server.processes import Process, pid_space
-from sweepery.tasks.units import format_seconds, plural
 
 _IDLE_SECONDS = 30.0  # its pilots need not wait long for work, since others can follow them
 _FIRST_PAUSE, _LONGEST_PAUSE = 10, 900

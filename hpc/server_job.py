@@ -26,16 +26,16 @@ from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
 from sweepery.hpc.schedulers.jobs import JobState, Request
 from sweepery.hpc.sites import Site
 from sweepery.hpc.sizing import Size
+from sweepery.tasks.base.home import Home, write_private
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import format_seconds
 from sweepery.tasks.errors import InputError, SchedulerError, ServerError, SweeperyError
-from sweepery.tasks.home import Home, write_private
 from sweepery.tasks.ledger.ledger import Ledger, new_id
-from sweepery.tasks.messages import say
 from sweepery.tasks.server import control, keeper, network
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.tasks.server.files import server_path
 from sweepery.tasks.server.program import find_program
-from sweepery.tasks.units import format_seconds
-from sweepery.workers.processes import signal_on_parent_death
+from sweepery.workers.base.processes import signal_on_parent_death
 
 _MODULE = "sweepery.hpc.server_job"
 _MEMORY_BYTES = 2 * 2**30

@@ -10,8 +10,8 @@ from sweepery.hpc import schedulers
 from sweepery.hpc.profiles import Profile
 from sweepery.hpc.schedulers.base import Scheduler
 from sweepery.hpc.schedulers.shell import Shell
+from sweepery.tasks.base.home import Home
 from sweepery.tasks.errors import SchedulerError
-from sweepery.tasks.home import Home
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from sweepery.hpc.orders import PYTHON, walltime_reserve
 from sweepery.hpc.profiles import Profile
+from sweepery.tasks.base.units import format_bytes, format_seconds
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger, unpack
-from sweepery.tasks.options import DEFAULT_QUEUE
-from sweepery.tasks.units import format_bytes, format_seconds
+from sweepery.tasks.recipes.options import DEFAULT_QUEUE
 
 _OWN_BYTES = 512 * 2**20  # for the pilot and its worker
 _LEAST_ADDRESS_SPACE = 2 * 2**30  # Grid Engine limits that, and an interpreter with threads reserves much

@@ -10,12 +10,12 @@ from sweepery.hpc.options import Lines, Time, combine
 from sweepery.hpc.pilots import Pilot, list_pilots
 from sweepery.hpc.profiles import Profile
 from sweepery.hpc.schedulers.jobs import SubmitLimitError
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.messages import say
-from sweepery.tasks.options import DEFAULT_QUEUE
+from sweepery.tasks.recipes.options import DEFAULT_QUEUE
 from sweepery.tasks.server.endpoint import Endpoint
-from sweepery.tasks.units import plural
 
 if TYPE_CHECKING:
     from sweepery.tasks.app import LedgerApp

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import celery
 
-from sweepery.tasks import celery_internals
-from sweepery.tasks.client import Client, Supply
+from sweepery.tasks.celery import celery_internals
+from sweepery.tasks.client.client import Client, Supply
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.tasks.task import Program, Task, split
@@ -62,7 +62,7 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
 
     @functools.cached_property
     def AsyncResult(self) -> Any:
-        return self.subclass_with_self("sweepery.tasks.results:Result", name="AsyncResult")
+        return self.subclass_with_self("sweepery.tasks.celery.results:Result", name="AsyncResult")
 
     def task(self, *function: Any, **options: Any) -> Any:
         """Make a task of a function. It takes Celery's options and those of `docs/options.md`."""
@@ -150,7 +150,7 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
 
     def send_task(self, *args: Any, **kwargs: Any) -> Any:
         if self._unpublished:
-            from sweepery.tasks.published import publish
+            from sweepery.tasks.celery.plain_tasks import publish
 
             for name, task in list(self._unpublished.items()):
                 publish(self.sweepery_client.ledger, task)

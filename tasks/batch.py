@@ -4,24 +4,24 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
-from sweepery.tasks import changes
-from sweepery.tasks.client import Client
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.outcomes import DONE, STATES, Chunk, State
+from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.messages import say
-from sweepery.tasks.options import Options
-from sweepery.tasks.outcomes import DONE, STATES, Chunk, State
-from sweepery.tasks.stored import StoredBatch
-from sweepery.tasks.units import plural
+from sweepery.tasks.recipes.options import Options
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
     import xarray as xr
 
+    from sweepery.tasks.batches.reading import Detail, Indices
     from sweepery.tasks.point import Point
-    from sweepery.tasks.reading import Detail, Indices
 
 _STEP = 2**20
 
@@ -73,7 +73,7 @@ class Batch:
         return (Point(self._stored, index) for part in self._parts() for index in part.tolist())
 
     def __repr__(self) -> str:
-        from sweepery.tasks.progress import summary
+        from sweepery.tasks.client.progress import summary
 
         try:
             return f"<Batch {self.name}: {summary(self.counts())}>"
@@ -81,7 +81,7 @@ class Batch:
             return f"<Batch {self.name}: deleted>"
 
     def _repr_html_(self) -> str:
-        from sweepery.tasks.progress import as_html
+        from sweepery.tasks.client.progress import as_html
         from sweepery.tasks.tables.html import preview
 
         return as_html(self.name, self.counts()) + preview(self._source("brief", stop=10), total=len(self))
@@ -95,7 +95,7 @@ class Batch:
             return self._stored.header.counts()
         import numpy as np
 
-        from sweepery.tasks.reading import states
+        from sweepery.tasks.batches.reading import states
 
         found = np.sum(
             [np.bincount(states(self._stored, part), minlength=len(STATES)) for part in self._parts()], axis=0
@@ -108,14 +108,14 @@ class Batch:
         With no worker and no pilot it uses this machine's cores, unless a scheduler is installed.
         Raises TimeoutError after `timeout` seconds; the batch stays as it is.
         """
-        from sweepery.tasks.waiting import wait
+        from sweepery.tasks.client.waiting import wait
 
         wait(self, workers, timeout)
         return self
 
     def as_completed(self, workers: int | None = None, timeout: float | None = None) -> "Iterator[Point]":
         """Each point once, as it settles. The arguments are those of `wait`."""
-        from sweepery.tasks.waiting import as_completed
+        from sweepery.tasks.client.waiting import as_completed
 
         return as_completed(self, workers, timeout)
 
@@ -124,9 +124,9 @@ class Batch:
 
         Raises the first failure with its remote traceback. With `errors="ignore"`, such a point gives None.
         """
+        from sweepery.tasks.batches.reading import outcomes
+        from sweepery.tasks.client.waiting import is_settled, wait
         from sweepery.tasks.point import Point
-        from sweepery.tasks.reading import outcomes
-        from sweepery.tasks.waiting import is_settled, wait
 
         if errors not in ("raise", "ignore"):
             raise InputError(f"errors must be 'raise' or 'ignore', not {errors!r}.")
@@ -162,7 +162,7 @@ class Batch:
     def collate(self, function: "Callable[[pd.DataFrame], Any]") -> Any:
         """Have a worker call `function` on the table once the batch settles. Returns a Celery `AsyncResult`."""
         from sweepery.tasks.app import result_for
-        from sweepery.tasks.collators import register
+        from sweepery.tasks.batches.collators import register
 
         return result_for(self._client, register(self, function))
 
@@ -203,7 +203,7 @@ class Batch:
         self._client.ledger.durably(lambda: self._client.ledger.run("adjust", batch=self._stored.id, **change))
 
     def _retry(self, where: str | None) -> int:
-        from sweepery.tasks.edits import edited_files
+        from sweepery.tasks.batches.edits import edited_files
 
         def reopen() -> int:
             parts = self._parts() if where is None else self._matching(where)
@@ -234,7 +234,7 @@ class Batch:
     def _mention_other_code(self) -> None:
         """Two closures or seeds of one function share a name, so the later sweep takes over the earlier's points."""
         if self._codes and (others := self._stored.done_by_code().keys() - self._codes):
-            from sweepery.tasks.reading import done_by
+            from sweepery.tasks.batches.reading import done_by
 
             if count := sum(len(done_by(self._stored, part, others)) for part in self._parts()):
                 self._codes |= others
@@ -257,7 +257,7 @@ class Batch:
 
     def _source(self, detail: "Detail", start: int = 0, stop: int | None = None) -> Callable[[], Iterator[Chunk]]:
         """The rows from `start` to `stop`, as the functions in `tables` take them."""
-        from sweepery.tasks.reading import outcomes
+        from sweepery.tasks.batches.reading import outcomes
 
         view = self._view()
         self._mention_other_code()

@@ -23,8 +23,8 @@ from typing import Any
 
 import msgpack
 
-from sweepery.tasks.blobs import BlobSink, BlobSource
-from sweepery.tasks.units import format_bytes
+from sweepery.tasks.base.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.units import format_bytes
 
 INLINE_BYTES = 64 * 1024
 PREVIEW_CHARACTERS = 200

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks import codec, files
+from sweepery.tasks import codec
+from sweepery.tasks.base import folders
+from sweepery.tasks.base.messages import describe_params
+from sweepery.tasks.base.outcomes import STATES, State
+from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import PointError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block
 from sweepery.tasks.ledger.pages import Page, PageChangedError, live_logs
-from sweepery.tasks.messages import describe_params
-from sweepery.tasks.outcomes import STATES, State
-from sweepery.tasks.stored import StoredBatch
 
 ID_PREFIX = "sweepery-"
 
@@ -135,7 +136,7 @@ class Point:
         """The folder of its accepted attempt, or else of its latest."""
         if folder := self._folder():
             return folder
-        empty = files.attempt_folder(self._batch.store.folder, files.attempt_name(self.index, "empty"))
+        empty = folders.attempt_folder(self._batch.store.folder, folders.attempt_name(self.index, "empty"))
         self._batch.ledger.endpoint.home.ensure()
         empty.mkdir(mode=0o700, parents=True, exist_ok=True)
         return empty
@@ -145,13 +146,13 @@ class Point:
         if reading.state == "running":
             for lease in self._batch.ledger.leases(self._batch.id):
                 if (
-                    folder := files.attempt_folder(store.folder, files.attempt_name(self.index, lease["token"]))
+                    folder := folders.attempt_folder(store.folder, folders.attempt_name(self.index, lease["token"]))
                 ).exists():
                     return folder
             return None
         latest = None if reading.block else reading.page.attempts([(self._offset, reading.earlier)])[0]
         name = self._note(reading).get("folder") or (latest and latest.folder)
-        return files.fetch_folder(store.folder, name, store) if name else None
+        return folders.fetch_folder(store.folder, name, store) if name else None
 
     def _params(self, *, safe: bool) -> dict[str, Any]:
         return self._batch.layout().params(self.index, safe=safe)

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import celery
 from celery.exceptions import Retry
 
-from sweepery.tasks.client import Client
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import parse_seconds
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.context import RetryRequest
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.messages import say
-from sweepery.tasks.options import NAMES, Options
-from sweepery.tasks.units import parse_seconds
+from sweepery.tasks.recipes.options import NAMES, Options
 
 if TYPE_CHECKING:
     from sweepery.tasks.batch import Batch
-    from sweepery.tasks.recipe import Recipe
+    from sweepery.tasks.recipes.recipe import Recipe
     from sweepery.tasks.streams.stream import Stream
 
 # What the ledger hands to Celery's own code in the runner. Any of these makes the Task travel with the function.
@@ -74,7 +74,7 @@ class Sweepable:
         A list, range or 1-D array is an axis, the last varying fastest; anything else is one value.
         Points that the batch has done are reused, and those that failed run again.
         """
-        from sweepery.tasks.submission import submit
+        from sweepery.tasks.submitting.submission import submit
 
         return submit(self.sweepery_client, self.recipe(), spaces, axes)
 
@@ -102,7 +102,7 @@ class Program(Sweepable):
         return Program(self.sweepery_client, self._command, self._given | options)
 
     def recipe(self) -> "Recipe":
-        from sweepery.tasks.recipe import Recipe
+        from sweepery.tasks.recipes.recipe import Recipe
 
         return Recipe(self._command, self._options)
 
@@ -128,7 +128,7 @@ class Task(Sweepable, celery.Task):  # type: ignore[misc]
         return variant
 
     def recipe(self) -> "Recipe":
-        from sweepery.tasks.recipe import Recipe
+        from sweepery.tasks.recipes.recipe import Recipe
 
         given = self.given
         _refuse_unknown(given, given.get("base"), lenient=bool(given.get("bind")))

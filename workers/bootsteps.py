@@ -14,17 +14,18 @@ from typing import Any, NoReturn
 
 from celery import bootsteps, signals
 
-from sweepery.tasks import celery_internals, published
-from sweepery.tasks.celery_internals import EVENT_SECONDS
+from sweepery.tasks.celery import celery_internals, plain_tasks
+from sweepery.tasks.celery.celery_internals import EVENT_SECONDS
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
-from sweepery.workers import celery_tasks, processes
-from sweepery.workers.foreman import END_NOW, Foreman
-from sweepery.workers.lease import Shift
-from sweepery.workers.resources import Resources, allow_files
-from sweepery.workers.runners import Runners
-from sweepery.workers.settings import Settings
+from sweepery.workers.base import processes
+from sweepery.workers.base.resources import Resources, allow_files
+from sweepery.workers.base.settings import Settings
+from sweepery.workers.foreman import celery_tasks
+from sweepery.workers.foreman.foreman import END_NOW, Foreman
+from sweepery.workers.foreman.lease import Shift
+from sweepery.workers.foreman.runners import Runners
 
 STEPS = {"worker": f"{__name__}:ForemanStep", "consumer": f"{__name__}:ConsumerStep"}
 
@@ -45,7 +46,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         inbox = celery_internals.INBOX_PREFIX + settings.id
         celery_internals.add_queue(app, inbox, alone=bool(settings.only))
         app.conf.accept_content = list({*app.conf.accept_content, "json"})  # leases travel as JSON
-        app.tasks.resolve = published.resolver(app)
+        app.tasks.resolve = plain_tasks.resolver(app)
 
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address := f"\0sweepery-{os.urandom(16).hex()}")

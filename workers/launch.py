@@ -12,7 +12,7 @@ from typing import IO, Any
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES
-from sweepery.workers.settings import Settings
+from sweepery.workers.base.settings import Settings
 
 WORKER = (sys.executable, "-P", "-m", "sweepery.workers.main")
 _EXIT_SECONDS = 10

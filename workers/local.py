@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.submission import PYTHON
-from sweepery.tasks.units import format_bytes
-from sweepery.workers import resources
+from sweepery.tasks.submitting.submission import PYTHON
+from sweepery.workers.base import resources
+from sweepery.workers.base.settings import Settings
 from sweepery.workers.launch import WorkerProcess
-from sweepery.workers.settings import Settings
 
 GRACE_SECONDS = 2
 MOST_SLOTS = 1024

@@ -9,7 +9,7 @@ import warnings
 
 from sweepery.tasks.app import LedgerApp
 from sweepery.workers import bootsteps
-from sweepery.workers.settings import VARIABLE, Settings
+from sweepery.workers.base.settings import VARIABLE, Settings
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from harness import processes
 from harness.plan import Figures, Plan, check, until
 from harness.site import Site, run_command
 from harness.workloads import nap, pick
-from sweepery.tasks.home import Home
+from sweepery.tasks.base.home import Home
 from sweepery.tasks.server import control
 
 _MOST_BYTES = 1e9

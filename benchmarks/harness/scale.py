@@ -16,7 +16,7 @@ from harness import processes
 from harness.plan import Figures, Plan, check, timed
 from harness.site import Site
 from harness.workloads import number
-from sweepery.tasks.status import Status
+from sweepery.tasks.batches.status import Status
 
 POINTS = {"100": 100, "100k": 100_000, "1m": 1_000_000, "10m": 10_000_000}
 _ONCE_FROM_POINTS = 10_000_000

@@ -11,11 +11,11 @@ from typing import Any, Self
 
 import sweepery
 from harness.plan import SLOTS, check, timed, until
-from sweepery.tasks.home import Home, write_private
+from sweepery.tasks.base.home import Home, write_private
 from sweepery.tasks.ledger import scripts
 from sweepery.tasks.server import control, route
+from sweepery.workers.base.settings import Settings
 from sweepery.workers.launch import WORKER, WorkerProcess
-from sweepery.workers.settings import Settings
 
 BIN = Path(sys.executable).parent
 SLOW_MICROSECONDS = 500

@@ -13,7 +13,7 @@ from redis import RedisError
 from sweepery.hpc.records import BEAT_SECONDS, PILOTS, Record
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, unpack
-from sweepery.workers.settings import Settings
+from sweepery.workers.base.settings import Settings
 
 MOST_SAMPLES = 64
 _TIMES = ("started", "deadline", "ended")

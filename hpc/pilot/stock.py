@@ -20,7 +20,7 @@ from celery import signals
 from celery.bin.celery import celery
 from celery.worker import state
 
-from sweepery.workers.settings import VARIABLE, Settings
+from sweepery.workers.base.settings import VARIABLE, Settings
 
 _COLD_SECONDS = 2
 

@@ -18,12 +18,12 @@ from sweepery.hpc.pilot import checks
 from sweepery.hpc.pilot.reporter import Reporter, read_json
 from sweepery.hpc.records import Record
 from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.units import format_bytes, format_seconds, plural
-from sweepery.workers import processes
+from sweepery.workers.base import processes
+from sweepery.workers.base.settings import Settings
 from sweepery.workers.launch import WORKER, WorkerProcess
-from sweepery.workers.settings import Settings
 
 _GRACE_SECONDS = 25.0  # without a walltime: just within the commonest gap between a scheduler's TERM and KILL
 _FINAL = ("idle", "walltime", "the server is gone", "set aside")

@@ -11,8 +11,8 @@ from sweepery.hpc.schedulers.base import Scheduler, job_name, job_of
 from sweepery.hpc.schedulers.jobs import Job, JobState, JobStatus, Request, Submission, SubmitError, SubmitLimitError
 from sweepery.hpc.schedulers.scripts import TEMPLATES, fill
 from sweepery.hpc.schedulers.shell import Reply, Shell, quote
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError, SchedulerError
-from sweepery.tasks.units import plural
 
 T = TypeVar("T")
 

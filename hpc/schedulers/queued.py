@@ -11,8 +11,8 @@ from typing import ClassVar, NamedTuple
 from sweepery.hpc.schedulers.base import Scheduler, job_name, job_of
 from sweepery.hpc.schedulers.jobs import Job, JobState, Request, Submission, SubmitError, SubmitLimitError
 from sweepery.hpc.schedulers.shell import Reply, parent_job_variables
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError, SchedulerError
-from sweepery.tasks.units import plural
 
 _CUT_OFF = r"timed? ?out|connection reset|end of file|failed receiving|zero bytes were|failed in an LSF library call"
 _LOOKS = 3

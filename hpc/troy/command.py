@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks.blobs import BlobSink, pieces
+from sweepery.tasks.base.blobs import BlobSink, pieces
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.programs.sources import Source, placed_files

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.decoding import decode, invisible
 from sweepery.tasks.inputs.values import shown
-from sweepery.tasks.messages import say
 
 APPLICATION, WORKLOAD, OVERLAY, UNITS, COSTED = FORMS = (
     "app_description",

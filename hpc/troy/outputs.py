@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sweepery.hpc.troy.groups import digest
+from sweepery.tasks.base.home import Home, write_private
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.home import Home, write_private
-from sweepery.tasks.messages import say
 
 
 def check_writable(path: Path) -> None:

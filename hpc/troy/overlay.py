@@ -10,7 +10,7 @@ from sweepery.hpc.schedulers.detection import installed
 from sweepery.hpc.troy.documents import count, items, table, text, within
 from sweepery.hpc.troy.units import Unit
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.workers.resources import machine_cores
+from sweepery.workers.base.resources import machine_cores
 
 # Nobody asked for a derived overlay, so it stays modest however many units there are.
 MOST_DERIVED_CORES, SHARED_CORES = 64, 8

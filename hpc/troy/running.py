@@ -12,19 +12,20 @@ from sweepery.hpc.troy.outputs import bring_home, check_writable
 from sweepery.hpc.troy.provision import Provision, check_local_fit
 from sweepery.hpc.troy.stages import Stages
 from sweepery.hpc.troy.units import Unit
-from sweepery.tasks import changes, progress
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.outcomes import STATES, State
+from sweepery.tasks.base.units import format_bytes, plural
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.status import Status
+from sweepery.tasks.client import progress
+from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.waiting import is_settled
+from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.errors import CodeChangedError
-from sweepery.tasks.messages import say
-from sweepery.tasks.options import Options
-from sweepery.tasks.outcomes import STATES, State
-from sweepery.tasks.recipe import Recipe
-from sweepery.tasks.status import Status
-from sweepery.tasks.submission import submit
-from sweepery.tasks.units import format_bytes, plural
-from sweepery.tasks.waiting import is_settled
-from sweepery.tasks.watch import Watch
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.submitting.submission import submit
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ from sweepery.hpc.troy.documents import (
 from sweepery.hpc.troy.overlay import Pilot, derive, read_overlay
 from sweepery.hpc.troy.relations import Relation, levels, read_relations
 from sweepery.hpc.troy.units import Unit, expand, read_units
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.messages import say
-from sweepery.tasks.units import plural
 
 Planner = Callable[[dict[str, Any]], Any]
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from sweepery.hpc.hosts import MAX_CPUS
 from sweepery.hpc.troy.documents import count, items, number, table, text, within
+from sweepery.tasks.base.units import parse_bytes
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.values import shown
 from sweepery.tasks.programs.sources import is_inside
-from sweepery.tasks.units import parse_bytes
 
 MAX_UNITS = 100_000
 MEGABYTE = 2**20

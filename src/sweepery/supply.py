@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from sweepery.tasks.client import Client, LocalWorker
+from sweepery.tasks.client.client import Client, LocalWorker
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import Endpoint

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.code import manifest as stored
 from sweepery.tasks.code import rebuild
 from sweepery.tasks.code.ownership import add_to_path, home_of, is_own, namespace_of

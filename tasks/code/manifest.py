@@ -17,7 +17,7 @@ from typing import Any
 
 import msgpack
 
-from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.errors import SweeperyError
 
 FORMAT = 1

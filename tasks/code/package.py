@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from sweepery.tasks.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.blobs import BlobSink, BlobSource
 from sweepery.tasks.code import manifest as stored
 from sweepery.tasks.code.importer import Importer
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from sweepery.tasks.blobs import BlobSink
+from sweepery.tasks.base.blobs import BlobSink
 from sweepery.tasks.code import classes, ownership, rebuild
 from sweepery.tasks.code.ownership import Namespace, home_of, is_module, is_own, is_own_python, label, namespace_of
 from sweepery.tasks.code.pickling import Call, Pickler

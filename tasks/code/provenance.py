@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.code import manifest as stored
 from sweepery.tasks.code import sources
 from sweepery.tasks.code.ownership import origin

@@ -10,13 +10,13 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.code import classes, sources
 from sweepery.tasks.code.bytecode import behaviour
 from sweepery.tasks.code.ownership import Namespace, file_of, is_own_path, is_own_python, namespace_of
 from sweepery.tasks.code.reach import is_main_script, is_on_trial, own_spec
 from sweepery.tasks.code.sources import Source, lineage
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.units import format_bytes
 
 MAX_SOURCE_BYTES = 32 * 2**20
 

@@ -15,8 +15,7 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
-from sweepery.tasks import identity
-from sweepery.tasks.code import bytecode, caches, classes, ownership, sources
+from sweepery.tasks.code import bytecode, caches, classes, identity, ownership, sources
 from sweepery.tasks.code.bytecode import checksum
 from sweepery.tasks.code.ownership import Namespace, is_module, is_own, label, namespace_of
 from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, own_spec, reach

@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs import limits
 from sweepery.tasks.inputs.cells import Place, exported_value, typed_columns
@@ -19,7 +20,6 @@ from sweepery.tasks.inputs.documents import Record, not_a_point, read_json, read
 from sweepery.tasks.inputs.names import is_exported, match_names, parameters_among, tidy
 from sweepery.tasks.inputs.sheet import Sheet, find_table, is_numeric
 from sweepery.tasks.inputs.values import shown, unify_numbers
-from sweepery.tasks.units import format_bytes
 
 __all__ = ["match_names", "read_points"]
 

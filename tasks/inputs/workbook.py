@@ -12,10 +12,10 @@ from typing import Any
 
 import openpyxl
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs import limits
 from sweepery.tasks.inputs.sheet import Row, Sheet, is_numeric
-from sweepery.tasks.units import format_bytes
 
 _MAX_ROWS = 2**20
 

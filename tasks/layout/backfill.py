@@ -11,7 +11,7 @@ import msgpack
 from sweepery.tasks.codec import Encoder, decode_safely, preview
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout.formats import FORMAT, unpack
-from sweepery.tasks.layout.pages import Cells, cell_key, from_cell
+from sweepery.tasks.layout.pieces import Cells, cell_key, from_cell
 from sweepery.tasks.spaces.builders import check_name
 from sweepery.tasks.spaces.columns import listed
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sweepery.tasks.base.outcomes import Labels
 from sweepery.tasks.layout import seeds
-from sweepery.tasks.layout.pages import Paged, cell_key
-from sweepery.tasks.outcomes import Labels
+from sweepery.tasks.layout.pieces import Paged, cell_key
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box
 from sweepery.tasks.spaces.columns import Column, Key, Steps, bits

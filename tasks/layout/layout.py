@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sweepery.tasks import codec
-from sweepery.tasks.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.outcomes import Labels
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.layout import seeds
 from sweepery.tasks.layout.backfill import read_backfill
 from sweepery.tasks.layout.difference import Region, gathered, remainder
-from sweepery.tasks.layout.pages import Packed, Paged, Writer, cell_key, from_cell
+from sweepery.tasks.layout.pieces import Packed, Paged, Writer, cell_key, from_cell
 from sweepery.tasks.layout.segments import Segment
 from sweepery.tasks.layout.views import Part, View
-from sweepery.tasks.outcomes import Labels
 from sweepery.tasks.spaces.boxes import Box, Factor, merged
 from sweepery.tasks.spaces.columns import ABSENT, STEP, Column, Given, Steps
 from sweepery.tasks.spaces.indexes import Ints

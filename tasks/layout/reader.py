@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.layout import seeds
 from sweepery.tasks.layout.backfill import read_backfill
-from sweepery.tasks.layout.pages import cell_key
+from sweepery.tasks.layout.pieces import cell_key
 from sweepery.tasks.layout.segments import Segment, Unpacker, arguments
 from sweepery.tasks.spaces.space import REPEAT
 

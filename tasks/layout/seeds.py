@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sweepery.tasks.identity import digest
+from sweepery.tasks.code.identity import digest
 from sweepery.tasks.spaces.columns import ABSENT_KEY, Key, bits
 from sweepery.tasks.spaces.space import REPEAT
 

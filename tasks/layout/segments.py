@@ -12,10 +12,10 @@ from typing import Any
 
 import msgpack
 
-from sweepery.tasks.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.blobs import BlobSink, BlobSource
 from sweepery.tasks.codec import Encoder, decode
 from sweepery.tasks.layout.formats import FORMAT, unpack
-from sweepery.tasks.layout.pages import Packed, Paged, Writer, read_column, single
+from sweepery.tasks.layout.pieces import Packed, Paged, Writer, read_column, single
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import ABSENT, Column, Given, listed
 from sweepery.tasks.spaces.space import REPEAT

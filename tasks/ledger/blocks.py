@@ -7,7 +7,7 @@ from typing import Any
 
 import msgpack
 
-from sweepery.tasks.outcomes import Ending
+from sweepery.tasks.base.outcomes import Ending
 
 _COMPRESS_ABOVE = 24  # bytes a point; below that the values are numbers, which do not shrink
 

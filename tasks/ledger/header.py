@@ -5,7 +5,7 @@ from typing import Any
 
 import msgpack
 
-from sweepery.tasks.outcomes import State
+from sweepery.tasks.base.outcomes import State
 
 
 @dataclass(frozen=True, kw_only=True)

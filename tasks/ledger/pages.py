@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from sweepery.tasks.base.outcomes import CANCELLED, DONE, FAILED, PENDING, RUNNING
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block, decode_logs
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger, unpack
-from sweepery.tasks.outcomes import CANCELLED, DONE, FAILED, PENDING, RUNNING
 
 HISTORY = 20  # attempts that the ledger keeps for each point
 LIVE_LOG_HEAD = struct.Struct("<IQ")  # the point's offset, and how many bytes it has printed in all

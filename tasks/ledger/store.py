@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from sweepery.tasks.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
+from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, new_id
 

@@ -12,7 +12,7 @@ import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE, ProgramError
 from sweepery.tasks.programs.folder import copy, is_untouched
 from sweepery.tasks.programs.needs import INTERPRETER, is_system

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sweepery.tasks.blobs import BlobSink, pieces
+from sweepery.tasks.base.blobs import BlobSink, pieces
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.programs import shell as bash
 from sweepery.tasks.programs.code import Code
@@ -16,7 +17,6 @@ from sweepery.tasks.programs.placeholders import BUILT_IN, Field, Text, parse
 from sweepery.tasks.programs.sources import PathText, Placements, Source, is_inside, placed_files
 from sweepery.tasks.programs.staged import Staged
 from sweepery.tasks.programs.syntax import HOLE, Scan, Word, scan
-from sweepery.tasks.units import format_bytes
 
 MAX_TEMPLATE_BYTES = 16 * 2**20
 

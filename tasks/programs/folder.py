@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.blobs import BlobSink, BlobSource
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.placeholders import Text, parse
 from sweepery.tasks.programs.sources import Source

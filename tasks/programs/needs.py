@@ -6,12 +6,12 @@ import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.imports import module_files, sourced_relatively, with_imports, with_sourced
 from sweepery.tasks.programs.placeholders import Field, Text
 from sweepery.tasks.programs.sources import Source, is_inside, missing
 from sweepery.tasks.programs.syntax import HOLE, Word
-from sweepery.tasks.units import format_bytes
 
 SHELL = re.compile(r"(ba|da|k|z|t?c)?sh")
 INTERPRETER = re.compile(rf"({SHELL.pattern}|python|pypy|perl|ruby|node|julia|Rscript|lua|php|octave|tclsh)[\d.]*")

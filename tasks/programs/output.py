@@ -4,8 +4,8 @@ import json
 from collections import deque
 from typing import Any
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.programs.errors import ProgramError
-from sweepery.tasks.units import format_bytes
 
 RESULT_BYTES = 16 * 2**20
 EXCERPT_BYTES = 64 * 2**10

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks.blobs import pieces
+from sweepery.tasks.base.blobs import pieces
 from sweepery.tasks.errors import InputError, suggest
 
 MAX_INPUT_FILES = 10_000

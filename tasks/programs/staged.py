@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from sweepery.tasks.blobs import BlobSource
+from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.codec import File
 from sweepery.tasks.programs.code import Code, Locator
 from sweepery.tasks.programs.errors import ProgramError

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from sweepery.tasks.base.home import Home
 from sweepery.tasks.errors import ServerError
-from sweepery.tasks.home import Home
-from sweepery.tasks.server import claim, network
+from sweepery.tasks.server import network, tenure
 from sweepery.tasks.server.files import Record, Wish, server_path
 from sweepery.tasks.server.program import find_program
 
@@ -28,14 +28,14 @@ class Status:
     """What the home's files say. `silent` is a server on another host whose keeper's heartbeat has stopped."""
 
     state: Literal["stopped", "starting", "running", "silent"]
-    holder: claim.Holder | None = None
+    holder: tenure.Holder | None = None
     record: Record | None = None
 
 
 def status(home: Home) -> Status:
     home.check()
     try:
-        holder = claim.holder(home)
+        holder = tenure.holder(home)
     except OSError as error:
         raise ServerError(f"Cannot read the server's files: {error}.") from None
     if not holder or not (holder.alive or holder.vanished):
@@ -110,16 +110,16 @@ def stop(home: Home) -> bool:
         return False
     running = holder.alive
     if holder.keeper:
-        holder.keeper.end(2 * claim.STOP_SECONDS)
+        holder.keeper.end(2 * tenure.STOP_SECONDS)
         if holder.redis:
-            holder.redis.end(claim.STOP_SECONDS)
+            holder.redis.end(tenure.STOP_SECONDS)
         return running
     try:
         holder.ask_to_stop()
     except OSError as error:
         raise ServerError(f"Cannot signal {holder.host} ({error}). Run `sweepery server stop` there.") from None
     for _ in polls(ANSWER_SECONDS):
-        now = claim.holder(home)
+        now = tenure.holder(home)
         if not (now and now.number == holder.number and now.alive):
             return running
     raise ServerError(f"The server on {holder.host} has not stopped. Run `sweepery server stop` there.")

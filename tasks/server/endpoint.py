@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from sweepery.tasks.base.home import Home, write_private
 from sweepery.tasks.errors import InputError, ServerError
-from sweepery.tasks.home import Home, write_private
-from sweepery.tasks.server import claim, control, route
+from sweepery.tasks.server import control, route, tenure
 from sweepery.tasks.server.files import Record, server_path
 
 if TYPE_CHECKING:
@@ -217,7 +217,7 @@ class Endpoint:
                 control.start(self.home)
             return self.may_start
         assert before.holder and before.record
-        if self.may_start and not before.holder.keeper and before.holder.silent_seconds > 3 * claim.BEAT_SECONDS:
+        if self.may_start and not before.holder.keeper and before.holder.silent_seconds > 3 * tenure.BEAT_SECONDS:
             log.warning("The server on %s does not answer. Waiting to be sure that it is gone.", before.holder.host)
         if not before.record.port and not (before.holder.keeper and route.is_here(before.record)):
             try:

@@ -1,6 +1,6 @@
 """What the server keeps in the home. Processes on different hosts talk to each other through these files.
 
-server/claims/N       who may run the server; see `claim`
+server/claims/N       who may run the server; see `tenure`
 server/address.json   a `Record`: how to reach the running server. Written by the keeper alone
 server/network.json   a `Wish`: the server is to listen on the network. Written by clients
 server/job.json       the chain of scheduler jobs in which it runs, if it does; see `hpc.server_job`
@@ -18,7 +18,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from sweepery.tasks.home import Home, write_private
+from sweepery.tasks.base.home import Home, write_private
 
 
 def server_path(home: Home, *parts: str) -> Path:
@@ -48,7 +48,7 @@ class _Document:
 class Record(_Document):
     NAME = "address.json"
 
-    claim: int
+    claim: int  # the number of its tenure; the name is stored
     pid: int
     host: str
     boot: str

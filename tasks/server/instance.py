@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sweepery.tasks.errors import ServerError
-from sweepery.tasks.server.claim import STOP_SECONDS
 from sweepery.tasks.server.processes import Process
+from sweepery.tasks.server.tenure import STOP_SECONDS
 
 MOST_CLIENTS = 65_000
 _RESERVED_FILES = 32  # Redis keeps these for itself.

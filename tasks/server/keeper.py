@@ -1,4 +1,4 @@
-"""The keeper: a small process that holds the home's claim and runs Redis under it.
+"""The keeper: a small process that holds the home's tenure and runs Redis under it.
 
 It publishes the server's address, opens it to the network on request, and stops it when asked, when succeeded or when
 the home is gone. It does not restart a Redis that died: the next command, or a supervisor, does.
@@ -15,12 +15,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from sweepery.tasks.base.home import Home, is_full, write_private
 from sweepery.tasks.errors import ServerError, SweeperyError
-from sweepery.tasks.home import Home, is_full, write_private
-from sweepery.tasks.server import journal, network, processes
-from sweepery.tasks.server.claim import BEAT_SECONDS, Claim
+from sweepery.tasks.server import append_only, network, processes
 from sweepery.tasks.server.files import Record, Wish, server_path
 from sweepery.tasks.server.instance import Instance, new_socket_path, raise_file_limit, remove_socket
+from sweepery.tasks.server.tenure import BEAT_SECONDS, Tenure
 
 WAKE_SIGNAL = signal.SIGUSR1
 CONNECTIONS_PER_WORKER = 8
@@ -41,10 +41,10 @@ def serve(
     signals = _Signals()
     try:
         with contextlib.ExitStack() as cleanup:
-            if not (claim := Claim.take(home, take_over=take_over)):
+            if not (tenure := Tenure.take(home, take_over=take_over)):
                 return False
-            cleanup.callback(claim.release)
-            _Keeper(home, program, claim, signals, cleanup, tell).run(ready)
+            cleanup.callback(tenure.release)
+            _Keeper(home, program, tenure, signals, cleanup, tell).run(ready)
     except OSError as error:
         remedy = "Free some space there" if is_full(error) else "Put that right"
         raise ServerError(f"Cannot run the server in {home.path}: {error}. {remedy} and try again.") from None
@@ -76,12 +76,12 @@ class _Keeper:
         self,
         home: Home,
         program: Path,
-        claim: Claim,
+        tenure: Tenure,
         signals: _Signals,
         cleanup: contextlib.ExitStack,
         tell: Callable[[str], None],
     ) -> None:
-        self.home, self.program, self.claim, self.signals, self.cleanup = home, program, claim, signals, cleanup
+        self.home, self.program, self.tenure, self.signals, self.cleanup = home, program, tenure, signals, cleanup
         self._tell = tell
         self.data = server_path(home, "data")
         self.log_path = server_path(home, "server.log")
@@ -128,19 +128,19 @@ class _Keeper:
         self._tell(message)
 
     def _must_stop(self) -> bool:
-        if reason := self.signals.stop or self.claim.lost():
+        if reason := self.signals.stop or self.tenure.lost():
             self.write_log(f"Stopping: {reason}.")
         return bool(reason)
 
     def _inherit(self) -> None:
-        doubt = self.claim.outlast_predecessors()
-        if self.claim.lost():
+        doubt = self.tenure.outlast_predecessors()
+        if self.tenure.lost():
             return
-        journal.prepare(self.data)
+        append_only.prepare(self.data)
         if doubt:
             self.tell("The host that ran the server has fallen silent. Taking over its data.")
-            journal.fence(self.data)
-        self.claim.forget_predecessors()
+            append_only.fence(self.data)
+        self.tenure.forget_predecessors()
         for draft in server_path(self.home).glob(".draft-*"):  # A writer was killed, and it may hold the password.
             with contextlib.suppress(OSError):
                 if time.time() - draft.stat().st_mtime > _DRAFT_SECONDS:
@@ -174,7 +174,7 @@ class _Keeper:
             log_start = self.log_path.stat().st_size
             redis = Instance(self.program, self.data, self.log, socket_path, password)
             self.cleanup.callback(redis.end)
-            self.claim.note_redis(redis.process)
+            self.tenure.note_redis(redis.process)
             redis.configure(clients)
             pause = 0.005
             while redis.child.poll() is None:
@@ -182,7 +182,7 @@ class _Keeper:
                     return None
                 if version := redis.version_once_loaded():
                     return redis, Record(
-                        claim=self.claim.number,
+                        claim=self.tenure.number,
                         pid=redis.child.pid,
                         host=socket.gethostname(),
                         boot=processes.boot(),
@@ -195,7 +195,7 @@ class _Keeper:
                 self.signals.wait(pause := min(pause * 1.3, 0.25))
             if redis.child.returncode in (0, -signal.SIGTERM, -signal.SIGKILL) and (killed := killed + 1) < 3:
                 continue  # It was ended from outside, which says nothing against its data.
-            if not (mended := journal.mend(self.data)):
+            if not (mended := append_only.mend(self.data)):
                 words = self.log_path.read_bytes()[log_start:].decode(errors="replace").replace(password, "***")
                 evidence = "".join(f"\n  {line}" for line in words.splitlines()[-6:])
                 raise ServerError(

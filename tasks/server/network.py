@@ -6,8 +6,8 @@ import os
 import socket
 from pathlib import Path
 
+from sweepery.tasks.base.home import write_private
 from sweepery.tasks.errors import ServerError
-from sweepery.tasks.home import write_private
 
 # The certificate names no real host, since the server moves. Clients trust this one certificate and nothing else.
 CERTIFICATE_NAME = "sweepery.invalid"

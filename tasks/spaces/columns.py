@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from sweepery.tasks.code.identity import digest, float_bytes, python_scalar
 from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, SweeperyError
-from sweepery.tasks.identity import digest, float_bytes, python_scalar
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.indexes import SHORT, Indexes, Ints
 from sweepery.tasks.spaces.limits import check_listed

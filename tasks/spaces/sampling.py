@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from sweepery.tasks.code.identity import digest
 from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.identity import digest
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.builders import check_name

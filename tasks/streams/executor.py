@@ -14,11 +14,11 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from sweepery.tasks.client import Client
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger.ledger import new_id
-from sweepery.tasks.options import NAMES, Options
-from sweepery.tasks.recipe import Recipe
+from sweepery.tasks.recipes.options import NAMES, Options
+from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces.columns import unpicklable
 from sweepery.tasks.streams import calls, feed
 from sweepery.tasks.streams.outcome import Outcome

@@ -13,23 +13,23 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks import changes
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.errors import InputError, PointError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.ledger.store import Store
-from sweepery.tasks.options import Options
-from sweepery.tasks.recipe import Recipe
-from sweepery.tasks.stored import StoredBatch
-from sweepery.tasks.streams.account import Account
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.streams.outcome import Outcome
 from sweepery.tasks.streams.rows import Packing, Row
-from sweepery.tasks.submission import code_record, settings
-from sweepery.tasks.watch import Watch
+from sweepery.tasks.streams.tally import Tally
+from sweepery.tasks.submitting.submission import code_record, settings
 
 EXPIRY_SECONDS = 900  # after the last sign of its client's life
 MOST_IN_LEDGER = 8 * PAGE  # further rows wait in the client, so that looking for outcomes stays cheap
@@ -70,7 +70,7 @@ class Feed:
         self._deliver, self._fail = deliver, fail
         self._expiry = recipe.options.expire_after or EXPIRY_SECONDS
         self._process = os.getpid()
-        self._turn = threading.RLock()  # on the account
+        self._turn = threading.RLock()  # on the tally
         self._waiting: deque[Row] = deque()
         self._nudged = threading.Event()
         self._first_failure = threading.Lock()
@@ -84,7 +84,7 @@ class Feed:
         self.packing = Packing(Store(self._ledger, self.id))
         try:
             self.batch = self._create()
-            self.account = Account(self.batch, self.packing, self._expiry)
+            self.tally = Tally(self.batch, self.packing, self._expiry)
             self._watch = Watch(client, StoredBatch(self._ledger, self.batch.header), workers, None, 0.001)
         except BaseException:
             self._delete()
@@ -132,7 +132,7 @@ class Feed:
         with self._turn:
             sink = _Held(self.packing, self.batch.store)
             spec = self._recipe.spec(self.batch.header.code, sink, also)
-            if not self.account.owed:  # else a running point may yet load the old one
+            if not self.tally.owed:  # else a running point may yet load the old one
                 self.packing.release(self._code_blobs)
                 self._code_blobs = []
             self._code_blobs += sink.names
@@ -167,7 +167,7 @@ class Feed:
             if self._over:
                 return False
             if row.index is not None:
-                return self.account.withdraw(row)
+                return self.tally.withdraw(row)
             row.tag = None  # the sender passes over it
             return True
 
@@ -194,22 +194,22 @@ class Feed:
         self._fail(error)
 
     def _send(self) -> None:
-        account, tidied, seen = self.account, 0.0, 0
+        tally, tidied, seen = self.tally, 0.0, 0
         while not self._over:
             self._nudged.clear()
             with self._turn:
                 if self._over:
                     return
-                self._waiting.extendleft(reversed(account.lost))
-                account.lost.clear()
-                rows = self._next_rows() if len(account.owed) < MOST_IN_LEDGER else []
-                if rows and not account.append(rows):
+                self._waiting.extendleft(reversed(tally.lost))
+                tally.lost.clear()
+                rows = self._next_rows() if len(tally.owed) < MOST_IN_LEDGER else []
+                if rows and not tally.append(rows):
                     self._waiting.extendleft(reversed(rows))
                     rows = []
-                taken = account.total - len(account.owed)
+                taken = tally.total - len(tally.owed)
                 rest = _TIDY_SECONDS if taken != seen else min(1, self._expiry / 4)
                 if time.monotonic() - tidied >= rest:
-                    account.tidy(self.folders_in_use)
+                    tally.tidy(self.folders_in_use)
                     tidied, seen = time.monotonic(), taken
             if not rows:
                 self._nudged.wait(min(_TIDY_SECONDS, self._expiry / 4))
@@ -233,7 +233,7 @@ class Feed:
                 with self._turn:
                     if self._over:
                         return
-                    found = self.account.collect()
+                    found = self.tally.collect()
                     stopped = self.batch.header.stopped
                     self.folders_in_use.update(each.dir for _, each in found if each.dir)
                 if found:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from sweepery.tasks.base.outcomes import DONE, FAILED, STATES, State
+from sweepery.tasks.batches.logs import _of_page
+from sweepery.tasks.batches.reading import Indices, Outcomes, states
+from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import PointError, ServerError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.pages import BatchGoneError, Page
-from sweepery.tasks.logs import _of_page
-from sweepery.tasks.outcomes import DONE, FAILED, STATES, State
 from sweepery.tasks.point import Point, raised
-from sweepery.tasks.reading import Indices, Outcomes, states
-from sweepery.tasks.stored import StoredBatch
 
 _NO_PARAMS: dict[str, Any] = {}
 

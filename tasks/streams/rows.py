@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
-from sweepery.tasks.blobs import BlobFolder, Bytes
+from sweepery.tasks.base.blobs import BlobFolder, Bytes
 from sweepery.tasks.code import pickling
+from sweepery.tasks.code.identity import Digest
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import SweeperyError
-from sweepery.tasks.identity import Digest
 from sweepery.tasks.layout import Segment
-from sweepery.tasks.layout.pages import Writer
+from sweepery.tasks.layout.pieces import Writer
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import ABSENT, ABSENT_KEY, Given, Listed, listed, plain_key, unpicklable

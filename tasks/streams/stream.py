@@ -11,14 +11,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any
 
-from sweepery.tasks.client import Client
+from sweepery.tasks.base.outcomes import State
+from sweepery.tasks.client.client import Client
+from sweepery.tasks.code.identity import Digest
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.identity import Digest
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.options import NAMES
-from sweepery.tasks.outcomes import State
 from sweepery.tasks.programs.command import Command
-from sweepery.tasks.recipe import Recipe
+from sweepery.tasks.recipes.options import NAMES
+from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces.builders import check_name
 from sweepery.tasks.spaces.columns import listed, plain_key
 from sweepery.tasks.streams import feed
@@ -248,11 +248,11 @@ class _Flow:
         return 0
 
     def _automatic_window(self, source: feed.Feed) -> int:
-        slots, mean, account = max(source.slots, self._workers or 1), source.batch.header.mean, source.account
+        slots, mean, tally = max(source.slots, self._workers or 1), source.batch.header.mean, source.tally
         least = 2 * slots * (self._recipe.options.stack or 1)
         # It grows with what has been seen, since the first few points say little about the size of results.
         wanted = min(slots * WINDOW_SECONDS / mean if mean else 0, LEAST_WINDOW + 4 * self._handed, MOST_WINDOW)
-        each = account.bytes_read / max(1, account.points_read)
+        each = tally.bytes_read / max(1, tally.points_read)
         each += (self._drawn_bytes - self._handed_bytes) / max(1, self._drawn - self._handed)
         return int(max(least, min(max(wanted, LEAST_WINDOW), WINDOW_BYTES / max(1, each))))
 

@@ -19,8 +19,8 @@ from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, dense, objects
 from sweepery.tasks.tables.kinds import MIXED, Kind
-from sweepery.tasks.tables.layout import Field
 from sweepery.tasks.tables.rows import META, Role, Rows
+from sweepery.tasks.tables.survey import Field
 
 BATCH_ROWS = 65_536
 LARGEST_OFFSET = 2**31 - 1

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sweepery.tasks.base.outcomes import Labels
 from sweepery.tasks.codec import File
-from sweepery.tasks.outcomes import Labels
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.kinds import Kind, kind_of, kind_of_array
 

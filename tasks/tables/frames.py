@@ -6,8 +6,8 @@ import numpy as np
 
 from sweepery.tasks.tables.columns import Column, concatenate
 from sweepery.tasks.tables.kinds import Kind
-from sweepery.tasks.tables.layout import META_KINDS, Layout, confusable
 from sweepery.tasks.tables.rows import Role, Source, in_order, merge_roles, rows_of
+from sweepery.tasks.tables.survey import META_KINDS, Survey, confusable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,10 +22,10 @@ def to_arrow(source: Source) -> "pa.Table":
     from sweepery.tasks.tables.arrow import batches_of, schema_of
 
     parts = [rows_of(chunk).plain() for chunk in source()]
-    layout = Layout()
+    survey = Survey()
     for part in parts:
-        layout.add(part)
-    fields = layout.fields()
+        survey.add(part)
+    fields = survey.fields()
     schema = schema_of(fields)
     return pa.Table.from_batches([batch for part in parts for batch in batches_of(part, fields, schema)], schema)
 

@@ -2,11 +2,11 @@
 
 from html import escape
 
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.query import Query, select
 from sweepery.tasks.tables.rows import Source
 from sweepery.tasks.tables.terminal import renderer, telling_fields
-from sweepery.tasks.units import plural
 
 MOST_COLUMNS = 40
 

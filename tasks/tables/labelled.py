@@ -10,8 +10,8 @@ from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, objects
 from sweepery.tasks.tables.frames import narrowed
 from sweepery.tasks.tables.kinds import kind_of_array
-from sweepery.tasks.tables.layout import confusable
 from sweepery.tasks.tables.rows import Role, Source, in_order, join_rows, rows_of
+from sweepery.tasks.tables.survey import confusable
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -174,7 +174,7 @@ def select(
         selection.matched = rows.length
         selection.named.update(rows.columns)
         _add_in_pieces(selection, rows.take(slice(query.offset, end)))
-        selection.fields = selection.layout.fields(columns)
+        selection.fields = selection.survey.fields(columns)
         return selection
     parts = (rows.only(selection.named) if columns else rows for rows in reading)
     if order:
@@ -191,7 +191,7 @@ def select(
     reading.check_where()
     reading.check("--sort", (name for name, _ in order))
     reading.check("--columns", columns)
-    selection.fields = selection.layout.fields(columns or in_order(reading.roles))
+    selection.fields = selection.survey.fields(columns or in_order(reading.roles))
     return selection
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sweepery.tasks.outcomes import DONE, FAILED
+from sweepery.tasks.base.outcomes import DONE, FAILED
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, concatenate
 from sweepery.tasks.tables.rows import Rows, Source, parameters_of

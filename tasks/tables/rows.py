@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from sweepery.tasks.base.outcomes import DONE, STATES, Chunk, Labels
 from sweepery.tasks.codec import is_pandas, stand_in
-from sweepery.tasks.outcomes import DONE, STATES, Chunk, Labels
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from sweepery.tasks.errors import SweeperyError
-from sweepery.tasks.tables.layout import Field, Layout
 from sweepery.tasks.tables.rows import Rows
+from sweepery.tasks.tables.survey import Field, Survey
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,7 +27,7 @@ class Selection:
     """
 
     def __init__(self, scratch: Path | None = None) -> None:
-        self.layout = Layout()
+        self.survey = Survey()
         self.fields: list[Field] = []
         self.matched = 0  # rows before offset and limit; complete only if the query was asked to count
         self.named: set[str] = set()  # columns that the query mentions
@@ -37,14 +37,14 @@ class Selection:
         self._file: IO[bytes] | None = None
 
     def __len__(self) -> int:
-        return self.layout.length
+        return self.survey.length
 
     @property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
     def add(self, rows: Rows) -> None:
-        self.layout.add(rows)
+        self.survey.add(rows)
         if rows.length:
             self._parts.append(rows if len(self) <= HELD_ROWS else self._put_aside(rows))
 

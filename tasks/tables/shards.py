@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.tables.arrow import BATCH_ROWS, array_of, column_from, field_of, schema_of
 from sweepery.tasks.tables.kinds import MIXED
-from sweepery.tasks.tables.layout import Field, Layout
 from sweepery.tasks.tables.query import select
 from sweepery.tasks.tables.rows import Role, Source
+from sweepery.tasks.tables.survey import Field, Survey
 from sweepery.tasks.tables.targets import whole_file
 
 _GROUP_BYTES = 32 * 2**20
@@ -48,11 +48,11 @@ def write_shard(source: Source, path: Path) -> None:
 
 def merge_shards(paths: Sequence[Path], target: Path) -> None:
     """The shards' rows in order, with every column in a type that holds all its cells."""
-    layout = Layout()
+    survey = Survey()
     for path in paths:
         with _open(path) as shard:
-            layout.add_fields(_fields_of(shard, path).values(), shard.metadata.num_rows)
-    fields = layout.fields()
+            survey.add_fields(_fields_of(shard, path).values(), shard.metadata.num_rows)
+    fields = survey.fields()
     schema = schema_of(fields)
     target.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(target) as file:

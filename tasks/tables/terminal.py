@@ -6,11 +6,11 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.tables import cells
-from sweepery.tasks.tables.layout import Field
 from sweepery.tasks.tables.rows import META, Role, Rows
 from sweepery.tasks.tables.selection import Selection
-from sweepery.tasks.units import format_bytes, format_seconds, plural
+from sweepery.tasks.tables.survey import Field
 
 MOST_ROWS = 100  # on a terminal; a longer table shows its first and last END_ROWS
 END_ROWS = 20

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from sweepery.tasks.base.outcomes import STATES
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.outcomes import STATES
 from sweepery.tasks.tables import cells, operations
 from sweepery.tasks.tables.columns import Array, Column, column_of, dense
 from sweepery.tasks.tables.operations import FUNCTIONS, calculate, cellwise, compare, families, truth

@@ -21,9 +21,9 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import unpack
-from sweepery.tasks.options import check_name
+from sweepery.tasks.recipes.options import check_name
+from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.spaces.limits import MAX_POINTS
-from sweepery.tasks.spec import Spec
 from sweepery.tasks.transfer import records
 
 DIGEST = re.compile(r"[0-9a-f]{64}")

@@ -11,15 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from sweepery.tasks import files
-from sweepery.tasks.blobs import PIECE_BYTES
-from sweepery.tasks.client import Client
+from sweepery.tasks.base import folders
+from sweepery.tasks.base.blobs import PIECE_BYTES
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block
 from sweepery.tasks.ledger.ledger import new_id, unpack
 from sweepery.tasks.ledger.pages import HISTORY, BatchGoneError, Page
-from sweepery.tasks.stored import StoredBatch
 from sweepery.tasks.transfer import records
 from sweepery.tasks.transfer.checking import offsets_of
 
@@ -130,14 +130,14 @@ class _Export:
         page = Page(self._ledger, self._batch.id, number, 0, states, owners, bool(tries))
         owner = np.frombuffer(owners.ljust(4 * size, b"\0"), "<u4") * (np.frombuffer(states, np.uint8) == ord("d"))
         numbers = self._blocks[number] = array("I", sorted(map(int, refs)))
-        folders: set[str] = set()
+        folder_names: set[str] = set()
         for name, data in self._entries(page, "blocks", list(numbers)):
             block = Block.decode(data)
             offsets = offsets_of(block) if block.notes else []
             for position, note in block.notes.items():
                 # A block also holds the old outcomes of points that have since started over.
                 if note.get("folder") and offsets[position] < size and owner[offsets[position]] == name:
-                    folders.add(note["folder"])
+                    folder_names.add(note["folder"])
             self._write("entry", "refs", str(name), refs[b"%d" % name])
             self._require(unpack(refs[b"%d" % name])[2])
         if last:
@@ -151,13 +151,13 @@ class _Export:
         wanted = {f"{int(key)}:{unpack(data)['n']}" for key, data in tries.items() if states.startswith(b"f", int(key))}
         for name, data in self._entries(page, "history", attempts, required=False):
             wanted.discard(name)
-            folders.update(filter(None, [Attempt.decode(data).folder]))
+            folder_names.update(filter(None, [Attempt.decode(data).folder]))
         if wanted:
             raise _MissingError("a failed point started over")
         for _ in self._entries(page, "logs", [*numbers, *attempts], required=False):
             pass
-        for folder in sorted(folders):
-            self._tree(files.attempt_folder(self._store.folder, folder), b"points/" + folder.encode())
+        for folder in sorted(folder_names):
+            self._tree(folders.attempt_folder(self._store.folder, folder), b"points/" + folder.encode())
 
     def _entries(
         self, page: Page, part: str, names: list[Any], *, required: bool = True

@@ -11,15 +11,16 @@ from typing import IO, Any
 
 import msgpack
 
-from sweepery.tasks import changes, files
-from sweepery.tasks.client import Client
+from sweepery.tasks.base import folders
+from sweepery.tasks.batches import changes
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS, Store
-from sweepery.tasks.options import check_name
+from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.transfer import records
 from sweepery.tasks.transfer.checking import DIGEST, Checker, check_archive, offsets_of
 
@@ -75,7 +76,7 @@ class _Staging:
         self._client, self._ledger, self._name, self._source = client, client.ledger, name, source
         self._id = new_id()
         self._store = Store(self._ledger, self._id)
-        self._links = files.results_folder(self._ledger.endpoint.home.path, client.owner, name)
+        self._links = folders.results_folder(self._ledger.endpoint.home.path, client.owner, name)
         self._draft_links = self._links.with_name(f".draft-{self._id}")
         self._page_number: int | None = None
         self._fields: dict[tuple[int | None, str], dict[str, bytes]] = {}
@@ -206,22 +207,22 @@ class _Staging:
         store = self._store
         if not store.shared:
             for folder in (store.folder / "points").glob("*"):
-                files.pack_folder(folder, store.local(archive := files.archive_name(folder.name)))
+                folders.pack_folder(folder, store.local(archive := folders.archive_name(folder.name)))
                 self._upload(archive)
-                files.remove([folder])
+                folders.remove([folder])
             return
         if header.get("table") and header.get("table_revision") == header["revision"]:
-            files.link_table(self._draft_links, store.local(header["table"]))
+            folders.link_table(self._draft_links, store.local(header["table"]))
         if not (store.folder / "points").exists() and not any((store.folder / "blobs").glob("*.tar")):
             return
         for index, name in self._accepted_folders(header["total"]):
-            if files.attempt_folder(store.folder, name).exists() or store.local(files.archive_name(name)).exists():
+            if folders.attempt_folder(store.folder, name).exists() or store.local(folders.archive_name(name)).exists():
                 try:
-                    folder = files.fetch_folder(store.folder, name, store)
+                    folder = folders.fetch_folder(store.folder, name, store)
                 except tarfile.TarError as error:
                     raise records.DamagedError(self._source, f"the folder of point {index} is bad ({error})") from None
-                store.forget([files.archive_name(name)])
-                files.link(self._draft_links / str(index), folder)
+                store.forget([folders.archive_name(name)])
+                folders.link(self._draft_links / str(index), folder)
 
     def _accepted_folders(self, total: int) -> Iterator[tuple[int, str]]:
         for number in range(-(-total // PAGE)):

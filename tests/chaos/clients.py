@@ -12,7 +12,9 @@ import sweepery
 from sweepery.tasks.errors import ServerError
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "sweepery.app", "sweepery.tasks.submission", "sweepery.tasks.reading"])
+_CONTEXT.set_forkserver_preload(
+    [__name__, "sweepery.app", "sweepery.tasks.submitting.submission", "sweepery.tasks.batches.reading"]
+)
 
 
 def _submit(line, environment, name, priority, points, constants, halts):

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import psutil
 
+from sweepery.workers.base.settings import Settings
 from sweepery.workers.launch import WORKER
-from sweepery.workers.settings import Settings
 
 SERVER_ADDRESS = "10.77.0.1"
 LINGER_SECONDS = 45  # what is still there this long after its worker was killed is an orphan

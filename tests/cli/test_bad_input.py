@@ -8,7 +8,7 @@ import pytest
 from support.projects import Project
 from sweepery.cli.main import COMMANDS, sweepery
 from sweepery.cli.run_flags import SECTIONS
-from sweepery.tasks.options import NAMES
+from sweepery.tasks.recipes.options import NAMES
 
 MANUAL = (Path(__file__).parents[2] / "docs/command-line.md").read_text()
 DOCUMENTED = ["run", "wait", "results", "plot", "status", "errors", "logs", "debug", "retry", "cancel", "delete", "set"]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from sweepery.tasks.causes import causes
+from sweepery.tasks.batches.causes import causes
 
 
 @pytest.fixture(scope="module")

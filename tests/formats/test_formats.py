@@ -13,8 +13,9 @@ import pytest
 import sweepery
 from support.needs import need
 from support.projects import Project
-from sweepery.tasks import home, ledger
-from sweepery.tasks.submission import PYTHON
+from sweepery.tasks import ledger
+from sweepery.tasks.base import home
+from sweepery.tasks.submitting.submission import PYTHON
 from sweepery.tasks.transfer import records
 from sweepery.tasks.transfer.importing import import_batch
 

@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 import sweepery
 from support.needs import need
 from support.waiting import until
-from sweepery.tasks.home import Home
+from sweepery.tasks.base.home import Home
 from sweepery.tasks.server import control
 
 PATIENCE_MS = 90_000  # it only bounds a failing test

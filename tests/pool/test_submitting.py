@@ -14,8 +14,8 @@ from support.waiting import until
 from sweepery import InputError
 from sweepery.pool import publishing
 from sweepery.pool.submitter import Submitter
-from sweepery.tasks.options import Options
-from sweepery.tasks.recipe import Recipe
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.recipe import Recipe
 
 
 def column(batch, name):

@@ -11,7 +11,7 @@ from support.schedulers import open_site
 from support.waiting import until
 from sweepery.hpc.autos import list_autos
 from sweepery.hpc.pilots import list_pilots
-from sweepery.tasks.home import Home
+from sweepery.tasks.base.home import Home
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server import control
 from sweepery.tasks.server.endpoint import Endpoint

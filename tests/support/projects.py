@@ -11,10 +11,10 @@ from pathlib import Path
 
 import sweepery
 from support.waiting import until
-from sweepery.tasks.home import Home
+from sweepery.tasks.base.home import Home
 from sweepery.tasks.server import control
+from sweepery.workers.base.settings import Settings
 from sweepery.workers.launch import WorkerProcess
-from sweepery.workers.settings import Settings
 
 BIN = Path(sys.executable).parent
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweepery.tasks.blobs import BlobFolder
+from sweepery.tasks.base.blobs import BlobFolder
 from sweepery.tasks.codec import INLINE_BYTES, Encoder, File, Opaque, decode, decode_safely
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweepery.tasks import files
-from sweepery.tasks.blobs import BlobSource, Bytes
+from sweepery.tasks.base import folders
+from sweepery.tasks.base.blobs import BlobSource, Bytes
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.codec import decode
 from sweepery.tasks.layout import Reader
-from sweepery.tasks.units import format_bytes
 from sweepery.workers.runner.failures import ResultError
 from sweepery.workers.runner.journal import PROGRAM_PEAK, RESUMABLE, STOPPING
 
@@ -31,9 +31,9 @@ class RunningAttempt:
         self._job = job = execution.job
         self._reader, self._offset = reader, offset
         self._started = execution.journal.clock[0]
-        self._name = files.attempt_name(index, job["token"])
+        self._name = folders.attempt_name(index, job["token"])
         self._dir: str | None = None
-        self.checkpoint_path = files.checkpoint_path(job["checkpoints"], execution.spec.code, index)
+        self.checkpoint_path = folders.checkpoint_path(job["checkpoints"], execution.spec.code, index)
         self._blob_names: list[str] = []
         self._blob_bytes = 0
         self.index = index
@@ -63,7 +63,7 @@ class RunningAttempt:
     def folder(self) -> str:
         """`dir` as text: for a short program, making paths would cost a fifth of its time."""
         if self._dir is None:
-            path = files.attempt_path(self._job["batch_folder"], self._name)
+            path = folders.attempt_path(self._job["batch_folder"], self._name)
             try:
                 os.mkdir(path, 0o700)
             except (FileNotFoundError, FileExistsError):
@@ -133,7 +133,7 @@ class RunningAttempt:
             if outputs != their_outputs:
                 if not (self._dir and their_outputs and isinstance(how, int | float)):
                     continue
-                theirs = files.fetch_folder(self._batch_folder, their_folder, self.blobs)
+                theirs = folders.fetch_folder(self._batch_folder, their_folder, self.blobs)
                 if not comparing.folders_close(self.dir, theirs, how):
                     continue
             same = data == their_data and not callable(how)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sweepery.tasks.codec import preview
-from sweepery.tasks.spec import Spec
+from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError
 

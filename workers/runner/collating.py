@@ -6,15 +6,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks import collators, marked
+from sweepery.tasks.base.blobs import BlobFolder
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.blobs import BlobFolder
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches import collators
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.pages import BatchGoneError
+from sweepery.tasks.recipes import marked
 from sweepery.tasks.server.endpoint import Endpoint
-from sweepery.tasks.stored import StoredBatch
 from sweepery.workers.runner.failures import ResultError
 
 

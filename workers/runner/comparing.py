@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks import codec
-from sweepery.tasks.identity import digest
+from sweepery.tasks.code.identity import digest
 
 _NUMBER = re.compile(r"([-+]?(?:\d+\.\d*|\.\d+|\d+(?=[eE][-+]?\d))(?:[eE][-+]?\d+)?)")
 _TEXT_FILE_BYTES = 64 * 2**20

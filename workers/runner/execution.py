@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sweepery.tasks import context
-from sweepery.tasks.blobs import BlobSource, Bytes
+from sweepery.tasks.base.blobs import BlobSource, Bytes
 from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import Reader
-from sweepery.tasks.spec import Spec
+from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError, describe, over_memory

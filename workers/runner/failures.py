@@ -5,11 +5,11 @@ import signal
 import traceback
 from typing import Any
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.codec import preview
 from sweepery.tasks.context import RetryRequest
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.errors import ProgramError
-from sweepery.tasks.units import format_bytes
 
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _PICKLE_BYTES = 2000, 16000, 64000
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.errors import SweeperyError
-from sweepery.workers import wire
+from sweepery.workers.base import wire
 from sweepery.workers.runner.execution import Execution
 from sweepery.workers.runner.failures import describe
 from sweepery.workers.runner.journal import Journal

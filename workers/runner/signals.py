@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sweepery.workers import processes
-from sweepery.workers.processes import STOP_SIGNALS
+from sweepery.workers.base import processes
+from sweepery.workers.base.processes import STOP_SIGNALS
 from sweepery.workers.runner.journal import STOPPING, Journal, memory_file
 
 LONG_SECONDS = 0.5

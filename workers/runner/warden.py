@@ -10,7 +10,7 @@ import signal
 import sys
 
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE
-from sweepery.workers import processes
+from sweepery.workers.base import processes
 
 
 def main() -> None:

@@ -5,8 +5,8 @@ import sys
 import click
 
 from sweepery.cli import shared
+from sweepery.tasks.base.units import format_seconds, parse_seconds, plural
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.units import format_seconds, parse_seconds, plural
 
 
 @click.command()
@@ -24,7 +24,7 @@ def retry(name: str, where: str | None, slots: int | None) -> None:
       sweepery retry train --where "_host == 'node7'" -j 4
     """
     from sweepery.cli.finishing import current_collators, finish, how_to_run
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
     from sweepery.workers.local import check_fit
 
     batch = shared.open_batch(name)
@@ -51,7 +51,7 @@ def cancel(name: str, where: str | None) -> None:
       sweepery cancel train
       sweepery cancel train --where 'lr > 0.1'
     """
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     batch = shared.open_batch(name)
     if count := batch._cancel(where):
@@ -73,8 +73,8 @@ def delete(name: str, where: str | None) -> None:
       sweepery delete train
       sweepery delete train --where 'depth > 8'
     """
-    from sweepery.tasks import changes
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
+    from sweepery.tasks.batches import changes
 
     batch = shared.open_batch(name)
     if where is None:
@@ -107,7 +107,7 @@ def set_(name: str, priority: int | None, expire_after: str | None) -> None:
         raise InputError("Say what to set: --priority N, --expire-after TIME, or both.")
     seconds = None if expire_after in (None, "never") else parse_seconds(str(expire_after), "--expire-after")
 
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     batch = shared.open_batch(name)
     if priority is not None:

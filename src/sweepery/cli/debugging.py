@@ -19,19 +19,20 @@ from typing import Any
 import sweepery
 from sweepery.cli.running import INTERRUPTED, SOME_POINT_FAILED
 from sweepery.cli.shared import name_of, short_path, show
-from sweepery.tasks import codec, context, files
+from sweepery.tasks import codec, context
+from sweepery.tasks.base import folders
+from sweepery.tasks.base.messages import describe_params, say
 from sweepery.tasks.batch import Batch
+from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.code import manifest, package, provenance
 from sweepery.tasks.code.importer import Importer
 from sweepery.tasks.code.loading import load_function
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.messages import describe_params, say
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX
 from sweepery.tasks.programs.folder import Contents
-from sweepery.tasks.recipe import Recipe
-from sweepery.tasks.spec import Spec
-from sweepery.tasks.stored import StoredBatch
-from sweepery.workers.resources import THREAD_VARIABLES
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base.resources import THREAD_VARIABLES
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.failures import describe
 
@@ -60,7 +61,7 @@ class _Attempt:
         self.folder, self.checkpoint_path = str(self.dir), str(self.checkpoint)
         self.dir.mkdir()
         self.checkpoint.mkdir()
-        if (saved := files.checkpoint_folder(stored.store.checkpoints, stored.header.code, index)).is_dir():
+        if (saved := folders.checkpoint_folder(stored.store.checkpoints, stored.header.code, index)).is_dir():
             shutil.copytree(saved, self.checkpoint, symlinks=True, dirs_exist_ok=True)
 
     def on_stop(self, callback: Callable[[], None] | None, /) -> None:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sweepery.cli import shared
-from sweepery.tasks.units import plural
+from sweepery.tasks.base.units import plural
 
 if TYPE_CHECKING:
     from sweepery.tasks.batch import Batch
-    from sweepery.tasks.causes import Cause
+    from sweepery.tasks.batches.causes import Cause
 
 _USUAL_CAUSES = 10
 _LISTED_RUNS = 8
@@ -34,8 +34,8 @@ def errors(name: str, limit: int | None, as_json: bool) -> None:
       sweepery errors train
       sweepery errors train --json
     """
-    from sweepery.tasks.causes import causes
-    from sweepery.tasks.progress import summary
+    from sweepery.tasks.batches.causes import causes
+    from sweepery.tasks.client.progress import summary
 
     batch = shared.open_batch(name)
     found = causes(batch)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from sweepery.cli.running import SOME_POINT_FAILED
 from sweepery.cli.shared import hint, interruptible, name_of
-from sweepery.tasks import codec, collators
+from sweepery.tasks import codec
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.batches import collators
+from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.ledger.ledger import unpack
-from sweepery.tasks.messages import say
 from sweepery.tasks.tables.writers import write
-from sweepery.tasks.watch import Watch
 
 if TYPE_CHECKING:
     from sweepery.tasks.batch import Batch
@@ -45,7 +46,7 @@ def print_table(batch: "Batch", query: "Query | None", output: str | None, forma
 
 def how_to_run(batch: "Batch") -> str:
     """What to tell a user who leaves points pending."""
-    from sweepery.tasks.status import Status
+    from sweepery.tasks.batches.status import Status
 
     client = batch._client
     if Status.read(client.ledger, batch._stored.refresh()).workers or (

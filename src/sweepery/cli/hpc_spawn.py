@@ -122,8 +122,8 @@ def cancel(ids: tuple[str, ...], backend: str | None) -> None:
     from sweepery.hpc import cancelling
     from sweepery.hpc.pilots import list_pilots
     from sweepery.hpc.records import OVER
-    from sweepery.tasks.messages import say
-    from sweepery.tasks.units import plural
+    from sweepery.tasks.base.messages import say
+    from sweepery.tasks.base.units import plural
 
     if not (ledger := _ledger()):
         cancelling.choose({}, ids)
@@ -165,8 +165,8 @@ def doctor(wait: str, **options: Any) -> None:
     """
     from sweepery.cli.running import BAD_INPUT
     from sweepery.hpc.doctor import examine
-    from sweepery.tasks.messages import printable
-    from sweepery.tasks.units import parse_seconds
+    from sweepery.tasks.base.messages import printable
+    from sweepery.tasks.base.units import parse_seconds
 
     findings = examine(parse_seconds(wait, "--wait"), **options)
     click.echo(printable("\n".join(map(str, findings))))

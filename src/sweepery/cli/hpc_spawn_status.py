@@ -9,10 +9,10 @@ import click
 from sweepery.hpc.autos import list_autos
 from sweepery.hpc.misfits import misfit
 from sweepery.hpc.pilots import Pilot, usage
+from sweepery.tasks.base.messages import printable, say
+from sweepery.tasks.base.units import format_seconds, plural
 from sweepery.tasks.errors import InputError, SchedulerError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.messages import printable, say
-from sweepery.tasks.units import format_seconds, plural
 
 _LIVE_ROWS, _OVER_ROWS = 60, 10
 _LOGS, _LOG_LINES = 5, 30

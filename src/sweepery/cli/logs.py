@@ -12,7 +12,7 @@ from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
     from sweepery.tasks.batch import Batch
-    from sweepery.tasks.following import Piece
+    from sweepery.tasks.batches.following import Piece
 
 _POLL_SECONDS = 0.3
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -47,7 +47,7 @@ def logs(name: str, index: int | None, follow: bool, tail: int | None, grep: str
 
     import numpy as np
 
-    from sweepery.tasks.following import Follower
+    from sweepery.tasks.batches.following import Follower
 
     batch = shared.open_batch(name)
     if index is None:
@@ -103,7 +103,7 @@ class _Printer:
 
 def _explain(batch: "Batch", index: int | None, printer: _Printer, grep: str | None) -> None:
     """Why there was nothing to see, and an ending that left no trace in the log."""
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     name = shared.name_of(batch)
     if printer.saw_output and grep is not None and not printer.matched:

@@ -8,8 +8,8 @@ from decimal import Decimal, InvalidOperation
 import click
 
 from sweepery.hpc import planning
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.units import plural
 
 
 @click.command()

@@ -27,7 +27,7 @@ def plot(name: str, where: str | None, title: str | None, output: str | None, **
       sweepery plot train --x lr --y loss --by depth -o loss.svg
       sweepery plot train --kind heatmap --where 'depth > 2'
     """
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
     from sweepery.tasks.tables import plots
     from sweepery.tasks.tables.query import Query
 

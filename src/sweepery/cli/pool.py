@@ -11,8 +11,8 @@ import click
 from sweepery.cli import shared
 from sweepery.cli.run_flags import SECTIONS
 from sweepery.cli.shared import Count
+from sweepery.tasks.base.units import format_bytes, format_seconds, parse_bytes, parse_seconds, plural
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.units import format_bytes, format_seconds, parse_bytes, parse_seconds, plural
 
 if TYPE_CHECKING:
     from sweepery.tasks.ledger.ledger import Ledger
@@ -48,7 +48,7 @@ def pool() -> None:
 def share(owner: str, weight: float | None, cap: int | None, no_cap: bool) -> None:
     """Set an owner's weight or cap. What is not given stays."""
     from sweepery.pool import shares
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     if cap and no_cap:
         raise InputError("--cap and --no-cap contradict each other. Give one.")
@@ -94,7 +94,7 @@ def publish(
     """
     from sweepery.cli.submitting import _target
     from sweepery.pool import publishing
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     flags = {flag: value for flag, value in flags.items() if value is not None and value != ()}
     if bool(function) == ("command" in flags):
@@ -120,7 +120,7 @@ publish.params += _TASK_FLAGS
 def unpublish(name: str) -> None:
     """Withdraw a task. Its batches go on."""
     from sweepery.pool import publishing
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     publishing.unpublish(_ledger(), name)
     say(f"{name} is no longer published. Its batches go on, until `sweepery cancel OWNER/BATCH`.")
@@ -154,7 +154,7 @@ def tasks(as_json: bool) -> None:
 def issue(owner: str, names: tuple[str, ...], all_tasks: bool, valid_for: str | None, **bounds: Any) -> None:
     """Make a submitter's token, and print it. It cannot be shown again."""
     from sweepery.pool import publishing, tokens
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     if bool(names) == all_tasks:
         raise InputError("Say what the token may submit: --task NAME for each task, or else --all-tasks.")
@@ -202,7 +202,7 @@ def list_tokens(as_json: bool) -> None:
 def revoke(which: str) -> None:
     """End one token, or all of an owner's. Batches and uploads stay."""
     from sweepery.pool import tokens
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     for grant in tokens.revoke(_ledger(), which):
         say(f"Revoked token {grant.id} of {grant.owner}.")

@@ -6,14 +6,15 @@ from typing import Any
 
 from sweepery.cli.finishing import current_collators, how_to_get_workers, verdict
 from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path, show
-from sweepery.tasks import collators, edits, progress
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.outcomes import State
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches import collators, edits
+from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
+from sweepery.tasks.client import progress
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.code import provenance
-from sweepery.tasks.messages import say
-from sweepery.tasks.outcomes import State
-from sweepery.tasks.status import NO_WORKER, Status, Worker
-from sweepery.tasks.units import format_bytes, format_seconds, plural
 
 _COLUMNS: tuple[State, ...] = ("done", "failed", "cancelled", "running", "pending")
 _LISTED_WORKERS = 8

@@ -61,8 +61,8 @@ def results(
       sweepery results train -o train.xlsx
     """
     from sweepery.cli.finishing import print_table
-    from sweepery.tasks.messages import say
-    from sweepery.tasks.progress import summary
+    from sweepery.tasks.base.messages import say
+    from sweepery.tasks.client.progress import summary
     from sweepery.tasks.tables.query import Query
     from sweepery.tasks.tables.writers import check_target
 

@@ -42,7 +42,7 @@ def run(words: tuple[str, ...], **flags: Any) -> None:
 
     from sweepery.cli.finishing import ReservedOutput, finish, how_to_run, print_table
     from sweepery.cli.submitting import submit_sweep
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
     from sweepery.tasks.tables.writers import check_target
 
     check_target(flags.get("output"), flags.get("format"))

@@ -37,8 +37,8 @@ def run_command(command: click.Command) -> NoReturn:
     except BrokenPipeError:
         _leave_quietly()
     except Exception as error:
+        from sweepery.tasks.base.messages import say
         from sweepery.tasks.errors import SweeperyError
-        from sweepery.tasks.messages import say
 
         if not isinstance(error, SweeperyError | OSError):
             raise

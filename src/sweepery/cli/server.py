@@ -10,7 +10,7 @@ from sweepery.cli.hpc_spawn import job_options
 from sweepery.tasks.errors import InputError, SchedulerError, ServerError
 
 if TYPE_CHECKING:
-    from sweepery.tasks.home import Home
+    from sweepery.tasks.base.home import Home
     from sweepery.tasks.server.endpoint import Endpoint
 
 

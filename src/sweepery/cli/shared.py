@@ -15,7 +15,7 @@ from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
     from sweepery.tasks.batch import Batch
-    from sweepery.tasks.client import Client
+    from sweepery.tasks.client.client import Client
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -116,7 +116,7 @@ def mention_mixed_code(batch: "Batch") -> None:
 
 def show(text: str = "") -> None:
     """Print an answer that may hold text from points."""
-    from sweepery.tasks.messages import printable
+    from sweepery.tasks.base.messages import printable
 
     encoding = sys.stdout.encoding or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))

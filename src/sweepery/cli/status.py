@@ -56,7 +56,7 @@ def _redraw(look: Callable[[], tuple[str, bool]]) -> None:
     from rich.live import Live
     from rich.text import Text
 
-    from sweepery.tasks.messages import printable
+    from sweepery.tasks.base.messages import printable
 
     with Live(auto_refresh=False) as live:
         while True:

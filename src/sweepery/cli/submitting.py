@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.cli.shared import hint, open_client
-from sweepery.tasks import collators
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches import collators
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.loading import load_function
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.inputs.arguments import space_from_arguments
 from sweepery.tasks.inputs.axes import parse_values
-from sweepery.tasks.messages import say
-from sweepery.tasks.options import NAMES, Options
 from sweepery.tasks.programs.command import Command
-from sweepery.tasks.recipe import Recipe
-from sweepery.tasks.submission import PYTHON, submit
+from sweepery.tasks.recipes.options import NAMES, Options
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.submitting.submission import PYTHON, submit
 from sweepery.workers.local import check_fit
 
 Flags = dict[str, Any]  # only those that were given

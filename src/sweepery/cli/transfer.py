@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from sweepery.supply import connect
-from sweepery.tasks.messages import say
-from sweepery.tasks.units import format_bytes, plural
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import format_bytes, plural
 
 
 @click.command()
@@ -53,7 +53,7 @@ def import_(file: Path, name: str | None) -> None:
     Example:
       sweepery import sim.sweepery --name sim-from-cluster
     """
-    from sweepery.tasks.submission import PYTHON
+    from sweepery.tasks.submitting.submission import PYTHON
     from sweepery.tasks.transfer.importing import import_batch
 
     imported = import_batch(connect(), file, name)

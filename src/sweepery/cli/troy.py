@@ -9,8 +9,8 @@ import click
 
 from sweepery.cli.running import SOME_POINT_FAILED
 from sweepery.cli.shared import aligned, interruptible, open_client, show, slots_flag
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.units import format_bytes, format_seconds, plural
 
 if TYPE_CHECKING:
     from sweepery.hpc.troy.running import Outcome
@@ -76,7 +76,7 @@ def troy(
 
 def _run(stages: "Stages", slots: int | None, profile: str | None, if_changed: str) -> int:
     from sweepery.hpc.troy.running import run
-    from sweepery.tasks.messages import say
+    from sweepery.tasks.base.messages import say
 
     finished = run(open_client(), stages, slots, profile, if_changed)
     outcomes = list(finished.outcomes())

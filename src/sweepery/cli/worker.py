@@ -14,7 +14,7 @@ from sweepery.tasks.errors import InputError, SweeperyError
 
 if TYPE_CHECKING:
     from sweepery.tasks.ledger.ledger import Ledger
-    from sweepery.workers.settings import Settings
+    from sweepery.workers.base.settings import Settings
 
 
 @click.command()
@@ -43,11 +43,11 @@ def worker(
       sweepery worker -j 8
       sweepery worker --cores 16 --memory 64G --gpus 2 -Q celery,gpu --idle 10m
     """
-    from sweepery.tasks.options import check_name
-    from sweepery.tasks.units import parse_bytes, parse_seconds
-    from sweepery.workers import resources
+    from sweepery.tasks.base.units import parse_bytes, parse_seconds
+    from sweepery.tasks.recipes.options import check_name
+    from sweepery.workers.base import resources
+    from sweepery.workers.base.settings import Settings
     from sweepery.workers.local import MOST_SLOTS
-    from sweepery.workers.settings import Settings
 
     slots = slots or cores or resources.machine_cores()
     if slots > MOST_SLOTS:
@@ -75,8 +75,8 @@ def worker(
 
 
 def _serve(ledger: "Ledger", settings: "Settings") -> None:
-    from sweepery.tasks.messages import say
-    from sweepery.tasks.units import plural
+    from sweepery.tasks.base.messages import say
+    from sweepery.tasks.base.units import plural
     from sweepery.workers.launch import WorkerProcess
 
     received: list[int] = []

@@ -8,11 +8,11 @@ from typing import Any
 from sweepery.hpc.misfits import misfit
 from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.client import DEFAULT_OWNER, Client
-from sweepery.tasks.edits import edited_files
+from sweepery.tasks.batches.edits import edited_files
+from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
+from sweepery.tasks.client.client import DEFAULT_OWNER, Client
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import unpack
-from sweepery.tasks.status import NO_WORKER, Status, Worker
 
 
 def shell_name(header: Header) -> str:

@@ -15,12 +15,12 @@ import numpy as np
 
 from sweepery.monitor import collated
 from sweepery.monitor.table import Table
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches.reading import outcomes
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.reading import outcomes
-from sweepery.tasks.stored import StoredBatch
 from sweepery.tasks.tables.columns import Column
 from sweepery.tasks.tables.rows import Rows, rows_of
 

@@ -8,12 +8,14 @@ from celery import exceptions, states
 from kombu.transport.redis import PRIORITY_STEPS, Channel
 
 from sweepery.monitor.values import as_json
-from sweepery.tasks import celery_internals, codec, collators
+from sweepery.tasks import codec
 from sweepery.tasks.app import LedgerApp
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches import collators
+from sweepery.tasks.celery import celery_internals
+from sweepery.tasks.celery.results import _STATES, _locate, is_ours
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import PointError
 from sweepery.tasks.point import Point
-from sweepery.tasks.results import _STATES, _locate, is_ours
 
 
 class MonitorApp(LedgerApp):

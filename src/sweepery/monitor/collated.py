@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sweepery.tasks.base.outcomes import Labels
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.store import Store
-from sweepery.tasks.outcomes import Labels
 from sweepery.tasks.tables.arrow import column_from, field_of
 from sweepery.tasks.tables.columns import Column, column_of_labels, dense, objects
 from sweepery.tasks.tables.kinds import Kind
-from sweepery.tasks.tables.layout import Field
 from sweepery.tasks.tables.rows import Rows
+from sweepery.tasks.tables.survey import Field
 
 _NUMBERS = {pa.int64(): "int64", pa.float64(): "float64"}
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.causes import causes
+from sweepery.tasks.batches.causes import causes
 
 MOST_READ = 5000
 _MOST_CAUSES = 50

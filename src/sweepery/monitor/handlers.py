@@ -13,7 +13,7 @@ from tornado import iostream, web
 from sweepery.monitor.cache import Tables
 from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.client import Client
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError, suggest
 from sweepery.tasks.ledger.pages import BatchGoneError
 

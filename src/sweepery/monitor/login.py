@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 from tornado.httputil import HTTPServerRequest
 
+from sweepery.tasks.base.home import Home, write_private
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.home import Home, write_private
 
 VARIABLE = "FLOWER_BASIC_AUTH"
 USER = "sweepery"

@@ -9,9 +9,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from sweepery.monitor.flower_internals import Route
 from sweepery.monitor.handlers import ApiHandler, Context
+from sweepery.tasks.batches.status import Status
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.status import Status
 
 _OF_BATCHES = {
     "rate": ("sweepery_batch_points_per_second", "Points settled a second, lately."),

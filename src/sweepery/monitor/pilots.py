@@ -10,9 +10,9 @@ import numpy as np
 
 from sweepery.hpc.autos import list_autos
 from sweepery.hpc.pilots import Pilot, list_pilots, usage
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.units import plural
 
 _SPANS = 120
 _POLL_WAIT_SECONDS = 0.3

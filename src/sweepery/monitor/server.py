@@ -23,7 +23,7 @@ from sweepery.monitor.handlers import Context
 from sweepery.monitor.login import Login
 from sweepery.monitor.pilots import Pilots
 from sweepery.pool import web as submitters
-from sweepery.tasks.client import Client
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError
 
 USUAL_PORTS = range(5555, 5575)

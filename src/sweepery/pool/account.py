@@ -13,22 +13,22 @@ from sweepery.pool.refusals import ConflictError, LimitError, NotFoundError
 from sweepery.pool.sandbox import Sandbox
 from sweepery.pool.shares import Share, shares
 from sweepery.pool.tokens import Grant
-from sweepery.tasks import changes
+from sweepery.tasks.base.blobs import PIECE_BYTES
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.batch import Batch
-from sweepery.tasks.blobs import PIECE_BYTES
-from sweepery.tasks.client import Client
+from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.status import Status
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import CodeChangedError, InputError, suggest
 from sweepery.tasks.inputs.values import shown
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.pages import BatchGoneError
-from sweepery.tasks.options import Options
+from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.columns import ABSENT
-from sweepery.tasks.status import Status
-from sweepery.tasks.stored import StoredBatch
-from sweepery.tasks.submission import PYTHON, submit
-from sweepery.tasks.units import format_bytes
+from sweepery.tasks.submitting.submission import PYTHON, submit
 
 
 class Account:

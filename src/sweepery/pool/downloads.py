@@ -10,9 +10,9 @@ from typing import IO, Any
 
 from sweepery.pool.refusals import NotFoundError
 from sweepery.tasks.batch import Batch
+from sweepery.tasks.batches.logs import logs
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs.values import shown
-from sweepery.tasks.logs import logs
 from sweepery.tasks.point import Point
 from sweepery.tasks.tables.writers import FORMATS, write
 

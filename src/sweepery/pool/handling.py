@@ -20,10 +20,10 @@ from tornado import iostream, web
 from sweepery.pool import tokens
 from sweepery.pool.account import Account
 from sweepery.pool.refusals import LimitError, NotFoundError, ReadOnlyError, RefusedError
-from sweepery.tasks.client import Client
+from sweepery.tasks.base.units import format_bytes
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, ServerError
 from sweepery.tasks.ledger.pages import BatchGoneError
-from sweepery.tasks.units import format_bytes
 
 T = TypeVar("T")
 

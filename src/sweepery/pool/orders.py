@@ -9,14 +9,14 @@ from sweepery.pool import delivery
 from sweepery.pool.refusals import LimitError
 from sweepery.pool.sandbox import Sandbox
 from sweepery.tasks import spaces
+from sweepery.tasks.base.units import format_bytes, format_seconds
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.arguments import space_from_arguments
 from sweepery.tasks.inputs.limits import MAX_DEPTH
 from sweepery.tasks.inputs.values import parse_float, shown
-from sweepery.tasks.options import Options
+from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces import Space
-from sweepery.tasks.units import format_bytes, format_seconds
 
 MAX_NAMES = 200  # of axes, of `NAME=VALUES`, and of a point's parameters
 

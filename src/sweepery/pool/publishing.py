@@ -11,20 +11,21 @@ from typing import Any
 import msgpack
 
 from sweepery.pool.delivery import Delivery
-from sweepery.tasks import changes, codec, identity
-from sweepery.tasks.blobs import Bytes
-from sweepery.tasks.code import provenance
+from sweepery.tasks import codec
+from sweepery.tasks.base.blobs import Bytes
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.batches import changes
+from sweepery.tasks.code import identity, provenance
 from sweepery.tasks.code.fingerprint import fingerprint
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.ledger.ledger import Ledger, new_id
 from sweepery.tasks.ledger.store import Store
-from sweepery.tasks.messages import say
-from sweepery.tasks.options import check_name
 from sweepery.tasks.programs.command import Command
-from sweepery.tasks.recipe import Recipe
-from sweepery.tasks.spec import Spec
-from sweepery.tasks.submission import PYTHON
+from sweepery.tasks.recipes.options import check_name
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.submitting.submission import PYTHON
 
 ORIGIN = "the published task "
 

@@ -10,13 +10,13 @@ from sweepery.pool.publishing import Publication
 from sweepery.pool.refusals import ConflictError
 from sweepery.pool.sandbox import Sandbox
 from sweepery.tasks import codec
-from sweepery.tasks.blobs import BlobSink
+from sweepery.tasks.base.blobs import BlobSink
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.values import shown
 from sweepery.tasks.ledger.store import Store
-from sweepery.tasks.recipe import Recipe
-from sweepery.tasks.spec import Spec
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.spec import Spec
 
 
 def _absent() -> NoReturn:

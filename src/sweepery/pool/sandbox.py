@@ -10,12 +10,12 @@ from pathlib import Path
 from sweepery.pool import delivery
 from sweepery.pool.refusals import LimitError, NotFoundError
 from sweepery.pool.tokens import Limits
+from sweepery.tasks.base.home import Home
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.home import Home
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.store import Store
-from sweepery.tasks.options import check_name
-from sweepery.tasks.units import format_bytes
+from sweepery.tasks.recipes.options import check_name
 
 _DRAFT = ".draft-"  # no upload's name starts with a dot
 _ABANDONED_SECONDS = 86400

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.ledger import Ledger, unpack
-from sweepery.tasks.options import check_name
+from sweepery.tasks.recipes.options import check_name
 
 # Usage is slot time divided by weight. Beyond these, one owner's would drown the others' in rounding.
 LEAST_WEIGHT, MOST_WEIGHT = 0.01, 10_000

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
 
+from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, ServerError
 from sweepery.tasks.tables.targets import check_place, whole_file
-from sweepery.tasks.units import format_bytes
 
 if TYPE_CHECKING:
     import ssl

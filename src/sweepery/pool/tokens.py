@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any
 
 from sweepery.pool.refusals import TokenError
-from sweepery.tasks.client import DEFAULT_OWNER, Client
+from sweepery.tasks.base.units import format_bytes
+from sweepery.tasks.client.client import DEFAULT_OWNER, Client
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.options import check_name
-from sweepery.tasks.units import format_bytes
+from sweepery.tasks.recipes.options import check_name
 
 _KIND = "tokens"
 _FORM = re.compile(r"swp_([0-9a-f]{8})_[0-9a-f]{48}")

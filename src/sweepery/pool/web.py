@@ -9,7 +9,7 @@ from tornado import web
 from sweepery.pool import downloads, orders
 from sweepery.pool.handling import Handler, Service
 from sweepery.pool.refusals import BusyError, NotFoundError
-from sweepery.tasks.client import Client
+from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs.values import shown
 

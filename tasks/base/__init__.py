@@ -1,0 +1,1 @@
+"""What every floor uses: units, messages, the home, blobs, states and folders."""

@@ -1,0 +1,1 @@
+"""A stored batch: reading it, changing it, and its status, causes, logs and collators."""

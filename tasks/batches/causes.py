@@ -1,0 +1,205 @@
+"""A batch's failures, grouped by cause. Nothing is unpickled."""
+
+import functools
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sweepery.tasks.base.messages import describe_params
+from sweepery.tasks.base.outcomes import DONE, FAILED, Chunk, Ending, Labels
+from sweepery.tasks.batches.reading import MAX_ROWS, Indices, by_page, states
+from sweepery.tasks.ledger.blocks import Attempt
+from sweepery.tasks.ledger.pages import Page
+from sweepery.tasks.point import Point
+from sweepery.tasks.tables.regions import Regions
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batch import Batch
+
+VARIES = "..."
+
+_LOG_LINES, _LOG_CHARACTERS, _CRASH_CHARACTERS = 10, 2000, 20_000
+_READ_AT_ONCE = 512  # an attempt may weigh 80 kB
+_MOST_WORDINGS = 100
+_MOST_REGIONS = 20  # each takes a pass over the finished points
+_QUICK_REGION_POINTS = 200_000
+
+_FRAME = re.compile(r'^[ |]+File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
+_LIBRARY = re.compile(
+    r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|[/\\]sweepery[/\\](tasks|workers)[/\\]|^<frozen"
+)
+_OURS_IN_A_CRASH = re.compile(
+    r'^(  File ".*/sweepery/(tasks|workers)/.*", line \d+ in .*|  File "<string>", line 1 in <module>'
+    r"|Extension modules: .*\(total: \d+\))$",
+    re.MULTILINE,
+)
+# What differs between two tellings of one failure: quoted text, paths, addresses and numbers.
+_DETAIL = re.compile(
+    r"""((?<!\w)'[^'\n]*'|"[^"\n]*"|(?<![\w.])/[^\s:,'"]+|0x[0-9a-f]+|(?:(?<!\w)-)?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?)"""
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    index: int
+    params: str  # `n=4096, tol=0.1`
+    error: str
+    traceback: str | None
+    log: str  # the end of its output
+    host: str
+
+
+@dataclass(frozen=True)
+class Cause:
+    ending: Ending
+    message: str  # the commonest wording, with `VARIES` for what differs between its points
+    wordings: int  # how many there are, counted up to 100
+    place: str | None  # the user's line that raised, or that called the library that did
+    indices: Indices
+    region: str | None  # a `--where` condition that holds for these points and no other finished one
+    example: Example
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+
+def causes(batch: "Batch", limit: int | None = None) -> list[Cause]:
+    """The largest first. Exceptions share a cause when their type and the line that raised them are the same.
+
+    `limit` bounds the work: only that many failures are read, and regions are sought only when that was all of them
+    and the batch is small.
+    """
+    groups: dict[tuple[object, ...], _Group] = {}
+    failures = _failures(batch)
+    for index, attempt in islice(failures, limit):
+        message, key = _classify(attempt.ending, attempt.error or attempt.ending, attempt.traceback)
+        if key not in groups:
+            groups[key] = _Group(attempt)
+        groups[key].add(index, message)
+    ordered = sorted(groups.values(), key=lambda group: -len(group.indices))
+    affordable = limit is None or (next(failures, None) is None and len(batch) <= _QUICK_REGION_POINTS)
+    regions = Regions(lambda: _finished(batch)) if ordered and affordable else None
+    return [group.cause(batch, regions if rank < _MOST_REGIONS else None) for rank, group in enumerate(ordered)]
+
+
+def _failures(batch: "Batch") -> Iterator[tuple[int, Attempt]]:
+    stored = batch._stored
+    if not stored.refresh().failed:
+        return
+    for part in batch._parts():
+        for number, rows, offsets in by_page(part):
+            page = Page.read(stored.ledger, stored.id, number, owners=False)
+            failed = np.frombuffer(page.states, np.uint8)[offsets] == FAILED
+            indices = dict(zip(offsets[failed].tolist(), part[rows[failed]].tolist(), strict=True))
+            last = [(offset, tries["n"]) for offset, tries in page.tries(list(indices)).items()]
+            for start in range(0, len(last), _READ_AT_ONCE):
+                some = last[start : start + _READ_AT_ONCE]
+                for (offset, _), attempt in zip(some, page.attempts(some), strict=True):
+                    if attempt:  # else it was reopened meanwhile
+                        yield indices[offset], attempt
+
+
+def _finished(batch: "Batch") -> Iterator[Chunk]:
+    """Only what `Regions` reads, so that no outcome is fetched."""
+    stored = batch._stored
+    for part in batch._parts():
+        for start in range(0, len(part), MAX_ROWS):
+            index = part[start : start + MAX_ROWS]
+            state = states(stored, index)
+            if ((state == DONE) | (state == FAILED)).any():
+                zeros = np.zeros(len(index), np.int32)
+                yield Chunk(
+                    params=stored.layout().columns(index, safe=True),
+                    values=[None] * len(index),
+                    index=index,
+                    state=state,
+                    errors={},
+                    attempts=zeros,
+                    seconds=zeros.astype(np.float64),
+                    memory=zeros.astype(np.int64),
+                    host=Labels([None], zeros),
+                    code=Labels([None], zeros),
+                    seed=zeros.astype(np.int64),
+                )
+
+
+def _classify(ending: str, error: str, traceback: str | None) -> tuple[str, tuple[object, ...]]:
+    """A failure's message on one line, and what it shares with the others of its cause."""
+    first, *rest = error.strip().splitlines() or [ending]
+    if traceback and (frames := _frames(traceback.rpartition(first)[0] or traceback)):
+        return first, (ending, first.partition(":")[0], frames)
+    # A program's own last words follow the line on how it ended, and our advice may follow those.
+    words = [line.strip() for line in rest if line.strip() and not line.startswith("Each point runs in a folder")]
+    message = " ".join([first, *words[-1:]])
+    return message, (ending, tuple(re.findall(r"exited with status \d+", first)), _DETAIL.sub("", message))
+
+
+@functools.lru_cache(maxsize=1024)
+def _frames(traceback: str) -> tuple[tuple[str, str, str], ...]:
+    """The user's innermost frame, and the innermost of all."""
+    frames = _FRAME.findall(traceback)
+    own = [frame for frame in frames if not _LIBRARY.search(frame[0])]
+    return (*own[-1:], *frames[-1:])
+
+
+def _last_lines(log: str) -> str:
+    """Python's report of a crash would crowd out the point's own last words."""
+    lines = _OURS_IN_A_CRASH.sub("", log[-_CRASH_CHARACTERS:])[-_LOG_CHARACTERS:].splitlines()
+    return "\n".join([line for line in lines if line.strip()][-_LOG_LINES:])
+
+
+class _Wording:
+    def __init__(self, index: int, pieces: list[str]) -> None:
+        self.first, self.pieces, self.count = index, pieces, 0
+
+    def add(self, pieces: list[str]) -> None:
+        self.count += 1
+        if pieces != self.pieces:
+            self.pieces = [ours if ours == theirs else VARIES for ours, theirs in zip(self.pieces, pieces, strict=True)]
+
+
+class _Group:
+    def __init__(self, attempt: Attempt) -> None:
+        self.indices = array("q")
+        self._attempt = attempt
+        self._wordings: dict[tuple[str, ...], _Wording] = {}
+
+    def add(self, index: int, message: str) -> None:
+        self.indices.append(index)
+        pieces = _DETAIL.split(message)
+        words = tuple(pieces[::2])
+        if words not in self._wordings and len(self._wordings) < _MOST_WORDINGS:
+            self._wordings[words] = _Wording(index, pieces)
+        if wording := self._wordings.get(words):
+            wording.add(pieces)
+
+    def cause(self, batch: "Batch", regions: Regions | None) -> Cause:
+        wording = max(self._wordings.values(), key=lambda each: each.count)
+        point = Point(batch._stored, wording.first)
+        attempt = (wording.first != self.indices[0] and point._failure()) or self._attempt
+        error = attempt.error or attempt.ending
+        trace = attempt.traceback or ""
+        frames = _frames(trace.rpartition(error.partition("\n")[0] or "\0")[0] or trace)
+        indices = np.array(self.indices, np.int64)
+        return Cause(
+            ending=attempt.ending,
+            message="".join(wording.pieces),
+            wordings=len(self._wordings),
+            place="{}:{}, in {}".format(*frames[0]) if frames else None,
+            indices=indices,
+            region=regions.of(indices) if regions else None,
+            example=Example(
+                index=point.index,
+                params=describe_params(batch._stored.layout().previews(point.index)),
+                error=error,
+                traceback=attempt.traceback,
+                log=_last_lines(point.log),
+                host=attempt.host,
+            ),
+        )

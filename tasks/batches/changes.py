@@ -1,0 +1,155 @@
+"""Changing a stored batch: reopening, cancelling and freeing points, and deleting it."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from sweepery.tasks.base import folders
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.ledger.pages import BatchGoneError, Page
+from sweepery.tasks.ledger.store import Store
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batches.reading import Indices
+
+# Each call holds Redis for a few milliseconds at most.
+_RUNS_AT_ONCE = 512
+_TRIED_AT_ONCE = 512
+
+
+def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = False) -> int:
+    """Make failed and cancelled points pending. `afresh` takes done and running ones too, and drops all they had."""
+    moved = _start_over(batch, parts, "p") if afresh else sum(_move(batch, part, "fc", "p")[0] for part in parts)
+    if moved:
+        withdraw_table(batch)
+    return moved
+
+
+def withdraw_table(batch: StoredBatch) -> None:
+    """Scripts read the table by its link, and must not find one that is out of date."""
+    header = batch.refresh()
+    if header.table and header.table_revision != header.revision:
+        folders.unlink_table(batch.links, header.table)
+
+
+def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
+    """Drop all that these points have, and leave them cancelled. Their indices stay theirs."""
+    parts = list(parts)
+    cancel(batch, parts)
+    count = _start_over(batch, parts, "c")
+    withdraw_table(batch)
+    batch.ledger.sync()
+    return count
+
+
+def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", to: str) -> int:
+    moved = 0
+    for indices in parts:
+        chosen = set(indices.tolist())
+        # Once a point is pending, as a revoked one is, its next attempt may be reading and writing.
+        # Until then its outputs are still its.
+        outputs = folders.outputs(batch.store.folder, batch.links, chosen)
+        _revoke(batch, indices)
+        folders.remove(folders.checkpoints(batch.store.checkpoints, chosen))
+        folders.remove(place for place in outputs if place.is_symlink())
+        moved += _move(batch, indices, "dfcw", to, afresh=True)[0]
+        if outputs:
+            batch.ledger.sync()
+            folders.remove(place for place in outputs if place.parent != batch.links)
+    return moved
+
+
+def cancel(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
+    cancelled = 0
+    for indices in parts:
+        running = 1
+        while running and not batch.refresh().stopped:  # a worker may claim a point between the two steps
+            cancelled += _move(batch, indices, "pw", "c")[0]
+            _revoke(batch, indices)
+            moved, running = _move(batch, indices, "pw", "c")
+            cancelled += moved
+    return cancelled
+
+
+def free(batch: StoredBatch, indices: "Indices") -> None:
+    """Drop the outcomes of settled points that their consumer has taken."""
+    _move(batch, indices, "dfc", "x", afresh=True)
+
+
+def _revoke(batch: StoredBatch, indices: "Indices") -> None:
+    import numpy as np
+
+    ordered = np.sort(indices)
+    tokens = []
+    for lease in batch.ledger.leases(batch.id):
+        starts = np.array(lease["runs"][::2]) + lease["page"] * PAGE
+        if (np.searchsorted(ordered, starts) < np.searchsorted(ordered, starts + lease["runs"][1::2])).any():
+            tokens.append(lease["token"])
+    for at in range(0, len(tokens), 100):
+        batch.ledger.run("release", tokens=tokens[at : at + 100], notify=True)
+
+
+def _move(batch: StoredBatch, indices: "Indices", letters: str, to: str, *, afresh: bool = False) -> tuple[int, int]:
+    """Returns how many points moved, and how many of the chosen are running."""
+    import numpy as np
+
+    from sweepery.tasks.batches.reading import by_page
+
+    moved = running = 0
+    for number, _, offsets in by_page(indices):
+        page = Page.read(batch.ledger, batch.id, number, last=int(offsets.max()), owners=False)
+        found = np.frombuffer(page.letters, np.uint8)[offsets]
+        offsets = np.sort(offsets[np.isin(found, list(letters.encode() + b"r" * (to == "c")))])
+        for runs in _runs(offsets, _TRIED_AT_ONCE if page.has_tries or "d" in letters else PAGE):
+            request = {"batch": batch.id, "page": number, "runs": runs, "from": letters, "to": to, "afresh": afresh}
+            while (reply := batch.ledger.run("move", **request)).get("stopped"):
+                batch.ledger.run_steps("resume", batch=batch.id)
+            if reply.get("gone"):
+                raise BatchGoneError
+            batch.store.forget(reply["blobs"])
+            moved, running = moved + reply["moved"], running + reply["running"]
+    return moved, running
+
+
+def _runs(offsets: "Indices", most: int) -> Iterator[list[int]]:
+    import numpy as np
+
+    for at in range(0, len(offsets), most):
+        part = offsets[at : at + most]
+        firsts = np.flatnonzero(np.diff(part, prepend=-2) != 1)
+        runs = np.column_stack([part[firsts], np.diff(firsts, append=len(part))]).ravel().tolist()
+        for first in range(0, len(runs), 2 * _RUNS_AT_ONCE):
+            yield runs[first : first + 2 * _RUNS_AT_ONCE]
+
+
+def delete(ledger: Ledger, header: Header) -> None:
+    """Free all that the batch alone held, in Redis and in the home."""
+    # On disk before the files go, or a crash could bring the batch back without them.
+    if not ledger.durably(lambda: ledger.run("delete", batch=header.id)).get("gone"):
+        shutil.rmtree(folders.results_folder(ledger.endpoint.home.path, header.owner, header.name), ignore_errors=True)
+    empty_trash(ledger)
+    if not header.transient:
+        ledger.read(lambda _: ledger.endpoint.compact())
+
+
+def empty_trash(ledger: Ledger) -> None:
+    """Finish deletions, also those whose client was killed, and drop what abandoned submissions had stored."""
+    now = ledger.now()
+    for batch in ledger.read(lambda redis: redis.zrangebyscore(f"{ledger.prefix}trash", "-inf", now)):
+        purge(ledger, batch.decode())
+
+
+def purge(ledger: Ledger, batch: str) -> None:
+    Store(ledger, batch).remove()
+    ledger.run_steps("purge", batch=batch)
+
+
+def expire(ledger: Ledger) -> None:
+    """Delete the batches whose time is up."""
+    now = ledger.now()
+    for batch in ledger.read(lambda redis: redis.zrangebyscore(f"{ledger.prefix}expiries", "-inf", now)):
+        if header := ledger.header(batch.decode()):
+            delete(ledger, header)

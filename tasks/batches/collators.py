@@ -1,0 +1,95 @@
+"""Collators: the user's functions that are called on a batch's table when it settles."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
+
+import msgpack
+
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.blocks import Attempt
+from sweepery.tasks.ledger.ledger import unpack
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batch import Batch
+
+
+@dataclass(frozen=True)
+class Collator:
+    label: str
+    manifest: bytes
+    folder: str
+    view: bytes | None
+    layout: str  # once the batch has other points or code, what came of it stands and it is not called again
+    registered: float
+
+
+def check_function(function: Any) -> None:
+    import inspect
+
+    if not callable(function):
+        raise InputError(f"collate takes a function of the table, not {function!r}.")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError as error:
+        raise InputError(f"A collate function takes one argument, the table, and this one cannot: {error}.") from None
+    except ValueError:
+        pass
+
+
+def register(batch: "Batch", function: Callable[..., Any]) -> str:
+    """Returns the id that `AsyncResult` answers for."""
+    from sweepery.tasks.code import package
+    from sweepery.tasks.code.fingerprint import callable_digest
+    from sweepery.tasks.point import ID_PREFIX
+
+    check_function(function)
+    stored, ledger = batch._stored, batch._client.ledger
+    view = batch._chosen.encode() if batch._chosen else None
+    name = "c" + hashlib.sha256(callable_digest(function) + (view or b"")).hexdigest()[:12]
+
+    def store() -> None:
+        collator = Collator(
+            label=getattr(function, "__name__", type(function).__name__),
+            manifest=package.pack({"function": function}, stored.store),
+            folder=os.getcwd(),
+            view=view,
+            layout=stored.refresh().layout,
+            registered=ledger.now(),
+        )
+        ledger.run("collator", msgpack.packb(asdict(collator)), batch=stored.id, name=name)
+
+    ledger.durably(store)
+    return f"{ID_PREFIX}{stored.id}-{name}"
+
+
+def due(batch: StoredBatch) -> dict[str, Collator]:
+    """Those that have yet to see the table as it is, oldest first."""
+    found = {
+        name: Collator(**unpack(data))
+        for name, data in batch.ledger.hash(batch.ledger.key(batch.id, "collators")).items()
+    }
+    ordered = sorted(found.items(), key=lambda item: item[1].registered)
+    return {name: collator for name, collator in ordered if outcome(batch, name) is None}
+
+
+def encode_outcome(revision: int, attempt: Attempt, log: bytes) -> bytes:
+    return bytes(msgpack.packb({"revision": revision, "attempt": attempt.encode(), "log": log}))
+
+
+def outcome(batch: StoredBatch, name: str) -> tuple[Attempt, bytes] | None:
+    """What came of a collator, and its output. None while it is due."""
+    ledger, header = batch.ledger, batch.header
+    collator, result = (
+        ledger.read(methodcaller("hget", ledger.key(batch.id, part), name)) for part in ("collators", "collated")
+    )
+    if not collator or not result:
+        return None
+    stored = unpack(result)
+    if stored["revision"] != header.revision and unpack(collator)["layout"] == header.layout:
+        return None
+    return Attempt.decode(stored["attempt"]), stored["log"]

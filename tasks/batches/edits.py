@@ -1,0 +1,29 @@
+"""How the user's files differ from those that a batch stored, for functions and programs alike."""
+
+import os
+
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.code import provenance
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.recipes import marked
+
+
+def edited_files(batch: StoredBatch) -> list[str]:
+    return provenance.files_differ(batch.spec().manifest, batch.store) + _program_files(batch)
+
+
+def difference(batch: StoredBatch) -> str:
+    """A unified diff of Python sources, and a line for each file of a program. Empty if all are equal."""
+    lines = "".join(f"{path} differs from the stored copy.\n" for path in _program_files(batch))
+    return provenance.diff_since(batch.spec().manifest, batch.store) + lines
+
+
+def _program_files(batch: StoredBatch) -> list[str]:
+    def differs(path: str, mark: list[str]) -> bool:
+        try:
+            return not os.path.exists(path) or bool(marked.changed({path: mark}, marked.mark([path], {path: mark})))
+        except InputError:
+            return True
+
+    known: marked.Marks = batch.code().get("program_files", {})
+    return [provenance.shown(path) for path, mark in known.items() if differs(path, mark)]

@@ -1,0 +1,177 @@
+"""How a batch is getting on: its rate, when it will finish, and why nothing is running."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sweepery.tasks.base.outcomes import State
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import Ledger, unpack
+
+Worker = dict[str, Any]  # as `workers.foreman` describes itself
+REPUTATIONS = "reputations"  # the kind of record in which verification keeps each worker's account
+NO_WORKER = "No worker is running."
+
+
+@dataclass(frozen=True)
+class Status:
+    header: Header
+    counts: dict[State, int]
+    rate: float | None  # points a second, lately
+    eta: float | None  # seconds
+    elapsed: float | None  # of the latest run
+    workers: list[Worker]  # the live ones that can run its points
+    notes: list[str]  # what holds it up
+
+    @staticmethod
+    def read(ledger: Ledger, header: Header, workers: Sequence[Worker] | None = None) -> "Status":
+        """The cost does not depend on the batch's size. Pass `ledger.workers()` when reading many."""
+        counts, now = header.counts(), ledger.now()
+        elapsed = (header.settled or now) - header.started if header.started else None
+        if header.settled:
+            finished = header.done + header.failed - header.old_settled
+            notes = [f"Stopped: {header.stopped}."] if header.stopped and header.stopped != "it was cancelled" else []
+            notes += [f"Its table could not be written: {header.collation_error}"] if header.collation_error else []
+            rate = finished / elapsed if elapsed and finished > 0 else None
+            return Status(header, counts, rate, None, elapsed, [], notes + _outvoted(ledger, header))
+
+        live = [each for each in (ledger.workers() if workers is None else workers) if not each["overdue"]]
+        live = [each for each in live if header.id in each.get("only", [header.id])]
+        aside = ledger.hash(f"{ledger.prefix}aside")
+        standing = (
+            ledger.hash(ledger.key(header.id, "standing")) if header.failed or header.done or header.replicas else {}
+        )
+        misfits = {each["id"]: _misfit(header, each, now, aside, standing) for each in live}
+        able = [each for each in live if not misfits[each["id"]]]
+        rate = _rate(ledger, header, now) if able or counts["running"] else None
+        if not rate and header.mean and counts["running"]:
+            rate = min(counts["running"], sum(each["slots"] for each in able) or 1) / header.mean
+        eta = (counts["pending"] + counts["running"]) / rate if rate and not header.open else None
+        notes = _holdups(ledger, header, live, able, [why for why in misfits.values() if why], now)
+        notes += [
+            f"{each['name']} is set aside: {misfits[each['id']]}."
+            for each in live
+            if standing.get(each["id"]) == b"aside"
+        ]
+        notes += [f"{each['name']} cannot run points: {each['trouble']}" for each in able if "trouble" in each][:3]
+        return Status(header, counts, rate, eta, elapsed, able, notes + _outvoted(ledger, header))
+
+    def as_json(self) -> dict[str, Any]:
+        header = self.header
+        return {
+            "name": header.name,
+            "owner": header.owner,
+            "total": header.total,
+            **{str(state): count for state, count in self.counts.items()},
+            "rate": self.rate,
+            "eta": self.eta,
+            "elapsed": self.elapsed,
+            "compute_seconds": header.seconds,
+            "peak_memory": header.peak,
+            "priority": header.priority,
+            "workers": len(self.workers),
+            "slots": sum(each["slots"] for each in self.workers),
+            "notes": self.notes,
+        }
+
+
+def _outvoted(ledger: Ledger, header: Header) -> list[str]:
+    if not header.replicas:
+        return []
+    aside = ledger.hash(f"{ledger.prefix}aside")
+    return [
+        f"The worker {record['name']} is set aside: {aside[worker].decode()}."
+        if worker in aside
+        else f"The worker {record['name']} was outvoted on {plural(record['outvoted'], 'result')}."
+        for worker, record in ledger.records(REPUTATIONS).items()
+        if header.id in record["outvoted_in"]
+    ]
+
+
+def _rate(ledger: Ledger, header: Header, now: float) -> float | None:
+    samples = [
+        unpack(each) for each in ledger.read(lambda redis: redis.lrange(ledger.key(header.id, "progress"), -20, -1))
+    ]
+    recent = [each for each in samples if each[0] >= (header.started or now)]
+    if not recent or now <= recent[0][0]:
+        return None
+    then, done, failed = recent[0]
+    return max(0, header.done + header.failed - done - failed) / (now - then) or None
+
+
+def _misfit(
+    header: Header, worker: Worker, now: float, aside: dict[str, bytes], standing: dict[str, bytes]
+) -> str | None:
+    """Why this worker takes none of the batch's points."""
+    shape, has = header.shape, worker["total"]
+    if worker["id"] in aside:
+        return aside[worker["id"]].decode()
+    if standing.get(worker["id"]) == b"aside":
+        return "every point failed on it, and one of them then succeeded elsewhere"
+    if shape["python"] != worker["python"]:
+        return f"it was submitted with Python {shape['python']}, and the worker has {worker['python']}"
+    if shape["queue"] not in worker.get("queues", [shape["queue"]]):
+        return f"it is on the queue {shape['queue']}, and the worker serves {', '.join(worker['queues'])}"
+    if shape["cores"] > has["cores"]:
+        return f"a point needs {shape['cores']} cores, and the worker has {has['cores']}"
+    if shape["memory"] > has["memory"]:
+        return (
+            f"a point needs {format_bytes(shape['memory'])} of memory, and the worker has {format_bytes(has['memory'])}"
+        )
+    if shape["gpus"] > has["gpus"]:
+        return f"a point needs {shape['gpus']:g} GPUs, and the worker has {has['gpus']}"
+    need = header.time_limit or (header.longest if worker.get("points") else header.mean)  # as `claim` judges
+    if need and "deadline" in worker and not header.resumable and need > worker["deadline"] - now:
+        basis = "its time_limit is" if header.time_limit else "a point takes about"
+        left = format_seconds(max(0, worker["deadline"] - now))
+        return f"{basis} {format_seconds(need)}, and the worker has {left} of walltime left"
+    return None
+
+
+def _holdups(
+    ledger: Ledger, header: Header, live: list[Worker], able: list[Worker], misfits: list[str], now: float
+) -> list[str]:
+    counts = header.counts()
+    if header.blockers:
+        return [f"It starts after {', '.join(header.blockers.values())}."]
+    if not live:
+        return [NO_WORKER + " Points that were running will run again." * bool(counts["running"])]
+    if not counts["pending"]:
+        return []
+    if not able:
+        return [f"No worker can take its points: {why}." for why in list(dict.fromkeys(misfits))[:3]]
+    if counts["running"]:
+        return []
+    waiting = ledger.read(lambda redis: redis.zrange(ledger.key(header.id, "later"), 0, 0, withscores=True))
+    if waiting:
+        return (
+            [note]
+            if (note := _waiting_for(header, unpack(waiting[0][0])["conditions"] or {}, waiting[0][1] - now, able, now))
+            else []
+        )
+    if all(each["busy"] >= each["slots"] for each in able):
+        return ["Its workers are busy with other batches."]
+    return []
+
+
+def _waiting_for(
+    header: Header, conditions: dict[str, Any], delay: float, able: list[Worker], now: float
+) -> str | None:
+    if delay > 0:
+        return f"The next retry is due in {format_seconds(delay)}."
+    if (memory := conditions.get("memory")) and all(each["total"]["memory"] < memory for each in able):
+        return f"A point is to be retried with {format_bytes(memory)} of memory, and no worker has that much."
+    if (need := conditions.get("need")) and all(each.get("deadline", now + need) < now + need for each in able):
+        return (
+            f"A point was cut off by its pilot's walltime, and now waits for one with {format_seconds(need)} left. "
+            "Ask for more --time, or have it save in current().checkpoint."
+        )
+    others = [each for each in able if each["id"] not in conditions.get("avoid", ())]
+    if header.replicas and not any(conditions.get("machine", each["machine"]) == each["machine"] for each in others):
+        of_class = f" of the class {conditions['machine']}" if "machine" in conditions else ""
+        return (
+            f"Too few workers: verify={header.replicas} needs a result from another worker{of_class}, and the "
+            f"{plural(len(able), 'worker')} running cannot give it. Start one more."
+        )
+    return None

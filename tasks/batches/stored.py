@@ -1,0 +1,106 @@
+"""What submissions stored with one batch: its header, spec, layout and code records."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sweepery.tasks import codec
+from sweepery.tasks.base import folders
+from sweepery.tasks.layout import Layout, Segment
+from sweepery.tasks.ledger.blocks import Block
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import Ledger, unpack
+from sweepery.tasks.ledger.pages import BatchGoneError, Page
+from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.recipes.spec import Spec
+
+T = TypeVar("T")
+
+
+class StoredBatch:
+    """`header` is as last read; `refresh` reads it again. All else follows `header`, and is cached."""
+
+    def __init__(self, ledger: Ledger, header: Header, root: Path | None = None) -> None:
+        self.ledger = ledger
+        self.header = header
+        self.id = header.id
+        self.store = Store(ledger, header.id, root)
+        self._layout: tuple[str, Layout] | None = None
+        self._data: dict[str, bytes] = {}
+        self._blocks: dict[tuple[int, int], Block] = {}
+
+    def refresh(self) -> Header:
+        header = self.ledger.header(self.id)
+        if header is None:
+            expired = self.header.expires and self.header.expires <= self.ledger.now()
+            raise BatchGoneError(
+                f"The batch {self.header.name!r} has {'expired, and ' if expired else ''}been deleted."
+            )
+        self.header = header
+        return header
+
+    def layout(self) -> Layout:
+        if not self._layout or self._layout[0] != self.header.layout:
+            segments = [(start, Segment.decode(data)) for start, data in self.ledger.segments(self.id)]
+            self._layout = self.header.layout, Layout(segments, self.ledger.data(self.id, "backfill"), self.store)
+        return self._layout[1]
+
+    def _constant(self, name: str) -> bytes:
+        if name not in self._data:
+            data = self.ledger.data(self.id, name)
+            if data is None:
+                raise BatchGoneError(f"The batch {self.header.name!r} has been deleted.")
+            self._data[name] = data
+        return self._data[name]
+
+    def spec(self, digest: str | None = None) -> Spec:
+        return Spec.decode(self._constant(f"spec:{digest or self.header.spec}"))
+
+    def code(self, digest: str | None = None) -> dict[str, Any]:
+        """The record of one version of the code: parts, spec, provenance, seed and seed_by."""
+        record: dict[str, Any] = unpack(self._constant(f"code:{digest or self.header.code}"))
+        return record
+
+    def seeding(self, digest: str | None) -> tuple[int, list[str] | None]:
+        record = self.code(digest)
+        return record["seed"], record["seed_by"]
+
+    def value(self, name: str, default: Any) -> Any:
+        """One of the things that a later submission may replace."""
+        data = self.ledger.data(self.id, name)
+        return default if data is None else unpack(data)
+
+    def block(self, page: Page, number: int) -> Block:
+        """The last few are kept, since points are mostly read one after the other."""
+        key = page.number, number
+        block = self._blocks.get(key) or next(page.blocks([number]))
+        if len(self._blocks) >= 8 and key not in self._blocks:
+            self.forget_blocks()
+        self._blocks[key] = block
+        return block
+
+    def forget_blocks(self) -> None:
+        self._blocks = {}
+
+    def done_by_code(self) -> dict[str, int]:
+        return {code: int(count) for code, count in self.ledger.hash(self.ledger.key(self.id, "codes")).items()}
+
+    @property
+    def links(self) -> Path:
+        return folders.results_folder(self.ledger.endpoint.home.path, self.header.owner, self.header.name)
+
+    def decode(self, data: bytes) -> Any:
+        return self.decoding(lambda: codec.decode(data, self.store))
+
+    def decoding(self, load: Callable[[], T]) -> T:
+        """Call `load`, which unpickles. If this process lacks a module of the user's, lend it the batch's copy."""
+        try:
+            return load()
+        except ModuleNotFoundError:
+            from sweepery.tasks.code import package
+
+            undo = package.install(self.spec().manifest, self.store)
+            try:
+                return load()
+            finally:
+                undo()

@@ -1,0 +1,101 @@
+"""A client: one user's way into a ledger, without Celery."""
+
+import getpass
+import os
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Protocol
+
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.recipes.options import check_name
+from sweepery.tasks.server.endpoint import Endpoint
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batch import Batch
+
+DEFAULT_OWNER = "default"
+
+
+class LocalWorker(Protocol):
+    def check(self) -> None:
+        """Start it again if it was killed. Raises if it cannot run."""
+
+
+class Supply(Protocol):
+    """Where workers come from. The layers above provide it."""
+
+    def local(self, ledger: Ledger, slots: int | None, batches: list[Header]) -> AbstractContextManager[LocalWorker]:
+        """A worker on this machine for these batches alone. InputError if their points do not fit here."""
+
+    def pilots_expected(self, ledger: Ledger) -> bool:
+        """Whether a pilot is queued or starting."""
+
+    def misfit(self, ledger: Ledger, header: Header) -> str | None:
+        """Why the pilots that were asked for cannot take this batch's points, or failed."""
+
+    def advice(self) -> str | None:
+        """How to get workers, if this machine is a cluster's login node."""
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, supply: Supply | None = None, owner: str | None = None) -> None:
+        self.ledger = Ledger(endpoint)
+        self.supply = supply
+        # A home has one user, and may move between accounts. A Redis named by URL may be a group's.
+        usual = DEFAULT_OWNER if endpoint.embedded else _login()
+        self.owner = check_name(owner or os.environ.get("SWEEPERY_OWNER") or usual, "owner")
+
+    def header(self, name: str) -> Header:
+        """By `NAME` or `OWNER/NAME`."""
+        if not isinstance(name, str):
+            raise InputError(f"A batch is found by its name, which is text, not by {name!r}.")
+        owner, _, short = name.rpartition("/")
+        if (
+            self._has_ledger()
+            and (header := self.ledger.find(owner or self.owner, short))
+            and self._unexpired([header])
+        ):
+            return header
+        known = [self.full_name(header) for header in self.headers()]
+        hint = suggest(name, known) or suggest(name, [each for each in known if each.endswith(f"/{name}")])
+        listing = f"There are: {', '.join(known[-20:])}." if known else "There is none yet; `sweepery run` makes one."
+        raise InputError(f"There is no batch {name!r} in {self.ledger.endpoint.describe()}.{hint} {listing}")
+
+    def headers(self) -> list[Header]:
+        return self._unexpired(self.ledger.headers()) if self._has_ledger() else []
+
+    def _unexpired(self, headers: list[Header]) -> list[Header]:
+        """Workers delete what has expired, but there may be none."""
+        now = self.ledger.now() if any(header.expires for header in headers) else 0
+        kept = [header for header in headers if not header.expires or header.expires > now]
+        if len(kept) < len(headers):
+            from sweepery.tasks.batches.changes import expire
+
+            expire(self.ledger)
+        return kept
+
+    def full_name(self, header: Header) -> str:
+        """The name by which this client finds a batch."""
+        return header.name if header.owner == self.owner else f"{header.owner}/{header.name}"
+
+    def batch(self, name: str) -> "Batch":
+        from sweepery.tasks.batch import Batch
+
+        return Batch(self, self.header(name))
+
+    def batches(self) -> "list[Batch]":
+        from sweepery.tasks.batch import Batch
+
+        return [Batch(self, header) for header in self.headers()]
+
+    def _has_ledger(self) -> bool:
+        """Looking for a batch in the wrong folder should not leave a home and a server there."""
+        return not self.ledger.endpoint.embedded or self.ledger.endpoint.home.exists
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return DEFAULT_OWNER

@@ -1,0 +1,105 @@
+"""Waiting for a batch's points to settle, and reporting how they did."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from sweepery.tasks.base.messages import describe_params, say
+from sweepery.tasks.base.outcomes import DONE, State
+from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches.status import Status
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client import progress
+from sweepery.tasks.client.watching import Watch
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.recipes import marked
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batch import Batch
+    from sweepery.tasks.point import Point
+
+
+def is_settled(counts: Mapping[State, int]) -> bool:
+    return not counts["pending"] and not counts["running"]
+
+
+def wait(batch: "Batch", workers: int | None, timeout: float | None, *, through_collation: bool = True) -> None:
+    stored = batch._stored
+    with Watch(batch._client, stored, workers, timeout) as watch, contextlib.closing(progress.display()) as display:
+        for _ in watch:
+            counts = batch.counts()
+            display.show(counts, watch.status)
+            if is_settled(counts):
+                # Local workers end with the wait, so the table is theirs to write first.
+                ours = watch.local or (workers and through_collation)
+                if not (ours and stored.header.settled and not stored.header.is_collated):
+                    break
+    _print_diary(batch)
+    _report(batch, counts)
+
+
+def _report(batch: "Batch", counts: Mapping[State, int]) -> None:
+    stored = batch._stored
+    status = Status.read(stored.ledger, stored.refresh())
+    name = batch._client.full_name(stored.header)
+    cost = progress.usage(status) if stored.header.settled else None
+    say(f"{name}: {progress.summary(counts)}" + (f"; {cost}" if cost else ""))
+    for note in status.notes if stored.header.settled else ():
+        say(f"{name}: {note}")
+    if counts["failed"]:
+        say(f"{name}: `sweepery errors {name}` shows why {plural(counts['failed'], 'point')} failed.")
+    if len(codes := stored.done_by_code()) > 1:
+        say(f"{name}: its results come from {len(codes)} versions of the code; the column _code tells them apart.")
+    if edited := _edited_inputs(stored):
+        say(f"{name}: {', '.join(edited[:3])} changed after the submission. Submit again to update its points.")
+
+
+def _edited_inputs(stored: StoredBatch) -> list[str]:
+    """Marked files are read where they are, so points that ran on either side of an edit disagree."""
+    known = stored.value("files", {})
+    with contextlib.suppress(InputError, OSError):
+        if known and os.getcwd() == stored.spec().folder:
+            return marked.changed(known, marked.mark(known, known))
+    return []
+
+
+def _print_diary(batch: "Batch") -> None:
+    mode = batch._stored.spec().options.diary
+    if mode in (None, "never"):
+        return
+    from sweepery.tasks.batches.logs import logs
+
+    for entry in logs(batch):
+        warned = re.search(r"\b\w*Warning: |\bWARNING\b", entry.text)
+        if mode == "always" or (warned if mode == "warning" else entry.state == "failed"):
+            params = describe_params(batch._stored.layout().params(entry.index, safe=True))
+            say(f"--- {batch.name} point {entry.index} ({params}), {entry.state} ---\n{entry.text.rstrip()}")
+
+
+def as_completed(batch: "Batch", workers: int | None, timeout: float | None) -> "Iterator[Point]":
+    import numpy as np
+
+    from sweepery.tasks.batches.reading import by_page, states
+    from sweepery.tasks.ledger import PAGE
+    from sweepery.tasks.point import Point
+
+    stored, view = batch._stored, batch._view()
+    left = {number: offsets + number * PAGE for number, _, offsets in by_page(view.indices(0, view.size))}
+    seen: dict[int, tuple[bytes | None, str | None]] = {}
+    with Watch(batch._client, stored, workers, timeout, pause_seconds=0.01) as watch:
+        for _ in watch:
+            stopped = stored.refresh().stopped
+            versions = stored.ledger.hash(stored.ledger.key(stored.id, "versions"))
+            for number, indices in list(left.items()):
+                version = versions.get(str(number)), stopped
+                # A settled batch is read regardless: a count can come round again after Redis lost the end of its log.
+                if seen.get(number) != version or stored.header.settled:
+                    seen[number] = version
+                    settled = states(stored, indices) >= DONE
+                    left[number] = indices[np.logical_not(settled)]
+                    yield from (Point(stored, index) for index in indices[settled].tolist())
+            left = {number: indices for number, indices in left.items() if len(indices)}
+            if not left and not (watch.local and stored.header.settled and not stored.header.is_collated):
+                return

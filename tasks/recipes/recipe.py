@@ -1,0 +1,123 @@
+"""A recipe: a function or a program with its options, before it meets any parameters."""
+
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sweepery.tasks.base.blobs import BlobSink
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.code import package, provenance
+from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objects, origin
+from sweepery.tasks.codec import File
+from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.programs.command import Command
+from sweepery.tasks.recipes import signatures
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.spec import Spec
+
+_Kind = inspect.Parameter
+
+
+@dataclass(frozen=True)
+class Recipe:
+    work: Callable[..., Any] | Command
+    options: Options
+    celery_task: Any = None  # set when the function relies on Celery: `bind`, `autoretry_for` or a base class
+    bound: bool = False
+
+    @property
+    def label(self) -> str:
+        if isinstance(self.work, Command):
+            return self.work.name
+        named = getattr(self.work, "func", self.work)  # a partial goes by its function
+        return str(getattr(named, "__name__", type(named).__name__)).strip("<>")
+
+    def batch_name(self, code: str) -> str:
+        # Lambdas have no name to tell them apart, or to say that one is an edit of another.
+        return self.options.name or (f"lambda-{code[:6]}" if self.label == "lambda" else self.label)
+
+    @property
+    def origin(self) -> str:
+        return self.work.origin if isinstance(self.work, Command) else origin(self.work)
+
+    def parameters(self) -> list[inspect.Parameter] | None:
+        """None when any name will do."""
+        if isinstance(self.work, Command):
+            return None
+        found = signatures.parameters(self.work)
+        return found and found[self.bound :]
+
+    def defaults(self) -> dict[str, Any]:
+        """Of all the parameters that have one. A bare `object()` leaves it to the function."""
+        if isinstance(self.work, Command):
+            return {}
+        found = {each.name: each.default for each in self.parameters() or () if each.default is not _Kind.empty}
+        return signatures.carried(self.work, found)
+
+    def check(self, names: Sequence[str]) -> None:
+        """Refuse parameters that do not suit it."""
+        if isinstance(self.work, Command):
+            for warning in self.work.check(names) or ():
+                say(warning)
+        elif any(test(self.work) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
+            raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
+        parameters = self.parameters()
+        if parameters is None or isinstance(self.work, Command):
+            return
+        named = {each.name: each for each in parameters if each.kind not in signatures.VARIADIC}
+        if not any(each.kind is _Kind.VAR_KEYWORD for each in parameters):
+            for name in names:
+                if name not in named:
+                    hint = suggest(name, named)
+                    if name in Options.__dataclass_fields__ and not hint:
+                        hint = f" If you mean the option, write .options({name}=...).sweep(...)."
+                    raise InputError(
+                        f"{self.label} has no parameter {name!r}.{hint} It takes: {', '.join(named) or 'none'}."
+                    )
+        missing = [name for name, each in named.items() if each.default is _Kind.empty and name not in names]
+        if missing:
+            raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
+
+    def admit(self, total: int) -> None:
+        """Called with the size that the batch would have. A published task may refuse it."""
+
+    def provenance(self) -> dict[str, Any]:
+        return provenance.record({"function": self.work})
+
+    def _hooks(self) -> dict[str, Any]:
+        hooks = {name: getattr(self.options, name) for name in ("before_point", "after_point", "validate", "compare")}
+        return {name: hook for name, hook in hooks.items() if hook is not None}
+
+    def fingerprint(self) -> Fingerprint:
+        """Of all that shapes a result. `validate` and `compare` only judge one."""
+        roots = {name: hook for name, hook in self._hooks().items() if name.endswith("_point")}
+        if self.celery_task is not None and "base" in self.celery_task.given:
+            roots["base"] = self.celery_task.given["base"]
+        extra = {}
+        if self.options.seed is not None or self.options.seed_by is not None:
+            extra["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
+        if isinstance(self.work, Command):
+            return fingerprint(roots, {**self.work.parts(), **extra})
+        found = fingerprint({"function": self.work, **roots}, extra)
+        # A default concerns only the points that have it, and they hold it as a parameter.
+        defaults = {each.default for each in self.parameters() or () if type(each.default) is File}
+        if defaults:
+            defaults -= {each for each in held_objects(self.work) if type(each) is File}
+        return replace(found, files=found.files - defaults)
+
+    def spec(self, code: str, sink: BlobSink, also: Sequence[Any] = ()) -> Spec:
+        """Store the code as it is now."""
+        command = self.work if isinstance(self.work, Command) else None
+        function = command.stage(sink) if command else self.celery_task or self.work
+        return Spec(
+            kind="command" if command else "celery" if self.celery_task else "function",
+            task=self.label,
+            origin=self.origin,
+            code=code,
+            manifest=package.pack({"function": function, **self._hooks()}, sink, also=also),
+            positional=[each.name for each in self.parameters() or () if each.kind is _Kind.POSITIONAL_ONLY],
+            folder=os.getcwd(),
+            settings=self.options.stored(),
+        )

@@ -1,0 +1,38 @@
+"""A spec: all that a worker needs to run a batch's points, apart from their parameters."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import msgpack
+
+from sweepery.tasks.recipes.options import Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    kind: Literal["function", "celery", "command"]  # "celery": the function needs its Task around it
+    task: str  # the name that Flower shows
+    origin: str  # the file or program that it came from
+    code: str
+    manifest: bytes  # see `code.package`: "function" and any hooks
+    positional: list[str]  # parameters that cannot be passed by keyword
+    folder: str  # the submitter's
+    settings: dict[str, Any]  # `Options.stored`
+
+    @cached_property
+    def options(self) -> Options:
+        return Options(**self.settings)
+
+    def encode(self) -> bytes:
+        data: bytes = msgpack.packb({name: getattr(self, name) for name in self.__dataclass_fields__})
+        return data
+
+    @staticmethod
+    def decode(data: bytes) -> "Spec":
+        return Spec(**msgpack.unpackb(data))
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Turning a space and a recipe into segments in the ledger."""

@@ -1,0 +1,59 @@
+"""Histories of the Lua operations, against the model."""
+
+import os
+from collections import Counter
+
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from support.ledger.desk import Desk
+from support.ledger.machine import PAGE, Ledger, plain
+
+LONG = "SWEEPERY_TEST_HISTORIES" in os.environ  # a long run also shrinks a failing history, which takes minutes
+HISTORIES = int(os.environ.get("SWEEPERY_TEST_HISTORIES", 80))
+
+
+def test_a_history_with_every_hard_case_agrees_with_the_model(client):
+    """Which of them the random histories meet is up to Hypothesis."""
+    machine = Ledger(Desk(client, PAGE), met := Counter())
+    history = [
+        (machine.begin, plain(size=17), False),
+        (machine.submit, "b", plain(size=9), False, 0, False),
+        (machine.commit, 0, "d", PAGE, False, False, False),
+        (machine.commit, 0, "w", 0, False, True, False),
+        (machine.claim, "w2", 2, True),
+        (machine.time_passes, "w2", 9, 3),
+        (machine.commit, 0, "ddd", 0, False, False, True),
+        (machine.commit_after_a_stop_or_new_code, 0, "ddd", False),
+        (machine.move, 0, 0, list(range(PAGE)), ("dfcw", "p")),
+        (machine.a_new_worker_finishes_everything,),
+        (machine.move, 0, 0, [0], ("dfcw", "c")),
+        (machine.claim, "w1", 1, False),
+        (machine.move, 0, 0, [1], ("dfcw", "c")),
+        (machine.commit, 0, "", 0, False, False, False),
+        (machine.a_new_worker_finishes_everything,),
+        (machine.race_a_straggler, "w2", 0, "d", 0),
+        (machine.a_new_worker_finishes_everything,),
+        (machine.a_worker_fails_everything, "w3", "d"),
+        (machine.end, 0, "purge"),
+        (machine.a_new_worker_finishes_everything,),
+    ]
+    for step, *arguments in history:
+        step(*arguments)
+        machine.redis_agrees_with_the_model()
+    commits = {"void commit", "late commit", "repeated commit", "failure undone", "collation", "late collation"}
+    assert set(+met) == commits | {"after", "twin", "deferred", "second page", "reaped", "resumed", "purged"}
+
+
+def test_any_history_of_operations_agrees_with_the_model(client):
+    desk, met = Desk(client, PAGE), Counter()
+    how = settings(
+        max_examples=HISTORIES,
+        stateful_step_count=50,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate, *[Phase.shrink] * LONG],
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(1)(lambda: Ledger(desk, met)), settings=how)
+    assert met["collation"] and met["void commit"]

@@ -1,0 +1,1 @@
+"""What the foreman and the runners share: settings, resources, processes and messages."""

@@ -1,0 +1,1 @@
+"""The foreman: the process beside a Celery worker that claims work, holds leases and keeps runners."""

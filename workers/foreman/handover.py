@@ -1,0 +1,181 @@
+"""Handing what a stack has produced over to the ledger: outcomes, files and the live log."""
+
+import contextlib
+import shutil
+from array import array
+from functools import partial
+from typing import Any
+
+from sweepery.tasks.base import folders
+from sweepery.tasks.errors import ServerError
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.pages import LIVE_LOG_HEAD
+from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.foreman.lease import Lease, LeaseEndedError
+from sweepery.workers.foreman.runners import Runner
+from sweepery.workers.foreman.supervision import Blame
+from sweepery.workers.foreman.verdicts import Commit, Ended, Stamp, judge
+from sweepery.workers.foreman.verification import Verifier
+from sweepery.workers.runner.journal import ENDED, RESUMABLE
+
+
+def cut_runs(runs: list[int], first: int, end: int) -> list[int]:
+    """The runs that hold the positions from `first` to before `end`."""
+    part, position = [], 0
+    for start, count in zip(runs[::2], runs[1::2], strict=True):
+        low, high = max(first, position), min(end, position + count)
+        if low < high:
+            part += [start + low - position, high - low]
+        position += count
+    return part
+
+
+class Handover:
+    """Positions before `committed` are the ledger's, and those from `leased` on have been handed back."""
+
+    def __init__(self, lease: Lease, spec: Spec, store: Store) -> None:
+        self._lease, self._shift, self._spec, self._store = lease, lease.shift, spec, store
+        self._terms = lease.claim["lease"]
+        self._log_sent = 0, 0
+        self.tries: dict[int, dict[str, Any]] = dict(lease.claim.get("tries") or ())
+        self.verifier = Verifier(lease, spec, self.tries) if (spec.options.verify or 1) > 1 else None
+        self.committed, self.leased = 0, int(self._terms["size"])
+        self.done = 0
+        self.error: str | None = None
+
+    def index(self, position: int) -> int:
+        return int(self._terms["page"] * PAGE + cut_runs(self._terms["runs"], position, position + 1)[0])
+
+    def show_log(self, runner: Runner) -> None:
+        """If Redis is away, there is a next time."""
+        position, (size, tail) = runner.journal.head[ENDED], runner.output.live()
+        if size and (position, size) != self._log_sent and position < self.leased:
+            with contextlib.suppress(ServerError):
+                head = LIVE_LOG_HEAD.pack(self.index(position) % PAGE, size)
+                self._shift.ledger.run("live_log", head + tail, token=self._lease.token)
+                self._log_sent = position, size
+
+    def commit(self, runner: Runner, peak: int, keep: int = 0, blame: Blame | None = None) -> None:
+        """Commit the points that have ended, keep the next `keep`, and hand back the rest."""
+        if self.committed >= self.leased:
+            return
+        lease, shift = self._lease, self._shift
+        ended = self._ended(runner, peak, blame)
+        self._pack_folders(ended)
+        stamp = Stamp(
+            *(shift.settings.id, shift.host, self._spec.code, self._terms["generation"], lease.booking.memory),
+            conditions=self._terms.get("conditions") or {},
+            cut_by_walltime=shift.stop_reason == "walltime",
+        )
+        commit = judge(ended, self.tries, self._spec.options, stamp, self.verifier.weigh if self.verifier else None)
+        if self.verifier:
+            lease.insist(self.verifier.settle_accounts)
+            self._drop_checkpoints(commit)  # or the next replica could resume from this one's
+        failures = [note["failure"] for note in ended.notes.values() if "failure" in note]
+        unfit, size = any(each.get("unfit") for each in failures), len(ended.seconds)
+        uploaded = self._upload(ended, commit)
+        request = {
+            **{name: getattr(commit, name) for name in ("states", "attempts", "later", "blobs", "votes")},
+            "token": lease.token,
+            "taken": self.committed,
+            "keep": keep,
+            "uploaded": uploaded,
+            "seconds": sum(ended.seconds),
+            "longest": max(ended.seconds, default=0),
+            # An attempt that was cut short, or never began, says nothing of how long a point takes.
+            "measured": 0 if unfit or any(each["ending"] == "lost" for each in failures) else size,
+            "peak": peak,
+            "resumable": any("checkpoint" in note for note in ended.notes.values())
+            or runner.journal.head[RESUMABLE] > 0,
+            "unfit": unfit,
+        }
+        lease.committing = True
+        if not lease.insist(lambda: shift.ledger.run("commit", *commit.attachments, **request)).get("accepted"):
+            lease.void()
+            raise LeaseEndedError
+        self.committed += size
+        self.leased = min(self.leased, self.committed + keep)
+        lease.committing = lease.settled = self.leased == self.committed
+        self.done += commit.done
+        self.error = failures[-1].get("error") if failures else self.error
+        shift.points += size - sum(each["ending"] == "lost" for each in failures)
+        self._tidy(ended, commit, uploaded)
+
+    def _ended(self, runner: Runner, peak: int, blame: Blame | None) -> Ended:
+        journal, first = runner.journal, self.committed
+        end = min(journal.head[ENDED], self.leased)
+        seconds = array("f", journal.seconds[first:end].tobytes())
+        values = bytes(journal.values[journal.offsets[first] : journal.offsets[end]])
+        notes = {position - first: note for position, note in journal.notes(first, end)}
+        logs = {position - first: text for position, text in runner.output.take(end).items() if position >= first}
+        if blame and blame.position == end < self.leased:  # else it ended just before it was killed
+            index = self.index(end)
+            note: dict[str, Any] = {"failure": blame.failure}
+            if folders.attempt_folder(
+                self._store.folder, name := folders.attempt_name(index, self._lease.token)
+            ).exists():
+                note["folder"] = name
+            if any(folders.checkpoint_folder(self._store.checkpoints, self._spec.code, index).glob("*")):
+                note["checkpoint"] = True
+            notes[end - first], logs[end - first] = note, runner.output.take_rest()
+            seconds.append(blame.seconds)
+            values, end = values + b"\xc0", end + 1
+        if self._shift.stop_reason:  # a scheduler's signal may reach a point's children before it reaches the runner
+            for note in notes.values():
+                if note.get("failure", {}).get("ending") in ("error", "crash"):
+                    note["failure"] = {"ending": "lost"}
+        return Ended(cut_runs(self._terms["runs"], first, end), memoryview(seconds), values, notes, logs, peak)
+
+    def _pack_folders(self, ended: Ended) -> None:
+        """For Redis, if this worker cannot leave them in the home. A point whose files do not fit has failed."""
+        store = self._store
+        for note in () if store.shared else ended.notes.values():
+            if not (name := note.get("folder")):
+                continue
+            folder, archive = folders.attempt_folder(store.folder, name), folders.archive_name(name)
+            try:
+                folders.pack_folder(folder, store.local(archive))
+            except OSError as error:
+                folders.remove([folder])
+                store.forget([archive, *note.pop("blobs", ())])
+                del note["folder"]
+                note.setdefault("failure", {"ending": "error", "error": f"Its files could not be stored: {error}"})
+
+    def _upload(self, ended: Ended, commit: Commit) -> list[str]:
+        """Send to Redis what this worker cannot leave in the home."""
+        if self._store.shared:
+            return []
+        names = []
+        for note in ended.notes.values():
+            names += note.get("blobs", ())
+            if folder := note.get("folder"):
+                names.append(archive := folders.archive_name(folder))
+                commit.blobs += [archive] * (folder in commit.accepted.values())
+        for name in names:
+            self._lease.insist(partial(self._store.upload, name))
+        return names
+
+    def _drop_checkpoints(self, commit: Commit) -> None:
+        folder, base = self._store.checkpoints, self._terms["page"] * PAGE
+        for offset in commit.spent_checkpoints:
+            shutil.rmtree(folders.checkpoint_folder(folder, self._spec.code, base + offset), ignore_errors=True)
+
+    def _tidy(self, ended: Ended, commit: Commit, uploaded: list[str]) -> None:
+        store, base, claim = self._store, self._terms["page"] * PAGE, self._lease.claim
+        store.forget(uploaded)
+        if not self.verifier:
+            self._drop_checkpoints(commit)
+        if not store.shared:
+            folders.remove(
+                folders.attempt_folder(store.folder, note["folder"])
+                for note in ended.notes.values()
+                if "folder" in note
+            )
+        elif commit.accepted:
+            links = folders.results_folder(
+                self._shift.ledger.endpoint.home.path, claim["shape"]["owner"], claim["name"]
+            )
+            with contextlib.suppress(OSError):  # only a convenience: the ledger knows the folder
+                for offset, folder in commit.accepted.items():
+                    folders.link(links / str(base + offset), folders.attempt_folder(store.folder, folder))

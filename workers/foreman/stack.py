@@ -1,0 +1,173 @@
+"""A lease on points: sending its Celery message, and having a runner run them."""
+
+import math
+import signal
+import threading
+import time
+from typing import Any
+
+from sweepery.tasks.base.messages import describe_params
+from sweepery.tasks.base.units import plural
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.layout import Layout, Segment
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base import processes
+from sweepery.workers.base.resources import Booking
+from sweepery.workers.foreman import celery_tasks
+from sweepery.workers.foreman.handover import Handover
+from sweepery.workers.foreman.lease import Lease, LeaseEndedError, Shift
+from sweepery.workers.foreman.runners import Runner
+from sweepery.workers.foreman.supervision import Supervisor
+from sweepery.workers.runner.journal import ENDED, LIMIT, STOPPING
+
+BUDGET_SECONDS = 1.0  # a stack that was sized from measurements hands back what it has not started by then
+RESEND_SECONDS = (2, 3, 5)
+
+
+def _covers(layout: Layout, runs: list[int]) -> bool:
+    return all(layout.holds(start, start + count) for start, count in zip(runs[::2], runs[1::2], strict=True))
+
+
+class Stack(Lease):
+    def __init__(self, shift: Shift, claim: dict[str, Any], booking: Booking) -> None:
+        super().__init__(shift, claim, booking)
+        self._size: int = claim["lease"]["size"]
+        self._store: Store = shift.cached(self.batch, lambda: Store(shift.ledger, self.batch, shift.scratch))
+        self._spec: Spec
+        self._layout: Layout
+        self._handover: Handover | None = None
+        self._called = False
+        self._finished = threading.Event()
+
+    def answer(self, request: list[Any]) -> dict[str, Any]:
+        if self._called or not self._handover:
+            return {"value": "a repeated message; nothing was run"}
+        self._called = True
+        self.nudged.set()
+        self._finished.wait()
+        if self._handover.error and self._handover.committed == 1:
+            return {"error": self._handover.error}
+        return {"value": f"{self._handover.done:,} of {plural(self._size, 'point')} done"}
+
+    def work(self) -> None:
+        try:
+            handover, job = self.insist(self._prepare)
+            self._handover = handover
+            if self._await_message(handover):
+                self._run(handover, job)
+        finally:
+            self._finished.set()
+            # A commit whose reply was lost may have been accepted, so files go only when the whole batch has.
+            if (
+                self.is_void
+                and self._store.folder.exists()
+                and not self.insist(lambda: self.shift.ledger.header(self.batch))
+            ):
+                self._store.remove()
+
+    def stop(self) -> None:
+        super().stop()
+        for runner in list(self.active):
+            runner.journal.head[STOPPING], runner.journal.head[LIMIT] = 1, 0
+            if self._spec.kind == "command":
+                runner.signal(signal.SIGTERM)
+
+    def _prepare(self) -> tuple[Handover, dict[str, Any]]:
+        shift, ledger, version = self.shift, self.shift.ledger, (self.batch, self.claim["layout"])
+        name = f"spec:{self.claim['spec']}"
+        if (data := shift.cached((self.batch, name), lambda: ledger.data(self.batch, name))) is None:
+            raise LeaseEndedError
+        self._spec = shift.cached(data, lambda: Spec.decode(data))
+        handover = Handover(self, self._spec, self._store)
+        backfill = shift.cached(("backfill", version), lambda: ledger.data(self.batch, "backfill") or b"") or None
+        first, last = handover.index(0), handover.index(self._size - 1)
+        base, known = first - first % PAGE, shift.cache.get(version)
+        runs = [number + base * (at % 2 == 0) for at, number in enumerate(self.claim["lease"]["runs"])]
+        if not known or not _covers(known[1], runs):
+            segments = ledger.segments(self.batch, first, last)
+            decoded = [(start, Segment.decode(each)) for start, each in segments]
+            known = segments, Layout(decoded, backfill, self._store)
+            if not _covers(known[1], runs):  # since the claim they were deleted, or lost with the end of Redis's log
+                raise LeaseEndedError
+            shift.cache[version] = known
+        self._layout = known[1]
+        return handover, {
+            "spec": data,
+            "batch": self.batch,
+            "batch_folder": str(self._store.folder),
+            "checkpoints": str(self._store.checkpoints),
+            "token": self.token,
+            "host": shift.host,
+            "segments": known[0],
+            "backfill": backfill,
+            "runs": runs,
+            "tries": {base + offset: tries for offset, tries in handover.tries.items()},
+            "candidates": handover.verifier.candidates() if handover.verifier else None,
+            "memory": self.booking.memory,
+            "deadline": shift.settings.deadline,
+            "budget_seconds": math.inf if self._spec.options.stack else BUDGET_SECONDS,
+        }
+
+    def _await_message(self, handover: Handover) -> bool:
+        """Nothing runs until a Celery task asks for it. A message may vanish, and a second one does no harm."""
+        shift, ends = self.shift, list(dict.fromkeys((handover.index(0), handover.index(self._size - 1))))
+        span = f"point {ends[0]}" if self._size == 1 else f"{self._size} points, {ends[0]} to {ends[1]}"
+        try:
+            params = " ... ".join(describe_params(self._layout.previews(index)) for index in ends)
+        except SweeperyError:  # the runner will meet the same, and fail the point with it
+            params = ""
+        for patience in RESEND_SECONDS:
+            if self._called or self.is_void or shift.stop_reason:
+                break
+            self.send(lambda: celery_tasks.send_stack(shift, self.token, self._spec.task, span, params))
+            self.nudged.wait(patience)
+        else:
+            self.unheard = not self._called
+        return self._called and not self.is_void and not shift.stop_reason
+
+    def _run(self, handover: Handover, job: dict[str, Any]) -> None:
+        shift, spec = self.shift, self._spec
+        runner = shift.runners.take(
+            (spec.manifest, spec.folder), self.booking, shift.resources.environment(self.booking)
+        )
+        supervisor = Supervisor(self, runner, spec.options.time_limit)
+        try:
+            runner.output.begin(self._size)
+            self.active.add(runner)
+            processes.reset_peak(runner.pid)
+            if shift.stop_reason or self.is_void:
+                return
+            runner.send("stack", job)
+            blame = supervisor.attend(self._fetch, lambda: self._report(handover, runner, supervisor.peak))
+            if blame:
+                self.active.clear()
+                shift.runners.discard(runner)
+            handover.commit(runner, supervisor.peak, blame=blame)
+        finally:
+            if self.active:
+                self.active.clear()
+                if self.settled and not (supervisor.spent or shift.stop_reason or self.is_void):
+                    shift.runners.keep(runner)
+                else:
+                    shift.runners.discard(runner, gently=self.settled)
+
+    def _fetch(self, blob: str) -> str | None:
+        try:
+            self.insist(lambda: self._store.path(blob))
+        except (SweeperyError, OSError) as error:
+            return str(error)
+        return None
+
+    def _report(self, handover: Handover, runner: Runner, peak: int) -> None:
+        """Commit what has ended so far. A stack that has outrun its estimate keeps only the point that is running."""
+        head, options = runner.journal.head, self._spec.options
+        if not options.stack:
+            head[LIMIT] = 0
+        time.sleep(0)  # a system call, so that the runner has seen the limit before we look at where it is
+        shrinks = not head[LIMIT] and handover.leased > handover.committed + 1
+        if head[ENDED] < handover.leased and (shrinks or head[ENDED] > handover.committed):
+            handover.commit(runner, peak, keep=self._size if head[LIMIT] else 1)
+        if options.diary != "never":
+            handover.show_log(runner)

@@ -1,0 +1,105 @@
+"""Attending a runner while it runs a stack: enforcing its limits, and naming the cause when it dies."""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sweepery.tasks.base.units import format_seconds
+from sweepery.workers.base import processes
+from sweepery.workers.foreman.lease import Lease, LeaseEndedError
+from sweepery.workers.foreman.runners import Runner, RunnerDiedError
+from sweepery.workers.runner.failures import over_memory
+from sweepery.workers.runner.journal import ENDED, PROGRAM_PEAK, RESUMABLE
+
+REPORT_SECONDS = 1.0  # how often outcomes so far, and the live log, go to the ledger
+_GLANCE_SECONDS = 0.2
+_LOADING_SECONDS = 600  # beyond a time limit, for imports from a slow file system
+_FROM_OUTSIDE = (signal.SIGKILL, *processes.STOP_SIGNALS)
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The end of a point that the runner could not record itself."""
+
+    position: int
+    failure: dict[str, Any]
+    seconds: float
+
+
+class Supervisor:
+    def __init__(self, lease: Lease, runner: Runner, time_limit: float | None) -> None:
+        self._lease, self._shift, self._runner = lease, lease.shift, runner
+        self._time_limit = time_limit or math.inf
+        self._head, self._clock = runner.journal.head, runner.journal.clock
+        self.peak = 0  # bytes
+        self.spent = False  # the runner must not be used again
+
+    def attend(self, fetch: Callable[[str], str | None], report: Callable[[], None]) -> Blame | None:
+        """Until the stack ends. `fetch` brings a blob that the runner asks for, or says why it cannot."""
+        runner, reported, running = self._runner, time.monotonic(), 0.0
+        while True:
+            try:
+                message = runner.receive(min(_GLANCE_SECONDS, self._time_limit - running))
+            except RunnerDiedError as death:
+                if self._lease.is_void:
+                    raise LeaseEndedError from None
+                return self._blame(self._head[ENDED], self._death(death))
+            if message and message[0] == "finished":
+                self._note_peak()
+                self.spent = message[1]["retire"] or self._has_grown()
+                return None
+            if message:
+                runner.send(fetch(message[1]))
+                continue
+            position, now = self._head[ENDED], time.monotonic()
+            running = now - (self._clock[0] or now)
+            if failure := self._breach(running, now):
+                return self._blame(position, failure)
+            self._lease.resumable = bool(self._head[RESUMABLE])
+            if now - reported >= REPORT_SECONDS and self._clock[0]:
+                report()
+                reported = time.monotonic()
+
+    def _note_peak(self) -> None:
+        self.peak = max(self.peak, processes.peak_bytes(self._runner.pid), self._head[PROGRAM_PEAK])
+
+    def _blame(self, position: int, failure: dict[str, Any]) -> Blame:
+        self._note_peak()
+        self.spent = True
+        return Blame(position, failure, time.monotonic() - (self._clock[0] or self._lease.claimed))
+
+    def _has_grown(self) -> bool:
+        """What earlier points leaked must not be held against a later one."""
+        runner, limit = self._runner, self._lease.booking.memory
+        if not limit:
+            return False
+        resident = processes.resident_bytes(runner.pid)
+        runner.first_resident = runner.first_resident or resident
+        return resident > (runner.first_resident + limit) / 2
+
+    def _breach(self, running: float, now: float) -> dict[str, Any] | None:
+        limit = self._lease.booking.memory
+        if now >= self._shift.kill_at:
+            return {"ending": "lost"}
+        if running > self._time_limit:
+            error = f"Timeout: it ran past its time_limit of {format_seconds(self._time_limit)}"
+            return {"ending": "timeout", "error": error}
+        if not self._clock[0] and now - self._lease.claimed > self._time_limit + _LOADING_SECONDS:
+            error = f"Timeout: its code was still loading after {format_seconds(now - self._lease.claimed)}"
+            return {"ending": "timeout", "error": error, "unfit": True}
+        used = self._runner.memory(exact_above=min(limit or math.inf, 1.2 * self.peak))
+        self.peak = max(self.peak, used)
+        return over_memory(used, limit) if limit and used > limit else None
+
+    def _death(self, death: RunnerDiedError) -> dict[str, Any]:
+        if self._shift.stop_reason:
+            return {"ending": "lost"}
+        if death.signal == signal.SIGKILL and processes.out_of_memory_kills() > self._runner.out_of_memory_kills:
+            error = "Out of memory: the system killed it. Say what a point needs with memory=."
+            return {"ending": "memory", "error": error}
+        loading = not self._clock[0]
+        error = f"Crash: {death}" + " while loading the code" * loading
+        return {"ending": "crash", "error": error, "killed": death.signal in _FROM_OUTSIDE, "unfit": loading}

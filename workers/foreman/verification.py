@@ -1,0 +1,159 @@
+"""Verifying results by replication: weighing a point's candidates, and keeping each worker's record.
+
+A point's `votes` are kept with its counts: for each candidate its attempt number, worker, host, and the earlier
+attempts that it agrees with. The candidates' values are in the point's history.
+"""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from sweepery.tasks import codec
+from sweepery.tasks.batches.status import REPUTATIONS
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.blocks import Attempt
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.ledger.pages import Page, PageChangedError
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base.resources import machine_class
+from sweepery.workers.foreman.lease import Lease, log
+from sweepery.workers.foreman.verdicts import Ruling
+
+TRUST_AFTER = 10  # confirmed results, with none outvoted, before `adaptive` checks only a sample
+SAMPLE = 0.1
+OUTVOTED_LIMIT, OUTVOTED_SHARE = 3, 0.002  # a worker is set aside when it has reached both
+EXTRA_REPLICAS = 2
+
+
+class Verifier:
+    def __init__(self, lease: Lease, spec: Spec, tries: dict[int, dict[str, Any]]) -> None:
+        self._shift, self._ledger, self._batch = lease.shift, lease.shift.ledger, lease.batch
+        self._options = options = spec.options
+        self._replicas = options.verify or 1
+        self._quorum = options.quorum or self._replicas // 2 + 1
+        self._page = Page(self._ledger, lease.batch, lease.claim["lease"]["page"], 0, b"", b"", True)
+        wanted = [(offset, vote[0]) for offset, counts in tries.items() for vote in counts.get("votes", ())]
+        found = zip(wanted, self._page.attempts(wanted), strict=True)
+        self._earlier = {key: attempt for key, attempt in found if attempt and attempt.code == spec.code}
+        own = self._ledger.record(REPUTATIONS, self._shift.settings.id) if options.adaptive else None
+        self._trusted = bool(own and own["confirmed"] >= TRUST_AFTER and not own["outvoted"])
+        self._accounts: dict[str, Counter[str]] = {}
+        self._hosts: dict[str, str] = {}
+        self._lease = lease
+
+    def candidates(self) -> dict[int, list[list[Any]]]:
+        """For the runner, by index: attempt number, value, digest of the files, and their folder."""
+        found: dict[int, list[list[Any]]] = {}
+        for (offset, number), attempt in self._earlier.items():
+            found.setdefault(self._page.number * PAGE + offset, []).append(
+                [number, attempt.value, attempt.outputs, attempt.folder]
+            )
+        return found
+
+    def weigh(self, offset: int, counts: dict[str, Any], attempt: Attempt, agrees: list[int]) -> Ruling:
+        """What follows from one more result, which is added to the votes in `counts`."""
+        votes = [vote for vote in counts.get("votes", ()) if (offset, vote[0]) in self._earlier]
+        if not votes and self._trusted and random.random() >= SAMPLE:
+            self._note(attempt.worker, attempt.host, "unchecked")
+            return Ruling(canonical=attempt, unchecked=True)
+        votes = counts["votes"] = [*votes, [counts["n"], attempt.worker, attempt.host, agrees]]
+        attempts = {vote[0]: self._earlier.get((offset, vote[0]), attempt) for vote in votes}
+        used = sorted({vote[1] for vote in votes})
+
+        def allies(vote: list[Any]) -> list[list[Any]]:
+            return [other for other in votes if other is vote or other[0] in vote[3] or vote[0] in other[3]]
+
+        # The latest wins a tie, since its value and files are at hand.
+        best = max(reversed(votes), key=lambda vote: len({ally[1] for ally in allies(vote)}))
+        if len(used) >= self._replicas and len({ally[1] for ally in allies(best)}) >= self._quorum:
+            for vote in votes:
+                self._note(vote[1], vote[2], "confirmed" if vote in allies(best) else "outvoted")
+            earlier_log = (
+                None if best is votes[-1] else self._lease.insist(lambda: self._page.attempt_log(offset, best[0]))
+            )
+            return Ruling(canonical=attempts[best[0]], log=earlier_log)
+        if len(votes) >= (self._options.max_replicas or self._replicas + EXTRA_REPLICAS):
+            return Ruling(failure=replace(attempt, ending="error", error=self._disagreement(list(attempts.values()))))
+        conditions: dict[str, Any] = {"avoid": used, "hosts": sorted({vote[2] for vote in votes})}
+        if len(used) >= self._replicas and not self._others - {*used}:
+            conditions = {"avoid": [attempt.worker]}  # there is no fresh worker to break the tie, so they try again
+        return Ruling(conditions=conditions | ({"machine": machine_class()} if self._options.homogeneous else {}))
+
+    @cached_property
+    def _others(self) -> set[str]:
+        aside = self._lease.insist(lambda: self._ledger.hash(f"{self._ledger.prefix}aside"))
+        return {
+            worker["id"]
+            for worker in self._lease.insist(self._ledger.workers)
+            if worker["id"] not in aside
+            and self._batch in worker.get("only", [self._batch])
+            and (worker["machine"] == machine_class() or not self._options.homogeneous)
+        }
+
+    def _disagreement(self, attempts: list[Attempt]) -> str:
+        lines = [f"Disagreement: no {self._quorum} workers agree among {len(attempts)} results"]
+        files_differ = len({attempt.outputs for attempt in attempts}) > 1
+        for attempt in attempts:
+            files = f", files {(attempt.outputs or 'none')[:8]}" * files_differ
+            value = codec.preview(attempt.value and codec.decode_safely(attempt.value))
+            lines.append(f"  {attempt.worker}@{attempt.host}: {value}{files}")
+        return "\n".join(lines)
+
+    def _note(self, worker: str, host: str, what: str) -> None:
+        self._accounts.setdefault(worker, Counter())[what] += 1
+        self._hosts[worker] = host
+
+    def settle_accounts(self) -> None:
+        """Before the commit, so that the batch cannot settle on results that are about to be doubted."""
+        for worker, account in list(self._accounts.items()):
+            record = self._ledger.update_record(REPUTATIONS, worker, partial(self._added, worker, account))
+            outvoted, checked = record["outvoted"], record["outvoted"] + record["confirmed"]
+            if account["outvoted"] and outvoted >= max(OUTVOTED_LIMIT, OUTVOTED_SHARE * checked):
+                reason = f"it was outvoted on {outvoted} of {checked} verified results"
+                if self._ledger.run("set_aside", worker=worker, reason=reason)["first"]:
+                    log.warning("The worker %s is set aside: %s.", record["name"], reason)
+                for batch in record["unchecked_in"]:
+                    _reopen_unchecked(self._ledger, batch, worker)
+            del self._accounts[worker]
+
+    def _added(self, worker: str, account: Counter[str], record: dict[str, Any] | None) -> dict[str, Any]:
+        if record is None:
+            names = {each["id"]: each["name"] for each in self._ledger.workers()}
+            name = names.get(worker, f"{worker}@{self._hosts[worker]}")
+            record = {"name": name, "confirmed": 0, "outvoted": 0, "outvoted_in": [], "unchecked_in": []}
+        for what in ("confirmed", "outvoted"):
+            record[what] += account[what]
+        for what in ("outvoted", "unchecked"):
+            if account[what] and self._batch not in record[f"{what}_in"]:
+                record[f"{what}_in"].append(self._batch)
+        return record
+
+
+def _reopen_unchecked(ledger: Ledger, batch: str, worker: str) -> None:
+    import numpy as np
+
+    from sweepery.tasks.batches import changes
+    from sweepery.tasks.batches.stored import StoredBatch
+
+    header = ledger.header(batch)
+    number = header.freed_pages if header else 0
+    while header and number * PAGE < header.total:
+        page = Page.read(ledger, batch, number)
+        done = [offset for offset, letter in enumerate(page.letters) if letter == ord("d")]
+        owners = sorted({page.owner(offset) for offset in done})
+        try:
+            blocks = {
+                owner: block for owner, block in zip(owners, page.blocks(owners), strict=True) if block.worker == worker
+            }
+        except PageChangedError:
+            continue
+        doubted = [
+            number * PAGE + offset
+            for offset in done
+            if (block := blocks.get(page.owner(offset)))
+            and "unchecked" in block.notes.get(block.position(offset) or 0, ())
+        ]
+        changes.reopen(StoredBatch(ledger, header), [np.array(doubted, np.int64)], afresh=True)
+        number += 1
