@@ -14,6 +14,7 @@ from celery.exceptions import SoftTimeLimitExceeded, TaskRevokedError
 
 import sweepery
 from support.waiting import until
+from sweepery.tasks.celery import plain_tasks
 
 
 def test_delay_and_canvases_run_on_a_worker_that_never_imported_the_task(pool):
