@@ -1,1 +1,1 @@
-"""What users type and save: values on the command line, and files of points."""
+"""Text as values, and files as rows of points."""

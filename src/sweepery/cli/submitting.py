@@ -16,11 +16,11 @@ from sweepery.tasks.batches import collators
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.loading import load_function
 from sweepery.tasks.errors import InputError, SweeperyError
-from sweepery.tasks.inputs.arguments import space_from_arguments
-from sweepery.tasks.inputs.axes import parse_values
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.spaces.arguments import space_from_arguments
+from sweepery.tasks.spaces.axes import parse_values
 from sweepery.tasks.submitting.submission import PYTHON, submit
 from sweepery.workers.local import check_fit
 

@@ -12,11 +12,11 @@ from sweepery.tasks import spaces
 from sweepery.tasks.base.units import format_bytes, format_seconds
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.inputs.arguments import space_from_arguments
 from sweepery.tasks.inputs.limits import MAX_DEPTH
 from sweepery.tasks.inputs.values import parse_float, shown
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces import Space
+from sweepery.tasks.spaces.arguments import space_from_arguments
 
 MAX_NAMES = 200  # of axes, of `NAME=VALUES`, and of a point's parameters
 
@@ -120,7 +120,7 @@ class Order:
 
     def space(self, options: Options) -> Space:
         """The points, times the values, times the axes."""
-        from sweepery.tasks.inputs.axes import confinement
+        from sweepery.tasks.spaces.axes import confinement
 
         fields = self._fields
         points, values, axes = fields.get("points"), fields.get("values", []), fields.get("axes", {})

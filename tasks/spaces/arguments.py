@@ -10,9 +10,9 @@ from typing import Any
 
 from sweepery.tasks import spaces
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.inputs.axes import parse_distribution, parse_values
 from sweepery.tasks.inputs.values import shown
 from sweepery.tasks.spaces import Space
+from sweepery.tasks.spaces.axes import parse_distribution, parse_values
 from sweepery.tasks.spaces.builders import with_defaults
 
 _ASSIGNMENT = re.compile(r"([^\W\d]\w*(?:[.-]\w+)*)=(.*)", re.DOTALL)

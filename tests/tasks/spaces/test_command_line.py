@@ -2,8 +2,8 @@ import pytest
 
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.inputs.arguments import space_from_arguments
-from sweepery.tasks.inputs.axes import parse_values
+from sweepery.tasks.spaces.arguments import space_from_arguments
+from sweepery.tasks.spaces.axes import parse_values
 
 
 def rows(line, **options):
