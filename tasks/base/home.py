@@ -6,12 +6,20 @@ import os
 import shlex
 import stat
 from pathlib import Path
+from typing import NamedTuple
 
 from sweepery.tasks.errors import InputError, SweeperyError
 
-FORMAT = 1
+FORMAT = 2
 NAME = ".sweepery"
 _ELSEWHERE = "set SWEEPERY_HOME to a folder of your own"
+
+
+class _Stamp(NamedTuple):
+    """The content of home.json."""
+
+    format: int
+    id: str
 
 
 class Home:
@@ -41,7 +49,7 @@ class Home:
     def id(self) -> str:
         """Random, and fixed for the home's life."""
         self.ensure()
-        return self._stored_id() or self.id
+        return stamp.id if (stamp := self._stamp()) else self.id
 
     def check(self) -> None:
         """Refuse a home that cannot be trusted or understood. One that does not exist passes, and is not made."""
@@ -64,10 +72,10 @@ class Home:
                 f"run code as you. If you trust what is in it, run `chmod 700 {shlex.quote(str(self.path))}`; "
                 f"otherwise {_ELSEWHERE}."
             )
-        self._stored_id()
+        self._stamp()
 
     def ensure(self) -> None:
-        """Make the home if need be, and leave it readable by its owner alone."""
+        """Make the home or raise its format if need be, and leave it readable by its owner alone."""
         self.check()
         try:
             if not self.exists:
@@ -75,10 +83,11 @@ class Home:
                 self.check()
             if (mode := self.path.stat().st_mode) & 0o077:
                 self.path.chmod(stat.S_IMODE(mode) & ~0o077)
-            if self._stored_id() is None:
+            if (stamp := self._stamp()) is None:
                 write_private(self.path / ".gitignore", b"*\n", replace=False)
-                facts = {"format": FORMAT, "id": os.urandom(8).hex()}
-                write_private(self.path / "home.json", json.dumps(facts).encode(), replace=False)
+                self._write_stamp(os.urandom(8).hex(), replace=False)
+            elif stamp.format < FORMAT:  # later formats only add, so there is nothing to convert
+                self._write_stamp(stamp.id, replace=True)
         except OSError as error:
             raise self._unusable(error) from None
 
@@ -92,7 +101,10 @@ class Home:
             raise self._unusable(error) from None
         return path
 
-    def _stored_id(self) -> str | None:
+    def _write_stamp(self, id: str, *, replace: bool) -> None:
+        write_private(self.path / "home.json", json.dumps(_Stamp(FORMAT, id)._asdict()).encode(), replace=replace)
+
+    def _stamp(self) -> _Stamp | None:
         path = self.path / "home.json"
         try:
             facts = json.loads(path.read_bytes())
@@ -101,7 +113,7 @@ class Home:
                     f"The home {self.path} has format {facts['format']}, from a newer Sweepery; this one reads up to "
                     f"format {FORMAT}. Upgrade Sweepery, or set SWEEPERY_HOME to another folder."
                 )
-            return str(facts["id"])
+            return _Stamp(facts["format"], str(facts["id"]))
         except FileNotFoundError:
             return None
         except OSError as error:

@@ -1,4 +1,4 @@
 """The ledger: the state of every batch, in Redis. `lua/lib/keys.lua` documents its layout."""
 
-FORMAT = 1
+FORMAT = 2
 PAGE = 16384

@@ -28,6 +28,7 @@ class Header:
     cancelled: int
     seconds: float  # compute time of all attempts
     peak: int  # bytes
+    format: int = 1  # whose rules of identity, seeds and fingerprints it keeps; fixed when it is made
     mean: float | None = None  # recent seconds a point
     longest: float | None = None
     time_limit: float | None = None

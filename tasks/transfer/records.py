@@ -26,7 +26,7 @@ import msgpack
 
 from sweepery.tasks.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 BATCH_PARTS = ("data", "collators", "collated")
 PAGE_PARTS = ("blocks", "refs", "tries", "history", "logs")
 # Header fields that speak of one ledger's queues, workers, clock or other batches.

@@ -141,6 +141,22 @@ def test_stored_code_runs_without_its_files_and_deleting_frees_everything(change
     assert [*changeable.home.glob("batches/*"), *changeable.home.glob("results/*")] == []
 
 
+@pytest.mark.parametrize("how", [unpack_home, import_all])
+def test_old_batches_keep_their_format_in_a_home_that_gets_the_current_one(project, how):
+    how(project, "format-1")
+    new = project.app.task(lambda x: x).options(name="new").sweep(x=[1])
+    assert new._stored.header.format == ledger.FORMAT
+    assert project.app.batch("sim")._stored.header.format == 1
+    assert json.loads((project.home / "home.json").read_text())["format"] == home.FORMAT
+    assert int(project.ledger.endpoint.client().hget(f"{project.ledger.prefix}meta", "format")) == ledger.FORMAT
+
+
+def test_an_older_home_keeps_its_id(project):
+    unpack_home(project, "format-1")
+    before = json.loads((project.home / "home.json").read_text())
+    assert (before["format"], before["id"]) == (1, home.Home(project.home).id)
+
+
 def test_a_newer_home_is_refused_and_left_as_it_is(project):
     unpack_home(project, STORED[0])
     (project.home / "home.json").write_text(json.dumps({"format": home.FORMAT + 1}))

@@ -15,7 +15,7 @@ if not are_whole(args.uploaded) or (not batch and load_batch(args.id)) then retu
 if not batch then
   batch = {
     id = args.id, name = args.name, owner = args.owner, created = now, generation = 0, revision = 0, total = 0,
-    running = 0, done = 0, failed = 0, cancelled = 0, seconds = 0, measured = 0, peak = 0,
+    running = 0, done = 0, failed = 0, cancelled = 0, seconds = 0, measured = 0, peak = 0, format = FORMAT,
   }
   headers[args.id] = batch
   call('HSET', P .. 'names', full_name, args.id)

@@ -27,7 +27,7 @@ def test_racers_make_one_private_home_with_one_id():
     with ThreadPoolExecutor(8) as pool:
         ids = set(pool.map(lambda _: Home.find().id, range(8)))
     path = Home.find().path
-    assert json.loads((path / "home.json").read_text()) == {"format": 1, "id": ids.pop()}
+    assert json.loads((path / "home.json").read_text()) == {"format": 2, "id": ids.pop()}
     assert not ids
     assert path.stat().st_mode & 0o777 == 0o700
     assert (path / ".gitignore").read_text() == "*\n"
@@ -53,7 +53,7 @@ def test_a_home_that_others_can_write_is_refused_and_left_alone(mode):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [('{"format": 2}', "newer Sweepery"), ("", "damaged"), ("[]", "damaged")]
+    ("content", "words"), [('{"format": 3}', "newer Sweepery"), ("", "damaged"), ("[]", "damaged")]
 )
 def test_a_home_that_cannot_be_understood_is_refused(content, words):
     home = Home.find()

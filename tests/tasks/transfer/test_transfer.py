@@ -187,7 +187,7 @@ OWN = ["folder", b"points/9-x", 0o700]
 BAD = {
     "empty": (lambda path: b"", "not a Sweepery export"),
     "foreign": (lambda path: b"x,result\n1,2\n", "not a Sweepery export"),
-    "newer": (lambda path: path.read_bytes().replace(b"format 1", b"format 2", 1), "format 2, from a newer Sweepery"),
+    "newer": (lambda path: path.read_bytes().replace(b"format 2", b"format 3", 1), "format 3, from a newer Sweepery"),
     "half": (lambda path: path.read_bytes()[: path.stat().st_size // 2], "cut short"),
     "last byte": (lambda path: path.read_bytes()[:-1], "cut short"),
     "one bit": (flipped, "is damaged"),

@@ -1,4 +1,4 @@
--- The ledger, format 1. Every operation is the files of this folder followed by a file of its own.
+-- The ledger, format 2. Every operation is the files of this folder followed by a file of its own.
 -- ARGV[1] is the namespace's prefix, ARGV[2] the arguments as MessagePack, the rest binary attachments.
 -- Nothing expires. Times are the server's, in seconds. "Packed" is MessagePack.
 --
@@ -43,7 +43,7 @@
 --
 -- Channels: wake:WORKER, check (every worker verifies its leases), b:ID (progress).
 
-local PAGE = 16384
+local FORMAT, PAGE = 2, 16384
 local P = ARGV[1]
 local args = cmsgpack.unpack(ARGV[2])
 local call, pack = redis.call, cmsgpack.pack
