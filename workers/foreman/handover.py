@@ -4,20 +4,21 @@ import contextlib
 import shutil
 from array import array
 from functools import partial
-from typing import Any
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.pages import LIVE_LOG_HEAD
 from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.ledger.tries import Tries
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base.journal import ENDED, RESUMABLE
+from sweepery.workers.base.notes import Note
 from sweepery.workers.foreman.lease import Lease, LeaseEndedError
 from sweepery.workers.foreman.runners import Runner
 from sweepery.workers.foreman.supervision import Blame
 from sweepery.workers.foreman.verdicts import Commit, Ended, Stamp, judge
 from sweepery.workers.foreman.verification import Verifier
-from sweepery.workers.runner.journal import ENDED, RESUMABLE
 
 
 def cut_runs(runs: list[int], first: int, end: int) -> list[int]:
@@ -38,7 +39,7 @@ class Handover:
         self._lease, self._shift, self._spec, self._store = lease, lease.shift, spec, store
         self._terms = lease.claim["lease"]
         self._log_sent = 0, 0
-        self.tries: dict[int, dict[str, Any]] = dict(lease.claim.get("tries") or ())
+        self.tries: dict[int, Tries] = dict(lease.claim.get("tries") or ())
         self.verifier = Verifier(lease, spec, self.tries) if (spec.options.verify or 1) > 1 else None
         self.committed, self.leased = 0, int(self._terms["size"])
         self.done = 0
@@ -111,7 +112,7 @@ class Handover:
         logs = {position - first: text for position, text in runner.output.take(end).items() if position >= first}
         if blame and blame.position == end < self.leased:  # else it ended just before it was killed
             index = self.index(end)
-            note: dict[str, Any] = {"failure": blame.failure}
+            note: Note = {"failure": blame.failure}
             if folders.attempt_folder(
                 self._store.folder, name := folders.attempt_name(index, self._lease.token)
             ).exists():
@@ -123,7 +124,7 @@ class Handover:
             values, end = values + b"\xc0", end + 1
         if self._shift.stop_reason:  # a scheduler's signal may reach a point's children before it reaches the runner
             for note in notes.values():
-                if note.get("failure", {}).get("ending") in ("error", "crash"):
+                if "failure" in note and note["failure"]["ending"] in ("error", "crash"):
                     note["failure"] = {"ending": "lost"}
         return Ended(cut_runs(self._terms["runs"], first, end), memoryview(seconds), values, notes, logs, peak)
 
@@ -146,7 +147,7 @@ class Handover:
         """Send to Redis what this worker cannot leave in the home."""
         if self._store.shared:
             return []
-        names = []
+        names: list[str] = []
         for note in ended.notes.values():
             names += note.get("blobs", ())
             if folder := note.get("folder"):

@@ -5,7 +5,7 @@ import select
 import threading
 
 from sweepery.tasks.base.units import format_bytes
-from sweepery.workers.runner.journal import BYTES_READ, LIMIT, MARKS, READS, Journal
+from sweepery.workers.base.journal import BYTES_READ, LIMIT, MARKS, READS, Journal
 
 # A point's log keeps this much of its start, and as much of its end.
 KEPT_BYTES = 2 * 2**20

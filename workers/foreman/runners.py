@@ -13,9 +13,9 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from sweepery.workers.base import processes, wire
+from sweepery.workers.base.journal import Journal
 from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman.output import Output
-from sweepery.workers.runner.journal import Journal
 
 WARM_SECONDS, OURS_WARM_SECONDS = 30, 3
 _START = "from sweepery.workers.runner.warden import main; main()"

@@ -14,13 +14,14 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base import processes
+from sweepery.workers.base.job import Job
+from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
 from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman import celery_tasks
 from sweepery.workers.foreman.handover import Handover
 from sweepery.workers.foreman.lease import Lease, LeaseEndedError, Shift
 from sweepery.workers.foreman.runners import Runner
 from sweepery.workers.foreman.supervision import Supervisor
-from sweepery.workers.runner.journal import ENDED, LIMIT, STOPPING
 
 BUDGET_SECONDS = 1.0  # a stack that was sized from measurements hands back what it has not started by then
 RESEND_SECONDS = (2, 3, 5)
@@ -74,7 +75,7 @@ class Stack(Lease):
             if self._spec.kind == "command":
                 runner.signal(signal.SIGTERM)
 
-    def _prepare(self) -> tuple[Handover, dict[str, Any]]:
+    def _prepare(self) -> tuple[Handover, Job]:
         shift, ledger, version = self.shift, self.shift.ledger, (self.batch, self.claim["layout"])
         name = f"spec:{self.claim['spec']}"
         if (data := shift.cached((self.batch, name), lambda: ledger.data(self.batch, name))) is None:
@@ -93,22 +94,22 @@ class Stack(Lease):
                 raise LeaseEndedError
             shift.cache[version] = known
         self._layout = known[1]
-        return handover, {
-            "spec": data,
-            "batch": self.batch,
-            "batch_folder": str(self._store.folder),
-            "checkpoints": str(self._store.checkpoints),
-            "token": self.token,
-            "host": shift.host,
-            "segments": known[0],
-            "backfill": backfill,
-            "runs": runs,
-            "tries": {base + offset: tries for offset, tries in handover.tries.items()},
-            "candidates": handover.verifier.candidates() if handover.verifier else None,
-            "memory": self.booking.memory,
-            "deadline": shift.settings.deadline,
-            "budget_seconds": math.inf if self._spec.options.stack else BUDGET_SECONDS,
-        }
+        return handover, Job(
+            spec=data,
+            batch=self.batch,
+            batch_folder=str(self._store.folder),
+            checkpoints=str(self._store.checkpoints),
+            token=self.token,
+            host=shift.host,
+            segments=known[0],
+            backfill=backfill,
+            runs=runs,
+            tries={base + offset: tries for offset, tries in handover.tries.items()},
+            candidates=handover.verifier.candidates() if handover.verifier else None,
+            memory=self.booking.memory,
+            deadline=shift.settings.deadline,
+            budget_seconds=math.inf if self._spec.options.stack else BUDGET_SECONDS,
+        )
 
     def _await_message(self, handover: Handover) -> bool:
         """Nothing runs until a Celery task asks for it. A message may vanish, and a second one does no harm."""
@@ -127,7 +128,7 @@ class Stack(Lease):
             self.unheard = not self._called
         return self._called and not self.is_void and not shift.stop_reason
 
-    def _run(self, handover: Handover, job: dict[str, Any]) -> None:
+    def _run(self, handover: Handover, job: Job) -> None:
         shift, spec = self.shift, self._spec
         runner = shift.runners.take(
             (spec.manifest, spec.folder), self.booking, shift.resources.environment(self.booking)
@@ -139,7 +140,7 @@ class Stack(Lease):
             processes.reset_peak(runner.pid)
             if shift.stop_reason or self.is_void:
                 return
-            runner.send("stack", job)
+            runner.send("stack", vars(job))
             blame = supervisor.attend(self._fetch, lambda: self._report(handover, runner, supervisor.peak))
             if blame:
                 self.active.clear()

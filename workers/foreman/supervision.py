@@ -5,14 +5,13 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from sweepery.tasks.base.units import format_seconds
 from sweepery.workers.base import processes
+from sweepery.workers.base.journal import ENDED, PROGRAM_PEAK, RESUMABLE
+from sweepery.workers.base.notes import Failure, over_memory
 from sweepery.workers.foreman.lease import Lease, LeaseEndedError
 from sweepery.workers.foreman.runners import Runner, RunnerDiedError
-from sweepery.workers.runner.failures import over_memory
-from sweepery.workers.runner.journal import ENDED, PROGRAM_PEAK, RESUMABLE
 
 REPORT_SECONDS = 1.0  # how often outcomes so far, and the live log, go to the ledger
 _GLANCE_SECONDS = 0.2
@@ -25,7 +24,7 @@ class Blame:
     """The end of a point that the runner could not record itself."""
 
     position: int
-    failure: dict[str, Any]
+    failure: Failure
     seconds: float
 
 
@@ -66,7 +65,7 @@ class Supervisor:
     def _note_peak(self) -> None:
         self.peak = max(self.peak, processes.peak_bytes(self._runner.pid), self._head[PROGRAM_PEAK])
 
-    def _blame(self, position: int, failure: dict[str, Any]) -> Blame:
+    def _blame(self, position: int, failure: Failure) -> Blame:
         self._note_peak()
         self.spent = True
         return Blame(position, failure, time.monotonic() - (self._clock[0] or self._lease.claimed))
@@ -80,7 +79,7 @@ class Supervisor:
         runner.first_resident = runner.first_resident or resident
         return resident > (runner.first_resident + limit) / 2
 
-    def _breach(self, running: float, now: float) -> dict[str, Any] | None:
+    def _breach(self, running: float, now: float) -> Failure | None:
         limit = self._lease.booking.memory
         if now >= self._shift.kill_at:
             return {"ending": "lost"}
@@ -94,7 +93,7 @@ class Supervisor:
         self.peak = max(self.peak, used)
         return over_memory(used, limit) if limit and used > limit else None
 
-    def _death(self, death: RunnerDiedError) -> dict[str, Any]:
+    def _death(self, death: RunnerDiedError) -> Failure:
         if self._shift.stop_reason:
             return {"ending": "lost"}
         if death.signal == signal.SIGKILL and processes.out_of_memory_kills() > self._runner.out_of_memory_kills:

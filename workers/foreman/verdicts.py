@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from sweepery.tasks.ledger.blocks import Attempt, Block, encode_logs, split_values
+from sweepery.tasks.ledger.tries import Tries
 from sweepery.tasks.recipes.options import Options
+from sweepery.workers.base.notes import Failure, Note
 
 CRASH_LIMIT = 3
 KILL_LIMIT = 6  # being killed from outside says less about the point
@@ -20,7 +22,7 @@ class Ended:
     runs: list[int]
     seconds: memoryview  # float32
     values: bytes
-    notes: dict[int, dict[str, Any]]  # by position: failure, folder, checkpoint, blobs, blob_bytes, agrees, outputs
+    notes: dict[int, Note]  # by position
     logs: dict[int, bytes]  # by position
     memory: int
 
@@ -67,7 +69,7 @@ class Commit:
         elif count:
             self.states += [state, count]
 
-    def record(self, offset: int, tries: dict[str, Any], attempt: Attempt, log: bytes) -> None:
+    def record(self, offset: int, tries: Tries, attempt: Attempt, log: bytes) -> None:
         self.attempts.append([offset, tries])
         self.attachments += [attempt.encode(), log]
 
@@ -94,12 +96,10 @@ class Ruling:
     conditions: dict[str, Any] = field(default_factory=dict)
 
 
-Weigh = Callable[[int, dict[str, Any], Attempt, list[int]], Ruling]
+Weigh = Callable[[int, Tries, Attempt, list[int]], Ruling]
 
 
-def judge(
-    ended: Ended, tries: dict[int, dict[str, Any]], options: Options, stamp: Stamp, weigh: Weigh | None
-) -> Commit:
+def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp, weigh: Weigh | None) -> Commit:
     """`tries` has, by offset, the counts of the points that have had an attempt before."""
     commit, size = Commit(), len(ended.seconds)
     one_by_one = bool(ended.notes or tries or weigh)
@@ -110,7 +110,7 @@ def judge(
     if not one_by_one:
         commit.settle("d", size)
     for position, offset in enumerate(offsets if one_by_one else ()):
-        note, counts = ended.notes.get(position, {}), dict(tries.get(offset, {}))
+        note, counts = ended.notes.get(position, Note()), tries.get(offset, Tries()).copy()
         counts["n"] = counts.get("n", 0) + 1
         if failure := note.get("failure"):
             attempt = _attempt(failure, note, ended.seconds[position], ended.memory, stamp)
@@ -123,7 +123,7 @@ def judge(
             continue
         counts.pop("stops", None)  # each replica has its own allowance
         commit.spent_checkpoints += [offset] * ("checkpoint" in note)
-        kept: dict[str, Any] = {name: note[name] for name in ("folder", "blob_bytes") if name in note}
+        kept: dict[str, Any] = {name: value for name, value in note.items() if name in ("folder", "blob_bytes")}
         if weigh:
             attempt = _attempt({"ending": "done"}, note, ended.seconds[position], ended.memory, stamp)
             attempt = replace(attempt, value=values[position], outputs=note.get("outputs"))
@@ -159,7 +159,7 @@ def _lasting(stamp: Stamp) -> dict[str, Any]:
     return {name: stamp.conditions[name] for name in ("memory", "need") if name in stamp.conditions}
 
 
-def _attempt(failure: dict[str, Any], note: dict[str, Any], seconds: float, memory: int, stamp: Stamp) -> Attempt:
+def _attempt(failure: Failure, note: Note, seconds: float, memory: int, stamp: Stamp) -> Attempt:
     return Attempt(
         ending=failure["ending"],
         worker=stamp.worker,
@@ -178,16 +178,16 @@ def _attempt(failure: dict[str, Any], note: dict[str, Any], seconds: float, memo
 def _after_failure(
     commit: Commit,
     offset: int,
-    counts: dict[str, Any],
+    counts: Tries,
     attempt: Attempt,
-    failure: dict[str, Any],
-    note: dict[str, Any],
+    failure: Failure,
+    note: Note,
     options: Options,
     stamp: Stamp,
 ) -> None:
     """Fail the point or have it run again, and count the attempt against the allowance that it falls under."""
 
-    def allows(counter: str, most: float) -> bool:
+    def allows(counter: Literal["kills", "crashes", "errors"], most: float) -> bool:
         if allowed := bool(counts.get(counter, 0) < most):
             counts[counter] = counts.get(counter, 0) + 1
         return allowed

@@ -16,7 +16,9 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.pages import Page, PageChangedError
+from sweepery.tasks.ledger.tries import Tries, Vote
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base.job import Candidate
 from sweepery.workers.base.resources import machine_class
 from sweepery.workers.foreman.lease import Lease, log
 from sweepery.workers.foreman.verdicts import Ruling
@@ -28,7 +30,7 @@ EXTRA_REPLICAS = 2
 
 
 class Verifier:
-    def __init__(self, lease: Lease, spec: Spec, tries: dict[int, dict[str, Any]]) -> None:
+    def __init__(self, lease: Lease, spec: Spec, tries: dict[int, Tries]) -> None:
         self._shift, self._ledger, self._batch = lease.shift, lease.shift.ledger, lease.batch
         self._options = options = spec.options
         self._replicas = options.verify or 1
@@ -43,26 +45,26 @@ class Verifier:
         self._hosts: dict[str, str] = {}
         self._lease = lease
 
-    def candidates(self) -> dict[int, list[list[Any]]]:
+    def candidates(self) -> dict[int, list[Candidate]]:
         """For the runner, by index: attempt number, value, digest of the files, and their folder."""
-        found: dict[int, list[list[Any]]] = {}
+        found: dict[int, list[Candidate]] = {}
         for (offset, number), attempt in self._earlier.items():
             found.setdefault(self._page.number * PAGE + offset, []).append(
-                [number, attempt.value, attempt.outputs, attempt.folder]
+                (number, attempt.value or b"", attempt.outputs, attempt.folder)
             )
         return found
 
-    def weigh(self, offset: int, counts: dict[str, Any], attempt: Attempt, agrees: list[int]) -> Ruling:
+    def weigh(self, offset: int, counts: Tries, attempt: Attempt, agrees: list[int]) -> Ruling:
         """What follows from one more result, which is added to the votes in `counts`."""
         votes = [vote for vote in counts.get("votes", ()) if (offset, vote[0]) in self._earlier]
         if not votes and self._trusted and random.random() >= SAMPLE:
             self._note(attempt.worker, attempt.host, "unchecked")
             return Ruling(canonical=attempt, unchecked=True)
-        votes = counts["votes"] = [*votes, [counts["n"], attempt.worker, attempt.host, agrees]]
+        votes = counts["votes"] = [*votes, (counts["n"], attempt.worker, attempt.host, agrees)]
         attempts = {vote[0]: self._earlier.get((offset, vote[0]), attempt) for vote in votes}
         used = sorted({vote[1] for vote in votes})
 
-        def allies(vote: list[Any]) -> list[list[Any]]:
+        def allies(vote: Vote) -> list[Vote]:
             return [other for other in votes if other is vote or other[0] in vote[3] or vote[0] in other[3]]
 
         # The latest wins a tie, since its value and files are at hand.

@@ -12,8 +12,10 @@ from sweepery.tasks.base.blobs import BlobSource, Bytes
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.codec import decode
 from sweepery.tasks.layout import Reader
+from sweepery.tasks.ledger.tries import Tries
+from sweepery.workers.base.journal import PROGRAM_PEAK, RESUMABLE, STOPPING
+from sweepery.workers.base.notes import Note
 from sweepery.workers.runner.failures import ResultError
-from sweepery.workers.runner.journal import PROGRAM_PEAK, RESUMABLE, STOPPING
 
 if TYPE_CHECKING:
     from sweepery.workers.runner.execution import Execution
@@ -31,9 +33,9 @@ class RunningAttempt:
         self._job = job = execution.job
         self._reader, self._offset = reader, offset
         self._started = execution.journal.clock[0]
-        self._name = folders.attempt_name(index, job["token"])
+        self._name = folders.attempt_name(index, job.token)
         self._dir: str | None = None
-        self.checkpoint_path = folders.checkpoint_path(job["checkpoints"], execution.spec.code, index)
+        self.checkpoint_path = folders.checkpoint_path(job.checkpoints, execution.spec.code, index)
         self._blob_names: list[str] = []
         self._blob_bytes = 0
         self.index = index
@@ -48,22 +50,21 @@ class RunningAttempt:
 
     @property
     def attempt(self) -> int:
-        return int(self.tries.get("n", 0)) + 1
+        return self.tries.get("n", 0) + 1
 
     @property
-    def tries(self) -> dict[str, Any]:
-        tries: dict[str, Any] = self._job["tries"].get(self.index, {})
-        return tries
+    def tries(self) -> Tries:
+        return self._job.tries.get(self.index, {})
 
     @property
     def _batch_folder(self) -> Path:
-        return Path(self._job["batch_folder"])
+        return Path(self._job.batch_folder)
 
     @property
     def folder(self) -> str:
         """`dir` as text: for a short program, making paths would cost a fifth of its time."""
         if self._dir is None:
-            path = folders.attempt_path(self._job["batch_folder"], self._name)
+            path = folders.attempt_path(self._job.batch_folder, self._name)
             try:
                 os.mkdir(path, 0o700)
             except (FileNotFoundError, FileExistsError):
@@ -86,7 +87,7 @@ class RunningAttempt:
         options = self._execution.spec.options
         limits = [limit for limit in (options.time_limit, options.soft_time_limit) if limit]
         ends = [time.time() - time.monotonic() + self._started + limit for limit in limits]
-        return min(filter(None, [*ends, self._job["deadline"]]), default=None)
+        return min(filter(None, [*ends, self._job.deadline]), default=None)
 
     @property
     def stopping(self) -> bool:
@@ -123,15 +124,15 @@ class RunningAttempt:
             os.fsync(file.fileno())
         return name
 
-    def compare(self, data: bytes, how: Any) -> dict[str, Any]:
+    def compare(self, data: bytes, how: Any) -> Note:
         """Which of the point's earlier candidates this result, with its files, agrees with."""
         from sweepery.workers.runner import comparing
 
         outputs = comparing.folder_digest(self.dir) if self._dir and os.listdir(self._dir) else None
         agrees = []
-        for number, their_data, their_outputs, their_folder in self._job["candidates"].get(self.index, ()):
+        for number, their_data, their_outputs, their_folder in (self._job.candidates or {}).get(self.index, ()):
             if outputs != their_outputs:
-                if not (self._dir and their_outputs and isinstance(how, int | float)):
+                if not (self._dir and their_outputs and their_folder and isinstance(how, int | float)):
                     continue
                 theirs = folders.fetch_folder(self._batch_folder, their_folder, self.blobs)
                 if not comparing.folders_close(self.dir, theirs, how):
@@ -141,9 +142,9 @@ class RunningAttempt:
                 agrees.append(number)
         return {"agrees": agrees, "outputs": outputs}
 
-    def close(self, *, done: bool) -> dict[str, Any]:
+    def close(self, *, done: bool) -> Note:
         """Tidy up, and say what the attempt leaves behind."""
-        note: dict[str, Any] = {}
+        note: Note = {}
         if self._dir:
             try:
                 os.rmdir(self._dir)

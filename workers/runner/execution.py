@@ -18,10 +18,8 @@ from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.workers.runner import calling
-from sweepery.workers.runner.attempt import RunningAttempt
-from sweepery.workers.runner.failures import ResultError, describe, over_memory
-from sweepery.workers.runner.journal import (
+from sweepery.workers.base.job import Job
+from sweepery.workers.base.journal import (
     BYTES_READ,
     ENDED,
     FULL_BYTES,
@@ -32,6 +30,10 @@ from sweepery.workers.runner.journal import (
     STOPPING,
     Journal,
 )
+from sweepery.workers.base.notes import Failure, Note, over_memory
+from sweepery.workers.runner import calling
+from sweepery.workers.runner.attempt import RunningAttempt
+from sweepery.workers.runner.failures import ResultError, describe
 from sweepery.workers.runner.signals import LONG_SECONDS, Signals
 
 _NOTHING = b"\xc0"
@@ -48,7 +50,8 @@ class Execution:
     def __init__(self, journal: Journal, blobs: BlobSource) -> None:
         self.journal = journal
         self.blobs = blobs
-        self.job: dict[str, Any] = {}
+        self.job: Job
+        self._spec_data = b""
         self.spec: Spec
         self.spent = False  # it must run nothing more
         self._objects: dict[str, Any] | None = None
@@ -78,9 +81,9 @@ class Execution:
             attempt.saw_stop = True
             attempt.stop_callback()
 
-    def run(self, job: dict[str, Any]) -> None:
-        if job["spec"] != self.job.get("spec"):
-            self.spec = Spec.decode(job["spec"])
+    def run(self, job: Job) -> None:
+        if job.spec != self._spec_data:
+            self.spec, self._spec_data = Spec.decode(job.spec), job.spec
         self.job, self._failures = job, 0
         if self.signals.struck:  # while it was idle
             self._stop()
@@ -91,7 +94,7 @@ class Execution:
         try:
             if self._objects is None:
                 self._objects = package.unpack(self.spec.manifest, self.blobs)
-            call = calling.build(self.spec, self._objects, self.attempt, job["batch"], job["host"])
+            call = calling.build(self.spec, self._objects, self.attempt, job.batch, job.host)
         except BaseException as error:
             self._fail_all(error)
         else:
@@ -113,14 +116,14 @@ class Execution:
 
     def _rows(self) -> Iterator[Iterator[dict[str, Any]]]:
         """The stack's parameters, in parts that each lie within one run and one segment."""
-        segments, position = self.job["segments"], 0
+        segments, position = self.job.segments, 0
         starts = [start for start, _ in segments]
         known, self._readers = self._readers, {}
-        for index, count in zip(self.job["runs"][::2], self.job["runs"][1::2], strict=True):
+        for index, count in zip(self.job.runs[::2], self.job.runs[1::2], strict=True):
             while count:
                 start, data = segments[bisect_right(starts, index) - 1]
-                reader = known.get(key := data + (self.job["backfill"] or b""))
-                reader = self._readers[key] = reader or Reader(data, self.job["backfill"], self.blobs)
+                reader = known.get(key := data + (self.job.backfill or b""))
+                reader = self._readers[key] = reader or Reader(data, self.job.backfill, self.blobs)
                 taken = min(count, start + reader.size - index)
                 self._part = position, index, reader, index - start
                 yield reader.rows(index - start, taken)
@@ -138,10 +141,10 @@ class Execution:
         pack, now, fchdir = Encoder(self, _dumps).pack, time.monotonic, os.fchdir
         ioctl, output, unread, reads = fcntl.ioctl, self._output, self._unread, -1
         signals, received = self.signals, self.signals.received
-        careful = self.job["memory"] or self.job["candidates"] is not None
+        careful = self.job.memory or self.job.candidates is not None
         position = end = 0
         began = clock[0] = now()
-        late = began + self.job["budget_seconds"]
+        late = began + self.job.budget_seconds
         try:
             for rows in self._rows():
                 for self._params in rows:
@@ -181,18 +184,18 @@ class Execution:
         finally:
             self._params = {}
 
-    def _describe(self, error: BaseException) -> dict[str, Any]:
+    def _describe(self, error: BaseException) -> Failure:
         if self.signals.forked:  # a fork of the user's must not go on as a second runner
             os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
         return describe(error)
 
-    def _fails(self, position: int, failure: dict[str, Any] | None, data: bytes) -> bool:
+    def _fails(self, position: int, failure: Failure | None, data: bytes) -> bool:
         """The slow end of a point."""
-        head, attempt, limit = self.journal.head, self._attempt, self.job["memory"]
+        head, attempt, limit = self.journal.head, self._attempt, self.job.memory
         if limit and (peak := resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024) > limit:
             failure = over_memory(peak, limit)
-        note: dict[str, Any] = {}
-        if not (failure or self._is_cut_short()) and self.job["candidates"] is not None and self._objects:
+        note: Note = {}
+        if not (failure or self._is_cut_short()) and self.job.candidates is not None and self._objects:
             try:
                 note = (attempt := self.attempt()).compare(data, self._objects.get("compare"))
             except Exception as error:
@@ -200,7 +203,8 @@ class Execution:
                 failure["error"] += " (while comparing results)"
         if self._is_cut_short() or (failure and head[STOPPING]):
             failure, note = {"ending": "lost"}, {}
-        note |= attempt.close(done=not failure) if attempt else {}
+        if attempt:
+            note |= attempt.close(done=not failure)
         self._attempt = None
         if failure:
             note["failure"] = failure
@@ -237,13 +241,13 @@ class Execution:
         return reads
 
 
-def _unfit(error: BaseException, loading: str) -> dict[str, Any]:
+def _unfit(error: BaseException, loading: str) -> Failure:
     """A failure that says more about this worker than about the point."""
     failure = describe(error)
     return {**failure, "unfit": True, "error": f"{failure['error']} (while loading {loading} on the worker)"}
 
 
-def _unstorable(value: Any, error: BaseException) -> dict[str, Any]:
+def _unstorable(value: Any, error: BaseException) -> Failure:
     if isinstance(error, MemoryError | ResultError):
         return describe(error)
     problem = "could not be stored" if isinstance(error, OSError) else "cannot be pickled"

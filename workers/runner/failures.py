@@ -3,13 +3,13 @@
 import os
 import signal
 import traceback
-from typing import Any
 
-from sweepery.tasks.base.units import format_bytes
+from sweepery.tasks.base.outcomes import Ending
 from sweepery.tasks.codec import preview
 from sweepery.tasks.context import RetryRequest
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.errors import ProgramError
+from sweepery.workers.base.notes import Failure
 
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _PICKLE_BYTES = 2000, 16000, 64000
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -25,8 +25,7 @@ def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"
 
 
-def describe(error: BaseException) -> dict[str, Any]:
-    """`ending`, `error`, and where they apply `traceback`, `exception` and `retry_in`."""
+def describe(error: BaseException) -> Failure:
     if isinstance(error, RetryRequest):
         return describe(error.cause) | {"retry_in": error.delay_seconds}
     try:
@@ -34,13 +33,14 @@ def describe(error: BaseException) -> dict[str, Any]:
     except Exception:
         message = preview(error)
     name = type(error).__name__
-    failure = {"ending": _ending(error), "error": _cut(f"{name}: {message}" if message else name, _MESSAGE_CHARACTERS)}
+    text = _cut(f"{name}: {message}" if message else name, _MESSAGE_CHARACTERS)
+    failure: Failure = {"ending": _ending(error), "error": text}
     if isinstance(error, ProgramError | ResultError):
         return failure
     return failure | {"traceback": _cut(_traceback(error), _TRACEBACK_CHARACTERS), "exception": _pickled(error)}
 
 
-def _ending(error: BaseException) -> str:
+def _ending(error: BaseException) -> Ending:
     if isinstance(error, MemoryError):
         return "memory"
     if isinstance(error, ProgramError) and error.signal not in (None, signal.SIGPIPE):
@@ -69,11 +69,3 @@ def _pickled(error: BaseException) -> bytes | None:
     except Exception:
         return None
     return data if len(data) <= _PICKLE_BYTES else None
-
-
-def over_memory(used: int, limit: int) -> dict[str, Any]:
-    error = (
-        f"Out of memory: it used {format_bytes(used)}, more than its memory={format_bytes(limit)}. "
-        "Submit it again with more, or give max_memory= to have it retried with more."
-    )
-    return {"ending": "memory", "error": error}

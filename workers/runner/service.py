@@ -11,9 +11,10 @@ from typing import Any
 
 from sweepery.tasks.errors import SweeperyError
 from sweepery.workers.base import wire
+from sweepery.workers.base.job import Job
+from sweepery.workers.base.journal import Journal
 from sweepery.workers.runner.execution import Execution
 from sweepery.workers.runner.failures import describe
-from sweepery.workers.runner.journal import Journal
 
 
 class ForemanBlobs:
@@ -42,16 +43,17 @@ def serve(control: int, journal: int) -> None:
     faulthandler.enable()
     while True:
         try:
-            kind, job = wire.receive(foreman)
+            kind, fields = wire.receive(foreman)
         except EOFError:
             return
         if kind == "stack":
-            blobs.folder = Path(job["batch_folder"], "blobs")
+            job = Job(**fields)
+            blobs.folder = Path(job.batch_folder, "blobs")
             execution.run(job)
             wire.send(foreman, "finished", {"retire": execution.spent})
         else:
             began = time.monotonic()
-            reply = _call(kind, job)
+            reply = _call(kind, fields)
             execution.signals.settle(time.monotonic() - began)
             wire.send(foreman, "finished", reply | {"struck": execution.signals.struck})
 

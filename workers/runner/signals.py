@@ -14,8 +14,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sweepery.workers.base import processes
+from sweepery.workers.base.journal import STOPPING, Journal, memory_file
 from sweepery.workers.base.processes import STOP_SIGNALS
-from sweepery.workers.runner.journal import STOPPING, Journal, memory_file
 
 LONG_SECONDS = 0.5
 _PAUSE_SHARE, _MOST_PAUSE_SECONDS = 0.01, 0.5

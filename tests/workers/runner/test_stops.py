@@ -114,7 +114,7 @@ def test_the_pause_for_a_signal_that_comes_unannounced_follows_the_work_at_stake
 def test_a_signal_in_the_pause_counts_and_code_without_subprocesses_has_no_pause(project, before, seen):
     code = f"""
         import os, signal, time
-        from sweepery.workers.runner.journal import Journal
+        from sweepery.workers.base.journal import Journal
         from sweepery.workers.runner.signals import Signals
         def run():
             signals = Signals(journal := Journal(Journal.create()), lambda: None)

@@ -6,11 +6,11 @@ So the foreman can tell which point is running and for how long, and loses no fi
 import mmap
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import msgpack
 
 from sweepery.tasks.ledger import PAGE
+from sweepery.workers.base.notes import Note
 
 # Words of `head`. The runner writes the first five, the foreman the rest.
 ENDED = 0  # points that have ended
@@ -65,13 +65,13 @@ class Journal:
         self.head[LIMIT] = size
         self.clock[0] = 0
 
-    def add_note(self, position: int, note: dict[str, Any]) -> None:
+    def add_note(self, position: int, note: Note) -> None:
         """Whatever there is to say of a point beyond its value. It counts once the point has ended."""
         data, start = msgpack.packb([position, note]), self.head[NOTES_END]
         self._notes[start : start + len(data)] = data
         self.head[NOTES_END] = start + len(data)
 
-    def notes(self, first: int, end: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    def notes(self, first: int, end: int) -> Iterator[tuple[int, Note]]:
         if size := self.head[NOTES_END]:
             reader = msgpack.Unpacker(strict_map_key=False, max_buffer_size=size)
             reader.feed(self._notes[:size])
