@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sweepery.hpc import sizing
-from sweepery.hpc.launcher import Launcher
-from sweepery.hpc.options import combine
+from sweepery.hpc.launching import sizing
+from sweepery.hpc.launching.launcher import Launcher
+from sweepery.hpc.launching.options import combine
+from sweepery.hpc.launching.sizing import Size
 from sweepery.hpc.pilot import probe
-from sweepery.hpc.polling import STEADY_SECONDS
-from sweepery.hpc.schedulers.jobs import Job, JobState, JobStatus
-from sweepery.hpc.sizing import Size
+from sweepery.hpc.schedulers.base.jobs import Job, JobState, JobStatus
+from sweepery.hpc.tracking.polling import STEADY_SECONDS
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SchedulerError

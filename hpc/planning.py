@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from sweepery.hpc.hosts import Node, as_nodes, read_hosts
+from sweepery.hpc.base.hosts import Node, as_nodes, read_hosts
 from sweepery.tasks.errors import InputError
 
 

@@ -17,15 +17,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sweepery.hpc import schedulers
-from sweepery.hpc.launcher import Launcher
-from sweepery.hpc.options import combine
-from sweepery.hpc.orders import Orders, walltime_reserve
-from sweepery.hpc.polling import STEADY_SECONDS
-from sweepery.hpc.profiles import Profile
+from sweepery.hpc.base.orders import Orders, walltime_reserve
+from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.launching.launcher import Launcher
+from sweepery.hpc.launching.options import combine
+from sweepery.hpc.launching.sizing import Size
 from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
-from sweepery.hpc.schedulers.jobs import JobState, Request
-from sweepery.hpc.sites import Site
-from sweepery.hpc.sizing import Size
+from sweepery.hpc.schedulers.base.jobs import JobState, Request
+from sweepery.hpc.tracking.polling import STEADY_SECONDS
+from sweepery.hpc.tracking.sites import Site
 from sweepery.tasks.base.home import Home, write_private
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import format_seconds

@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from sweepery.hpc import sizing
-from sweepery.hpc.launcher import Launcher
-from sweepery.hpc.options import Lines, Time, combine
-from sweepery.hpc.pilots import Pilot, list_pilots
-from sweepery.hpc.profiles import Profile
-from sweepery.hpc.schedulers.jobs import SubmitLimitError
+from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.launching import sizing
+from sweepery.hpc.launching.launcher import Launcher
+from sweepery.hpc.launching.options import Lines, Time, combine
+from sweepery.hpc.schedulers.base.jobs import SubmitLimitError
+from sweepery.hpc.tracking.pilots import Pilot, list_pilots
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError
@@ -85,7 +85,7 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
         print("\n".join(map(str, submissions)), end="", flush=True)
         return []
     if options.auto:
-        from sweepery.hpc.scaling import begin
+        from sweepery.hpc.scaling.starting import begin
 
         jobs = begin(launcher, count)
     else:

@@ -10,7 +10,7 @@ from sweepery.hpc.schedulers.allocation import STOP_SIGNALS
 def main() -> None:
     # A signal that comes during the imports is kept for the supervisor.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    from sweepery.hpc.orders import Orders
+    from sweepery.hpc.base.orders import Orders
     from sweepery.hpc.pilot.supervisor import Supervisor
 
     # Not sys.exit: the reporter's thread may be stuck on a dead connection.

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import sweepery
-from sweepery.hpc.orders import PYTHON, Orders
+from sweepery.hpc.base.orders import PYTHON, Orders
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.server.endpoint import Endpoint
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import sweepery
-from sweepery.hpc.orders import PYTHON, Orders
+from sweepery.hpc.base.orders import PYTHON, Orders
 from sweepery.hpc.pilot import checks
 from sweepery.hpc.schedulers.allocation import allocation
 from sweepery.tasks.errors import SweeperyError

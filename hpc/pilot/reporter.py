@@ -10,7 +10,7 @@ from typing import Any
 
 from redis import RedisError
 
-from sweepery.hpc.records import BEAT_SECONDS, PILOTS, Record
+from sweepery.hpc.base.records import BEAT_SECONDS, PILOTS, Record
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, unpack
 from sweepery.workers.base.settings import Settings

@@ -13,10 +13,10 @@ import time
 import traceback
 from dataclasses import replace
 
-from sweepery.hpc.orders import Orders, walltime_reserve
+from sweepery.hpc.base.orders import Orders, walltime_reserve
+from sweepery.hpc.base.records import Record
 from sweepery.hpc.pilot import checks
 from sweepery.hpc.pilot.reporter import Reporter, read_json
-from sweepery.hpc.records import Record
 from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SweeperyError

@@ -1,19 +1,19 @@
 """Run copies of a command on a scheduler: submit, query many, cancel. Nothing here knows of Redis or workers.
 
-`jobs` has the types, `base.Scheduler` the operations, and `allocation` what a running job can learn about itself.
+There is a module for each back end. `base.jobs` has the types, `base.scheduler` the operations, and `allocation` what a
+running job can learn about itself.
 """
 
 from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from sweepery.hpc.base.backends import BACKENDS
 from sweepery.tasks.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from sweepery.hpc.profiles import Profile
-    from sweepery.hpc.schedulers.base import Scheduler
-
-BACKENDS = ("slurm", "sge", "lsf", "pbs", "torque", "condor", "ssh", "local")
+    from sweepery.hpc.base.profiles import Profile
+    from sweepery.hpc.schedulers.base.scheduler import Scheduler
 
 
 def get(
@@ -26,7 +26,7 @@ def get(
 
     `via` is a login node to run its commands on. `hosts` maps each host of the ssh back end to its cores, if known.
     """
-    from sweepery.hpc.profiles import Profile
+    from sweepery.hpc.base.profiles import Profile
 
     profile = profile or Profile()
     name = name or profile.backend or ("ssh" if hosts else detect(profile, via))
@@ -40,8 +40,8 @@ def get(
 
 def detect(profile: "Profile | None" = None, via: str | None = None) -> str:
     """The name of the batch scheduler in use here, or on `via`. It raises InputError rather than guess."""
-    from sweepery.hpc.profiles import Profile
+    from sweepery.hpc.base.profiles import Profile
+    from sweepery.hpc.schedulers.base.shell import Shell
     from sweepery.hpc.schedulers.detection import choose
-    from sweepery.hpc.schedulers.shell import Shell
 
     return choose(Shell.for_site(profile or Profile(), via))

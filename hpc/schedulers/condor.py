@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from sweepery.hpc.schedulers.jobs import JobState, JobStatus, Request, Submission, SubmitError
-from sweepery.hpc.schedulers.queued import Listed, QueuedScheduler, is_plain
-from sweepery.hpc.schedulers.scripts import TEMPLATES, fill
+from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus, Request, Submission, SubmitError
+from sweepery.hpc.schedulers.base.queued import Listed, QueuedScheduler, is_plain
+from sweepery.hpc.schedulers.base.scripts import TEMPLATES, fill
 from sweepery.tasks.errors import InputError, SchedulerError
 
 _STATES = {

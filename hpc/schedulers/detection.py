@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
-    from sweepery.hpc.schedulers.shell import Shell
+    from sweepery.hpc.schedulers.base.shell import Shell
 
 # Three schedulers have a qsub, and Slurm ships an imitation, so each is known by a command that only it has.
 _COMMANDS = {

@@ -7,10 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeVar
 
-from sweepery.hpc.schedulers.base import Scheduler, job_name, job_of
-from sweepery.hpc.schedulers.jobs import Job, JobState, JobStatus, Request, Submission, SubmitError, SubmitLimitError
-from sweepery.hpc.schedulers.scripts import TEMPLATES, fill
-from sweepery.hpc.schedulers.shell import Reply, Shell, quote
+from sweepery.hpc.schedulers.base.jobs import (
+    Job,
+    JobState,
+    JobStatus,
+    Request,
+    Submission,
+    SubmitError,
+    SubmitLimitError,
+)
+from sweepery.hpc.schedulers.base.scheduler import Scheduler, job_name, job_of
+from sweepery.hpc.schedulers.base.scripts import TEMPLATES, fill
+from sweepery.hpc.schedulers.base.shell import Reply, Shell, quote
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError, SchedulerError
 

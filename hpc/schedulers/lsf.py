@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from sweepery.hpc.profiles import LSF_UNITS
-from sweepery.hpc.schedulers.jobs import JobState, JobStatus, Request, Submission
-from sweepery.hpc.schedulers.queued import Listed, QueuedScheduler, is_plain
-from sweepery.hpc.schedulers.shell import Reply
+from sweepery.hpc.base.profiles import LSF_UNITS
+from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus, Request, Submission
+from sweepery.hpc.schedulers.base.queued import Listed, QueuedScheduler, is_plain
+from sweepery.hpc.schedulers.base.shell import Reply
 from sweepery.tasks.errors import InputError, SchedulerError
 
 _STATES = {

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from sweepery.hpc.schedulers.jobs import JobState, JobStatus, Request, exit_reason
-from sweepery.hpc.schedulers.queued import Listed, QueuedScheduler, is_plain
+from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus, Request, exit_reason
+from sweepery.hpc.schedulers.base.queued import Listed, QueuedScheduler, is_plain
 from sweepery.tasks.errors import SchedulerError
 
 _STATES = {

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from xml.etree import ElementTree
 
-from sweepery.hpc.schedulers.jobs import JobState, JobStatus, Request
-from sweepery.hpc.schedulers.queued import Listed, QueuedScheduler, is_plain
+from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus, Request
+from sweepery.hpc.schedulers.base.queued import Listed, QueuedScheduler, is_plain
 from sweepery.tasks.errors import InputError, SchedulerError
 
 # The first match wins: a state such as `dr` or `hqw` is several letters at once.

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from sweepery.hpc.schedulers.jobs import JobState, JobStatus, Request, exit_reason
-from sweepery.hpc.schedulers.queued import Listed, QueuedScheduler
+from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus, Request, exit_reason
+from sweepery.hpc.schedulers.base.queued import Listed, QueuedScheduler
 
 _STATES = {
     JobState.PENDING: "PENDING CONFIGURING REQUEUED REQUEUE_FED",

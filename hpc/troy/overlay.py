@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweepery.hpc.hosts import MAX_CPUS
+from sweepery.hpc.base.hosts import MAX_CPUS
 from sweepery.hpc.schedulers.detection import installed
 from sweepery.hpc.troy.documents import count, items, table, text, within
 from sweepery.hpc.troy.units import Unit

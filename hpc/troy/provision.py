@@ -4,11 +4,11 @@ import contextlib
 import io
 from collections.abc import Sequence
 
-from sweepery.hpc import profiles
-from sweepery.hpc.cancelling import cancel
-from sweepery.hpc.options import combine
-from sweepery.hpc.pilots import Pilot, list_pilots
+from sweepery.hpc.base import profiles
+from sweepery.hpc.launching.options import combine
 from sweepery.hpc.spawning import launch
+from sweepery.hpc.tracking.cancelling import cancel
+from sweepery.hpc.tracking.pilots import Pilot, list_pilots
 from sweepery.hpc.troy.documents import within
 from sweepery.hpc.troy.stages import Stages
 from sweepery.hpc.troy.units import Unit

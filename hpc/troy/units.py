@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sweepery.hpc.hosts import MAX_CPUS
+from sweepery.hpc.base.hosts import MAX_CPUS
 from sweepery.hpc.troy.documents import count, items, number, table, text, within
 from sweepery.tasks.base.units import parse_bytes
 from sweepery.tasks.errors import InputError, suggest

@@ -15,13 +15,13 @@ class Supply:
         return local_worker(ledger, slots, batches)
 
     def pilots_expected(self, ledger: Ledger) -> bool:
-        from sweepery.hpc.pilots import expected
+        from sweepery.hpc.tracking.pilots import expected
 
         return expected(ledger)
 
     def misfit(self, ledger: Ledger, header: Header) -> str | None:
-        from sweepery.hpc.misfits import misfit
-        from sweepery.hpc.pilots import last_failure
+        from sweepery.hpc.launching.misfits import misfit
+        from sweepery.hpc.tracking.pilots import last_failure
 
         return misfit(ledger, header) or last_failure(ledger, header.created)
 

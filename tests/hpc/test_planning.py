@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sweepery
-from sweepery.hpc.hosts import Node, read_hosts
+from sweepery.hpc.base.hosts import Node, read_hosts
 from sweepery.hpc.planning import plan
 
 CASES = json.loads(Path(__file__).with_name("dynare_cases.json").read_text())

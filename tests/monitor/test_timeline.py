@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sweepery.hpc.pilots import describe
+from sweepery.hpc.tracking.pilots import describe
 from sweepery.monitor.pilots import timeline
 
 HOUR = 3600

@@ -9,8 +9,8 @@ import psutil
 from support.projects import BIN
 from support.schedulers import open_site
 from support.waiting import until
-from sweepery.hpc.autos import list_autos
-from sweepery.hpc.pilots import list_pilots
+from sweepery.hpc.tracking.autos import list_autos
+from sweepery.hpc.tracking.pilots import list_pilots
 from sweepery.tasks.base.home import Home
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server import control

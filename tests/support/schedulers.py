@@ -25,8 +25,8 @@ from support.needs import need
 from support.sshd import sshd
 from support.waiting import until
 from sweepery.hpc import schedulers
-from sweepery.hpc.profiles import Profile
-from sweepery.hpc.schedulers.shell import Shell
+from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.schedulers.base.shell import Shell
 
 COMMANDS = {
     "slurm": ("sbatch", "squeue", "scancel"),

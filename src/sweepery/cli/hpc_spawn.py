@@ -9,7 +9,7 @@ import click
 
 from sweepery import __version__
 from sweepery.cli.running import run_command
-from sweepery.hpc.schedulers import BACKENDS
+from sweepery.hpc.base.backends import BACKENDS
 from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def _ledger() -> "Ledger | None":
 def status(backend: str | None, everything: bool, as_json: bool) -> None:
     """Show each pilot's state, with the reason, and core-hours used and idle."""
     from sweepery.cli.hpc_spawn_status import report
-    from sweepery.hpc.pilots import list_pilots
+    from sweepery.hpc.tracking.pilots import list_pilots
 
     ledger = _ledger()
     pilots = [each for each in (list_pilots(ledger) if ledger else ()) if backend in (None, each.backend)]
@@ -119,9 +119,9 @@ def cancel(ids: tuple[str, ...], backend: str | None) -> None:
 
     Their points run again elsewhere, and spend no retry.
     """
-    from sweepery.hpc import cancelling
-    from sweepery.hpc.pilots import list_pilots
-    from sweepery.hpc.records import OVER
+    from sweepery.hpc.base.records import OVER
+    from sweepery.hpc.tracking import cancelling
+    from sweepery.hpc.tracking.pilots import list_pilots
     from sweepery.tasks.base.messages import say
     from sweepery.tasks.base.units import plural
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from sweepery.hpc.autos import list_autos
-from sweepery.hpc.misfits import misfit
-from sweepery.hpc.pilots import Pilot, usage
+from sweepery.hpc.launching.misfits import misfit
+from sweepery.hpc.tracking.autos import list_autos
+from sweepery.hpc.tracking.pilots import Pilot, usage
 from sweepery.tasks.base.messages import printable, say
 from sweepery.tasks.base.units import format_seconds, plural
 from sweepery.tasks.errors import InputError, SchedulerError
@@ -83,8 +83,8 @@ def _hours(seconds: float) -> str:
 
 
 def print_logs(ledger: Ledger | None, ids: Sequence[str], backend: str | None, lines: int | None) -> None:
-    from sweepery.hpc.cancelling import choose, own_pilots
-    from sweepery.hpc.sites import Site
+    from sweepery.hpc.tracking.cancelling import choose, own_pilots
+    from sweepery.hpc.tracking.sites import Site
 
     if ledger and "auto" in ids:
         paths = [Path(each.log) for each in list_autos(ledger) if backend in (None, each.backend)]

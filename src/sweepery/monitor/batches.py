@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from sweepery.hpc.misfits import misfit
+from sweepery.hpc.launching.misfits import misfit
 from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches.edits import edited_files

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.hpc.autos import list_autos
-from sweepery.hpc.pilots import Pilot, list_pilots, usage
+from sweepery.hpc.tracking.autos import list_autos
+from sweepery.hpc.tracking.pilots import Pilot, list_pilots, usage
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger

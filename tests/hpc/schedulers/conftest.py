@@ -7,7 +7,7 @@ import pytest
 
 from support.schedulers import open_site
 from support.waiting import until
-from sweepery.hpc.schedulers.jobs import Request
+from sweepery.hpc.schedulers.base.jobs import Request
 
 # Reports what it was given, then waits for a stop signal or for a file called `finish`.
 PROBE = """

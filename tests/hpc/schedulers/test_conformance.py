@@ -8,8 +8,8 @@ import pytest
 
 from support.schedulers import COMMANDS
 from support.waiting import until
-from sweepery.hpc.schedulers import BACKENDS
-from sweepery.hpc.schedulers.jobs import SubmitError, SubmitLimitError
+from sweepery.hpc.base.backends import BACKENDS
+from sweepery.hpc.schedulers.base.jobs import SubmitError, SubmitLimitError
 from sweepery.tasks.errors import InputError, SchedulerError
 
 every_backend = pytest.mark.parametrize("backend", BACKENDS)

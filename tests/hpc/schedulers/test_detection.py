@@ -7,7 +7,7 @@ import pytest
 
 from support.transcripts import recorded
 from sweepery.hpc import schedulers
-from sweepery.hpc.profiles import Profile
+from sweepery.hpc.base.profiles import Profile
 from sweepery.hpc.schedulers.detection import installed
 from sweepery.tasks.errors import InputError
 

@@ -11,8 +11,8 @@ import pytest
 from support.sshd import UNREACHABLE
 from support.waiting import until
 from sweepery.hpc import schedulers
-from sweepery.hpc.profiles import Profile
-from sweepery.hpc.schedulers.jobs import SubmitError, SubmitLimitError
+from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.schedulers.base.jobs import SubmitError, SubmitLimitError
 from sweepery.tasks.errors import InputError, SchedulerError
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from support.transcripts import recorded
 from support.waiting import until
-from sweepery.hpc.schedulers.jobs import JobStatus, SubmitError, SubmitLimitError
+from sweepery.hpc.schedulers.base.jobs import JobStatus, SubmitError, SubmitLimitError
 from sweepery.tasks.errors import InputError
 
 HELD = ["--hold"]

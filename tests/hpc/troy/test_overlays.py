@@ -10,7 +10,7 @@ import pytest
 from support.labs import open_lab
 from support.needs import need
 from support.waiting import until
-from sweepery.hpc.pilots import list_pilots
+from sweepery.hpc.tracking.pilots import list_pilots
 
 
 def describe(project, components, relations=(), **pilot):

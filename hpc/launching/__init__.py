@@ -1,0 +1,1 @@
+"""Submitting pilots: checking the options, choosing a size for the waiting batches, and recording the jobs."""

@@ -1,0 +1,1 @@
+"""Following pilots from outside their jobs: listing them, polling their schedulers and cancelling them."""

@@ -1,0 +1,80 @@
+"""A site: all that a later process needs to reach the scheduler that took a job, whatever profiles say by then."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from sweepery.hpc import schedulers
+from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.schedulers.base.scheduler import Scheduler
+from sweepery.hpc.schedulers.base.shell import Shell
+from sweepery.tasks.base.home import Home
+from sweepery.tasks.errors import SchedulerError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    backend: str
+    via: str | None
+    home: str  # the id of the home from which jobs were submitted
+    host: str | None  # the only machine that can see the jobs, if there is such
+    ssh_options: Sequence[str]
+    via_setup: Sequence[str]
+    timeout_seconds: float
+    grace_seconds: float
+
+    @classmethod
+    def of(cls, scheduler: Scheduler, home: Home) -> "Site":
+        profile, via = scheduler.profile, scheduler.shell.host
+        return cls(
+            backend=scheduler.name,
+            via=via,
+            home=home.id,
+            host=socket.gethostname() if scheduler.name == "local" and not via else None,
+            ssh_options=profile.ssh_options,
+            via_setup=profile.via_setup,
+            timeout_seconds=profile.timeout_seconds,
+            grace_seconds=profile.grace_seconds,
+        )
+
+    @classmethod
+    def decode(cls, stored: dict[str, Any]) -> "Site":
+        values: dict[str, Any] = {each.name: stored[each.name] for each in fields(cls)}
+        values |= {name: tuple(values[name]) for name in ("ssh_options", "via_setup")}
+        return cls(**values)
+
+    def encode(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def key(self) -> str:
+        return f"{self.home} {self.backend} {self.via or self.host or ''}"
+
+    def is_ours(self, home: Home) -> bool:
+        """In a shared Redis, other people's jobs are not in our queue, and their ids may mean other jobs here."""
+        return home.exists and home.id == self.home
+
+    def can_ask(self, home: Home) -> bool:
+        return self.is_ours(home) and self.host in (None, socket.gethostname())
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        profile = Profile(
+            ssh_options=tuple(self.ssh_options),
+            via_setup=tuple(self.via_setup),
+            timeout_seconds=self.timeout_seconds,
+            grace_seconds=self.grace_seconds,
+        )
+        return schedulers.get(self.backend, profile, self.via)
+
+    def read(self, id: str, path: str, lines: int | None = None) -> str | None:
+        """A file that the job `id` writes, or its last lines. None if there is none yet."""
+        shell: Shell = self.scheduler.shell
+        if self.backend == "ssh":
+            shell = shell.to(id.rpartition(":")[0])
+        reply = shell.run(["tail", "-n", str(lines or "+1"), "--", path])
+        if reply.status is None:
+            raise SchedulerError(str(reply))
+        return None if reply.status else reply.out
