@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import dataclass, field, fields
 
-import sweepery
+from sweepery.tasks.base.version import VERSION
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 IDLE_SECONDS = 60.0
@@ -16,7 +16,7 @@ class Orders:
     backend: str
     home: str  # its id
     python: str = PYTHON
-    version: str = sweepery.__version__
+    version: str = VERSION
     idle_seconds: float = IDLE_SECONDS
     server_seconds: float = SERVER_SECONDS
     queues: list[str] | None = None

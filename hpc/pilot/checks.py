@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import sweepery
 from sweepery.hpc.base.orders import PYTHON, Orders
+from sweepery.tasks.base.version import VERSION
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.server.endpoint import Endpoint
 
@@ -41,9 +41,9 @@ def check_versions(orders: Orders) -> None:
             f"{sys.executable} is Python {PYTHON}, and the submitter has {orders.python}: code cannot travel between "
             f"them. {remedy}"
         )
-    if orders.version.split(".")[:2] != sweepery.__version__.split(".")[:2]:
+    if orders.version.split(".")[:2] != VERSION.split(".")[:2]:
         raise SweeperyError(
-            f"{sys.executable} has Sweepery {sweepery.__version__}, and the submitter has {orders.version}. {remedy}"
+            f"{sys.executable} has Sweepery {VERSION}, and the submitter has {orders.version}. {remedy}"
         )
 
 

@@ -7,10 +7,10 @@ import sys
 from dataclasses import asdict, replace
 from typing import Any
 
-import sweepery
 from sweepery.hpc.base.orders import PYTHON, Orders
 from sweepery.hpc.pilot import checks
 from sweepery.hpc.schedulers.allocation import allocation
+from sweepery.tasks.base.version import VERSION
 from sweepery.tasks.errors import SweeperyError
 
 MARK = "probe: "
@@ -54,7 +54,7 @@ def main() -> None:
     orders = Orders.decode(sys.argv[1])
     job = allocation(orders.backend)
     facts: dict[str, Any] = {"job": asdict(job), "executable": sys.executable}
-    facts |= {"python": PYTHON, "version": sweepery.__version__}
+    facts |= {"python": PYTHON, "version": VERSION}
     facts |= {"packages": packages(), "sees_home": checks.sees_home(orders), "folder": os.getcwd()}
     facts |= {
         "versions": _problem(checks.check_versions, orders),

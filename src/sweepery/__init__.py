@@ -6,6 +6,8 @@ The public names are those in `__all__`. Each is imported when first used, so th
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sweepery.tasks.base.version import VERSION as _VERSION
+
 if TYPE_CHECKING:
     from sweepery import hpc
     from sweepery.app import App
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
         zipped,
     )
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 _MODULES = {
     "app": ("App",),

@@ -1,0 +1,3 @@
+"""The version of Sweepery, for code below the front door."""
+
+VERSION = "0.1.0"
