@@ -43,7 +43,8 @@
 --
 -- Channels: wake:WORKER, check (every worker verifies its leases), b:ID (progress).
 
-local FORMAT, PAGE = 2, 16384
+local FORMAT = 2
+local PAGE = 16384
 local P = ARGV[1]
 local args = cmsgpack.unpack(ARGV[2])
 local call, pack = redis.call, cmsgpack.pack
