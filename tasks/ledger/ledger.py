@@ -1,18 +1,17 @@
-"""A connection to the ledger: running its operations, and reading what is not about single points."""
+"""The one door to the ledger. Its operations and queries are typed methods, in groups that have a module each."""
 
 import os
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgpack
-from redis import exceptions as redis_errors
 
-from sweepery.tasks.errors import InputError, ServerError
-from sweepery.tasks.ledger import FORMAT
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.ledger.scripts import script
 from sweepery.tasks.server.endpoint import Endpoint
+
+__all__ = ["LEASE_SECONDS", "Ledger", "ServerAwayError", "new_id", "unpack"]
 
 T = TypeVar("T")
 
@@ -20,23 +19,9 @@ T = TypeVar("T")
 LEASE_SECONDS = float(os.environ.get("SWEEPERY_LEASE_SECONDS", 20))
 
 
-class ServerAwayError(ServerError):
-    """Redis does not answer, or takes no writes, at the moment. The same request may succeed later."""
-
-
 def new_id() -> str:
     """Random and never counted, so that an id cannot come round again after Redis has lost the end of its log."""
     return os.urandom(8).hex()
-
-
-def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(data, strict_map_key=False)
-
-
-def _without_none(value: Any) -> Any:
-    return (
-        {key: _without_none(item) for key, item in value.items() if item is not None} if type(value) is dict else value
-    )
 
 
 class Ledger:
@@ -44,52 +29,31 @@ class Ledger:
 
     def __init__(self, endpoint: Endpoint, *, patience: float = 30) -> None:
         self.endpoint = endpoint
-        self.prefix = f"sweepery:{endpoint.namespace}:"
-        self.patience = patience
-        self._opened = False
+        self._connection = connection = Connection(endpoint, patience)
+
+        self.prefix, self.key, self.hash = connection.prefix, connection.key, connection.hash
+        self.run, self.run_steps = connection.run, connection.run_steps
+        self.read, self.read_together = connection.read, connection.read_together
+
+    @property
+    def patience(self) -> float:
+        return self._connection.patience
+
+    @patience.setter
+    def patience(self, seconds: float) -> None:
+        self._connection.patience = seconds
 
     def open(self) -> None:
         """Reach the server, starting it if that is ours to do, and check the ledger's format."""
-        if self._opened:
-            return
-        self.endpoint.ensure()
-        found = self._retrying(lambda redis: self._evaluate(redis, "open", (), {"format": FORMAT}))["format"]
-        if found > FORMAT:
-            raise ServerError(
-                f"The ledger in {self.endpoint.describe()} has format {found}, and this Sweepery knows formats up to "
-                f"{FORMAT}. Upgrade Sweepery here; nothing was changed."
-            )
-        self._opened = True
+        self._connection.open()
 
-    def run(self, operation: str, *attachments: bytes | memoryview, **args: Any) -> dict[str, Any]:
-        """Run the operation in `lua/OPERATION.lua`."""
-        return self.read(lambda redis: self._evaluate(redis, operation, attachments, args))
-
-    def run_steps(self, operation: str, **args: Any) -> None:
-        """Run an operation that works in short steps, to its end."""
-        while self.run(operation, **args).get("more"):
-            pass
-
-    def read(self, request: Callable[[Any], T]) -> T:
-        """Call `request` with a Redis client."""
-        self.open()
-        return self._retrying(request)
-
-    def read_together(self, queue: Callable[[Any], object]) -> list[Any]:
-        """The replies, as of one moment, to the reads that `queue` puts on a pipeline."""
-
-        def request(redis: Any, atomic: bool = True) -> list[Any]:
-            queue(pipe := redis.pipeline(transaction=atomic))
-            try:
-                return list(pipe.execute())
-            except redis_errors.OutOfMemoryError:  # a full Redis refuses MULTI even for reads, but also takes no commit
-                return request(redis, atomic=False)
-
-        return self.read(request)
+    def now(self) -> float:
+        """The server's clock, which all stored times follow."""
+        return self._connection.now()
 
     def sync(self) -> None:
         """Return once all that was written is on disk."""
-        self.read(lambda _: self.endpoint.sync())
+        self._connection.read(lambda _: self.endpoint.sync())
 
     def durably(self, change: Callable[[], T]) -> T:
         """Make a change, and return once it is on disk."""
@@ -104,62 +68,19 @@ class Ledger:
     def in_one_run(self, change: Callable[[], T]) -> T:
         """Make a change that ends with `sync`; again if Redis restarted meanwhile, and so may have forgotten it."""
         while True:
-            began = self._run_id()
+            began = self.run_id()
             try:
                 result = change()
             except InputError:  # such as that a batch which was just made is gone
-                if self._run_id() == began:
+                if self.run_id() == began:
                     raise
             else:
-                if self._run_id() == began:
+                if self.run_id() == began:
                     return result
 
-    def _run_id(self) -> object:
-        return self.read(lambda redis: redis.info("server").get("run_id"))
-
-    def _evaluate(self, redis: Any, operation: str, attachments: Iterable[Any], args: dict[str, Any]) -> dict[str, Any]:
-        sha, source = script(operation)
-        arguments = (self.prefix, msgpack.packb(_without_none(args)), *attachments)
-        try:
-            reply = redis.evalsha(sha, 0, *arguments)
-        except redis_errors.NoScriptError:
-            reply = redis.eval(source, 0, *arguments)
-        return unpack(reply) or {}
-
-    def _retrying(self, request: Callable[[Any], T]) -> T:
-        deadline = time.monotonic() + self.patience
-        while True:
-            try:
-                return request(self.endpoint.client())
-            except redis_errors.OutOfMemoryError as error:
-                raise ServerAwayError(
-                    f"No room is left in {self.endpoint.describe()}: it is at its maxmemory. Nothing is lost. "
-                    "Make room with `sweepery export` and `sweepery delete`, or raise maxmemory."
-                ) from error
-            except redis_errors.ResponseError as error:
-                if "MISCONF" not in str(error):
-                    raise
-                raise ServerAwayError(
-                    f"The disk of {self.endpoint.describe()} is full or broken. It takes nothing more until there is "
-                    f"room. Its words: {error}"
-                ) from error
-            except (redis_errors.ConnectionError, redis_errors.TimeoutError, ServerError) as error:
-                if time.monotonic() >= deadline:
-                    raise ServerAwayError(f"No answer from {self.endpoint.describe()}: {error}") from error
-            time.sleep(0.2)
-            try:
-                self.endpoint.ensure()
-            except ServerError as error:
-                if time.monotonic() >= deadline:
-                    raise ServerAwayError(str(error)) from error
-
-    def key(self, batch: str, *parts: str | int) -> str:
-        return ":".join((f"{self.prefix}b", batch, *map(str, parts)))
-
-    def now(self) -> float:
-        """The server's clock, which all stored times follow."""
-        seconds, microseconds = self.read(lambda redis: redis.time())
-        return float(seconds + microseconds / 1e6)
+    def run_id(self) -> str:
+        """Changes whenever Redis restarts."""
+        return str(self._connection.read(lambda redis: redis.info("server").get("run_id")))
 
     def header(self, batch: str) -> Header | None:
         return Header.decode(self.read(lambda redis: redis.get(self.key(batch))))
@@ -178,9 +99,6 @@ class Ledger:
         """One of the things that submissions stored with a batch."""
         value: bytes | None = self.read(lambda redis: redis.hget(self.key(batch, "data"), name))
         return value
-
-    def hash(self, key: str) -> dict[str, bytes]:
-        return {name.decode(): value for name, value in self.read(lambda redis: redis.hgetall(key)).items()}
 
     def segments(self, batch: str, first: int = 0, last: int | None = None) -> list[tuple[int, bytes]]:
         """The segments that hold the points from `first` to `last`, with their first indices."""

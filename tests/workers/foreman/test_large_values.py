@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 
 from support.waiting import until
-from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.ledger.connection import Connection
 from sweepery.tasks.ledger.store import Store
 
 MEGABYTE = 2**20
@@ -41,7 +41,7 @@ def test_a_result_over_the_limit_fails_its_point_and_fills_no_disk(project):
 
 
 def test_a_submission_whose_code_redis_forgot_meanwhile_stores_it_again(project, monkeypatch):
-    plain, forgotten = Ledger.run, []
+    plain, forgotten = Connection.run, []
 
     def run(ledger, operation, *attachments, **args):
         if operation == "submit" and not forgotten:
@@ -49,21 +49,21 @@ def test_a_submission_whose_code_redis_forgot_meanwhile_stores_it_again(project,
             ledger.endpoint.client().delete(*forgotten)
         return plain(ledger, operation, *attachments, **args)
 
-    monkeypatch.setattr(Ledger, "run", run)
+    monkeypatch.setattr(Connection, "run", run)
     batch = project.app.task(lambda x: -x).sweep(x=[1, 2])
     project.worker(slots=1)
     assert forgotten and batch.values() == [-1, -2]
 
 
 def test_a_value_whose_first_piece_redis_forgot_is_sent_again(project, monkeypatch):
-    plain, forgotten = Ledger.run, []
+    plain, forgotten = Connection.run, []
 
     def run(ledger, operation, *attachments, **args):
         if operation == "blob" and args.get("piece") == 2 and not forgotten:
             forgotten.append(ledger.endpoint.client().delete(f"{ledger.prefix}blob:{args['name']}"))
         return plain(ledger, operation, *attachments, **args)
 
-    monkeypatch.setattr(Ledger, "run", run)
+    monkeypatch.setattr(Connection, "run", run)
     content = np.arange(MEGABYTE // 2).tobytes()
     store = Store(project.ledger, "some")
     assert store.path(store.put([content])).read_bytes() == content
