@@ -12,24 +12,28 @@ A value is MessagePack. What that cannot hold exactly is an extension:
 | 6 | a value too large to keep inline | digest of its packed form, preview |
 | 7 | marked input file | path |
 | 8 | complex number | real and imaginary parts |
+| 9 | the stand-in of a number with a unit | number, unit |
+| 10 | the stand-in of a config that is one cell | its fields |
 """
 
 import mmap
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import msgpack
 
 from sweepery.tasks.base.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.configs import fields_of
+from sweepery.tasks.base.scalars import scalar_of
 from sweepery.tasks.base.units import format_bytes
 
 INLINE_BYTES = 64 * 1024
 PREVIEW_CHARACTERS = 200
 
-_TUPLE, _INTEGER, _SCALAR, _ARRAY, _PICKLE, _SPILLED, _FILE, _COMPLEX = range(1, 9)
+_TUPLE, _INTEGER, _SCALAR, _ARRAY, _PICKLE, _SPILLED, _FILE, _COMPLEX, _MEASURE, _FIELDS = range(1, 11)
 _ALIGNMENT = 64
 _READABLE = ("pathlib", "datetime", "decimal", "fractions", "uuid")
 _TIMES = ("Timestamp", "Timedelta", "Period", "Interval", "datetime64", "timedelta64")
@@ -53,6 +57,22 @@ class Opaque:
         return self.preview
 
 
+@dataclass(frozen=True)
+class Measure(Opaque):
+    """Stands for a number with a unit."""
+
+    number: int | float
+    unit: str
+
+    @staticmethod
+    def of(number: int | float, unit: str) -> "Measure":
+        return Measure(f"{number!r} {unit}", number, unit)
+
+
+class Fields(dict[str, Any]):
+    """Stands for a config. As a result it stays one cell, where a dict or a dataclass gives a column for each key."""
+
+
 def preview(value: object) -> str:
     """Short text for any object, even one whose `repr` fails."""
     try:
@@ -72,26 +92,27 @@ def preview(value: object) -> str:
 def stand_in(value: object) -> Any:
     """The plain value that an object shows in a table: a dict, a list of dicts or a scalar. None if it has none."""
     if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+        return fields_of(value)
     if isinstance(value, Mapping):
         return dict(value)
     if is_pandas(value):
         return _from_pandas(value)
     if isinstance(value, set | frozenset):
         return tuple(sorted(value, key=preview))
-    if type(value).__module__.partition(".")[0] in (
-        "pathlib",
-        "decimal",
-        "fractions",
-    ):  # a preview could cut these short
+    library = type(value).__module__.partition(".")[0]
+    if library == "pathlib":  # a preview could cut it short
         return str(value).encode(errors="backslashreplace").decode()
+    if library == "omegaconf" and isinstance(value, Sequence):
+        return list(value)
     if isinstance(value, tuple | list):
         return tuple(value) if isinstance(value, tuple) else list(value)
     if isinstance(value, str):
         return str.encode(value, errors="backslashreplace").decode()
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    return None
+    if scalar := scalar_of(value):
+        return Measure.of(*scalar) if scalar.unit else scalar.number
+    return None if (named := fields_of(value)) is None else Fields(named)
 
 
 def is_pandas(value: object) -> bool:
@@ -169,6 +190,10 @@ class Encoder:
             return _Ext(_FILE, value.encode(errors="surrogateescape"))
         if kind is complex:
             return _Ext(_COMPLEX, self._nested([value.real, value.imag]))
+        if kind is Measure:
+            return _Ext(_MEASURE, self._nested([value.number, value.unit]))
+        if kind is Fields:
+            return _Ext(_FIELDS, self._nested(dict(value)))
         if numpy := sys.modules.get("numpy"):
             if isinstance(value, numpy.generic):
                 if value.dtype.kind == "U" or (value.dtype.kind in "biufc" and value.dtype.char not in "gG"):
@@ -177,9 +202,18 @@ class Encoder:
                 flat = numpy.ascontiguousarray(value).reshape(-1).view("u1").data
                 content = bytes(flat) if value.nbytes <= INLINE_BYTES // 2 else self._blobs.put([flat])
                 return _Ext(_ARRAY, self._nested([value.dtype.str, list(value.shape), content]))
-        return self._pickled(value, stand_in(value))
+        return self._pickled(value, self._packed_stand_in(value))
 
-    def _pickled(self, value: Any, plain: Any) -> Any:
+    def _packed_stand_in(self, value: Any) -> bytes | None:
+        try:
+            plain = stand_in(value)
+            return None if plain is None else Encoder(self._blobs, self._dumps).pack(plain)  # our packer is in use
+        except RecursionError:
+            raise
+        except Exception:  # such as a field that the object leaves out of its own pickle; it shows as its preview
+            return None
+
+    def _pickled(self, value: Any, shown: bytes | None) -> Any:
         if self._dumps is None:
             import cloudpickle
 
@@ -197,7 +231,6 @@ class Encoder:
         parts = [*buffers, memoryview(data)]
         if buffers or len(data) > INLINE_BYTES // 2:
             content = self._blobs.put(_padded(parts))
-        shown = None if plain is None else Encoder(self._blobs, self._dumps).pack(plain)  # our packer is in use
         return _Ext(_PICKLE, self._nested([preview(value), shown, content, [part.nbytes for part in buffers]]))
 
 
@@ -262,6 +295,10 @@ class _Decoder:
             return tuple(content)
         if code == _COMPLEX:
             return complex(*content)
+        if code == _MEASURE:
+            return Measure.of(*content)
+        if code == _FIELDS:
+            return Fields(content)
         if code == _SCALAR:
             if not self._trusting:
                 return content[1]
@@ -286,7 +323,7 @@ class _Decoder:
 
     def _object(self, text: str, shown: bytes | None, content: bytes | str, sizes: list[int]) -> Any:
         if not self._trusting:
-            return Opaque(text) if shown is None else self.unpack(shown)
+            return Opaque(text) if shown is None else _mended(self.unpack(shown), content)
         if isinstance(content, bytes):
             return pickle.loads(content)
         rest, buffers = self._map(content), []
@@ -294,3 +331,14 @@ class _Decoder:
             buffers.append(rest[:size])
             rest = rest[size + -size % _ALIGNMENT :]
         return pickle.loads(rest, buffers=buffers)
+
+
+def _mended(shown: Any, content: bytes | str) -> Any:
+    """Format 1 has text as the stand-in of a Decimal or a Fraction. The start of its pickle names the module."""
+    if type(shown) is str and isinstance(content, bytes) and content.startswith((b"decimal\x94", b"fractions\x94"), 13):
+        from decimal import Decimal
+        from fractions import Fraction
+
+        if scalar := scalar_of(Fraction(shown) if "/" in shown else Decimal(shown)):
+            return scalar.number
+    return shown
