@@ -8,35 +8,22 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import celery
 
+from sweepery.tasks.batch import Batch
 from sweepery.tasks.celery import celery_internals
+from sweepery.tasks.celery.wiring import WiredApp
 from sweepery.tasks.client.client import Client, Supply
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.tasks.task import Program, Task, split
 
 if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
-    from sweepery.tasks.streams.executor import Executor
-
-_SETTINGS = {
-    "result_expires": None,
-    "result_chord_expires": 0,
-    "broker_connection_max_retries": None,
-    "broker_connection_retry_on_startup": True,
-    "broker_channel_error_retry": True,
-    "worker_disable_prefetch": True,
-    "worker_prefetch_multiplier": 1,
-    "worker_send_task_events": True,
-    "task_track_started": True,
-}
+    from sweepery.tasks.executor import Executor
 
 
-class LedgerApp(celery.Celery):  # type: ignore[misc]
+class LedgerApp(WiredApp):
     """Making one touches neither the disk nor the network."""
 
     supply: ClassVar[Supply | None] = None
-    registry_cls = celery_internals.Registry
-    amqp_cls = celery_internals.AMQP
 
     def __init__(
         self,
@@ -51,18 +38,10 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
             raise InputError(
                 f"An App sets its own {clash.pop()}. To use your own Redis, pass url= or set SWEEPERY_URL."
             )
-        self.sweepery_client: Client = celery_options.pop("client", None) or Client(
-            Endpoint(url, home), self.supply, owner
-        )
+        client = celery_options.pop("client", None) or Client(Endpoint(url, home), self.supply, owner)
         self._unpublished: dict[str, Task] = {}
         self._inherited: dict[str, list[str]] = {}
-        super().__init__(main, **celery_options)
-        self.backend_cls = f"{celery_internals.__name__}:Backend"
-        self.conf.update(_SETTINGS | celery_internals.connection_settings(self.sweepery_client.ledger))
-
-    @functools.cached_property
-    def AsyncResult(self) -> Any:
-        return self.subclass_with_self("sweepery.tasks.celery.results:Result", name="AsyncResult")
+        super().__init__(client, main, **celery_options)
 
     def task(self, *function: Any, **options: Any) -> Any:
         """Make a task of a function. It takes Celery's options and those of `docs/options.md`."""
@@ -131,17 +110,17 @@ class LedgerApp(celery.Celery):  # type: ignore[misc]
 
     def executor(self, workers: int | None = None, **options: Any) -> "Executor":
         """A `concurrent.futures.Executor` whose calls are points. `workers` is as for `Batch.wait`."""
-        from sweepery.tasks.streams.executor import Executor
+        from sweepery.tasks.executor import Executor
 
         return Executor(self.sweepery_client, workers, options)
 
-    def batch(self, name: str) -> "Batch":
+    def batch(self, name: str) -> Batch:
         """All that the batch of this name holds. Another owner's is `OWNER/NAME`."""
-        return self.sweepery_client.batch(name)
+        return Batch(self.sweepery_client.open(self.sweepery_client.header(name)))
 
-    def batches(self) -> "list[Batch]":
+    def batches(self) -> list[Batch]:
         """Every batch, oldest first."""
-        return self.sweepery_client.batches()
+        return [Batch(self.sweepery_client.open(header)) for header in self.sweepery_client.headers()]
 
     def mention(self, task: Task) -> None:
         """Note that a plain message may name this task, so that its code is published before one is sent."""
@@ -197,7 +176,3 @@ def _this_process_app(kind: type[LedgerApp]) -> LedgerApp:
     if not isinstance(current, LedgerApp):
         (current := kind()).set_default()
     return current
-
-
-def result_for(client: Client, task_id: str) -> Any:
-    return LedgerApp(client=client, set_as_current=False).AsyncResult(task_id)

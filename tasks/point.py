@@ -1,200 +1,69 @@
-"""One point of a batch."""
+"""The public face of one point."""
 
-import pickle
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from sweepery.tasks.base.outcomes import State
+from sweepery.tasks.ledger.blocks import Attempt
 
-from sweepery.tasks import codec
-from sweepery.tasks.base import folders
-from sweepery.tasks.base.messages import describe_params
-from sweepery.tasks.base.outcomes import STATES, State
-from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.errors import PointError
-from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.blocks import Attempt, Block
-from sweepery.tasks.ledger.pages import Page, PageChangedError, live_logs
-
-ID_PREFIX = "sweepery-"
-
-
-class RemoteTraceback(Exception):
-    """The traceback of an exception, as it was where the point ran."""
-
-
-def raised(attempt: Attempt, batch: StoredBatch, where: str) -> BaseException:
-    """What a failed attempt raised, or a PointError if that cannot be raised again here."""
-    error: BaseException = PointError(attempt.error)
-    if data := attempt.exception:
-        try:
-            own = batch.decoding(lambda: pickle.loads(data))
-            error = own if isinstance(own, Exception) else error
-        except Exception:  # such as a class whose __init__ does not take its args
-            pass
-    if attempt.traceback:
-        error.__cause__ = RemoteTraceback(f"on {attempt.host}\n{attempt.traceback.rstrip()}")
-    error.add_note(where)
-    return error
-
-
-@dataclass(frozen=True)
-class _Reading:
-    page: Page
-    state: State
-    earlier: int  # attempts that are not in a block
-    block: Block | None = None
-    position: int = 0
+if TYPE_CHECKING:
+    from sweepery.tasks.batches.stored_point import StoredPoint
 
 
 class Point:
     """Each attribute is read from the ledger when asked for."""
 
-    def __init__(self, batch: StoredBatch, index: int) -> None:
-        self._batch = batch
-        self._offset = index % PAGE
-        self.index = index
+    def __init__(self, stored: "StoredPoint") -> None:
+        self._stored = stored
+        self.index = stored.index
 
     def __repr__(self) -> str:
-        return f"<Point {self.index} of {self._batch.header.name}: {describe_params(self._params(safe=True))}>"
+        return f"<Point {self.index} of {self._stored.batch.header.name}: {self._stored.describe()}>"
 
     @property
     def id(self) -> str:
         """The id for `app.AsyncResult`."""
-        return f"{ID_PREFIX}{self._batch.id}-{self.index}"
+        return self._stored.id
 
     @property
     def params(self) -> dict[str, Any]:
         """Its arguments, with the function's defaults."""
-        return self._batch.decoding(lambda: self._params(safe=False))
+        return self._stored.params
 
     @property
     def seed(self) -> int:
-        block = self._read().block
-        seeding = self._batch.seeding(block.code if block else None)
-        return int(self._batch.layout().seeds(np.array([self.index]), *seeding)[0])
+        return self._stored.seed
 
     @property
     def state(self) -> State:
-        return STATES[self._page().states[0]]
+        return self._stored.state
 
     @property
     def value(self) -> Any:
         """What it returned. None unless it is done."""
-        data = self._packed()
-        return None if data is None else self._batch.decode(data)
+        return self._stored.value
 
     @property
     def error(self) -> str | None:
         """Why it failed, such as `ValueError: boom`. None unless it has."""
-        attempt = self._failure()
-        return attempt.error if attempt else None
+        return self._stored.error
 
     @property
     def attempts(self) -> int:
         """How often it has been started."""
-        reading = self._read()
-        return (
-            self._note(reading).get("attempts", 1) if reading.block else reading.earlier + (reading.state == "running")
-        )
+        return self._stored.attempts
 
     @property
     def history(self) -> list[Attempt]:
         """Its last 20 ended attempts, each with `ending`, `error`, `traceback`, `seconds`, `memory` and `host`."""
-        reading = self._read()
-        attempts = list(reading.page.history(self._offset, reading.earlier).values())
-        if (block := reading.block) and self._note(reading).get("attempts", 1) > reading.earlier:
-            seconds = float(np.frombuffer(block.seconds, "<f4")[reading.position])
-            attempts.append(
-                Attempt(
-                    ending="done",
-                    worker=block.worker,
-                    host=block.host,
-                    code=block.code,
-                    ended=block.ended,
-                    seconds=seconds,
-                    memory=block.memory,
-                )
-            )
-        return attempts
+        return self._stored.history
 
     @property
     def log(self) -> str:
         """The output of its latest attempt; of a running one, the end so far."""
-        reading = self._read()
-        if reading.state == "running":
-            data = live_logs(self._batch.ledger, self._batch.id).get(self.index, (0, b""))[1]
-        elif reading.block:
-            data = reading.page.block_logs(reading.page.owner(self._offset)).get(self._offset, b"")
-        else:
-            data = reading.page.attempt_log(self._offset, reading.earlier)
-        return data.decode(errors="replace")
+        return self._stored.log
 
     @property
     def dir(self) -> Path:
         """The folder of its accepted attempt, or else of its latest."""
-        if folder := self._folder():
-            return folder
-        empty = folders.attempt_folder(self._batch.store.folder, folders.attempt_name(self.index, "empty"))
-        self._batch.ledger.endpoint.home.ensure()
-        empty.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return empty
-
-    def _folder(self) -> Path | None:
-        reading, store = self._read(), self._batch.store
-        if reading.state == "running":
-            for lease in self._batch.ledger.leases(self._batch.id):
-                if (
-                    folder := folders.attempt_folder(store.folder, folders.attempt_name(self.index, lease["token"]))
-                ).exists():
-                    return folder
-            return None
-        latest = None if reading.block else reading.page.attempts([(self._offset, reading.earlier)])[0]
-        name = self._note(reading).get("folder") or (latest and latest.folder)
-        return folders.fetch_folder(store.folder, name, store) if name else None
-
-    def _params(self, *, safe: bool) -> dict[str, Any]:
-        return self._batch.layout().params(self.index, safe=safe)
-
-    def _packed(self) -> bytes | None:
-        reading = self._read()
-        return reading.block.each_value[reading.position] if reading.block else None
-
-    def _shown(self) -> Any:
-        """The value without unpickling, and without what is large."""
-        data = self._packed()
-        return None if data is None else codec.decode_safely(data)
-
-    def _failure(self) -> Attempt | None:
-        reading = self._read()
-        return reading.page.attempts([(self._offset, reading.earlier)])[0] if reading.state == "failed" else None
-
-    def _exception(self) -> BaseException:
-        """Why it has no value."""
-        name = self._batch.header.name
-        where = f"Point {self.index} of {name} ({describe_params(self._params(safe=True))})"
-        if attempt := self._failure():
-            return raised(attempt, self._batch, f"{where} failed. `sweepery errors {name}` groups all failures.")
-        stopped = self._batch.refresh().stopped
-        return PointError(f"{where} is {self.state}{f': {stopped}' if stopped else ''}, so it has no value.")
-
-    def _note(self, reading: _Reading) -> dict[str, Any]:
-        return reading.block.notes.get(reading.position, {}) if reading.block else {}
-
-    def _page(self) -> Page:
-        return Page.read(self._batch.ledger, self._batch.id, self.index // PAGE, self._offset, self._offset)
-
-    def _read(self) -> _Reading:
-        while True:
-            page = self._page()
-            earlier = page.tries([self._offset]).get(self._offset, {}).get("n", 0)
-            if page.letters != b"d":
-                return _Reading(page, STATES[page.states[0]], earlier)
-            try:
-                block = self._batch.block(page, page.owner(self._offset))
-            except PageChangedError:
-                continue
-            if (position := block.position(self._offset)) is not None:
-                return _Reading(page, "done", earlier, block, position)
-            self._batch.forget_blocks()
+        return self._stored.dir

@@ -11,13 +11,13 @@ from celery.exceptions import Retry
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import parse_seconds
+from sweepery.tasks.batch import Batch
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.context import RetryRequest
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.recipes.options import NAMES, Options
 
 if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
     from sweepery.tasks.recipes.recipe import Recipe
     from sweepery.tasks.streams.stream import Stream
 
@@ -68,7 +68,7 @@ class Sweepable:
     def recipe(self) -> "Recipe":
         raise NotImplementedError
 
-    def sweep(self, /, *spaces: Any, **axes: Any) -> "Batch":
+    def sweep(self, /, *spaces: Any, **axes: Any) -> Batch:
         """Submit a point for each combination, and return at once. Every keyword is a parameter.
 
         A list, range or 1-D array is an axis, the last varying fastest; anything else is one value.
@@ -76,7 +76,7 @@ class Sweepable:
         """
         from sweepery.tasks.submitting.submission import submit
 
-        return submit(self.sweepery_client, self.recipe(), spaces, axes)
+        return Batch(submit(self.sweepery_client, self.recipe(), spaces, axes))
 
     def stream(self, points: Iterable[Any], /, **how: Any) -> "Stream":
         """Run the points of an iterable, which may be endless, keeping only a bounded number in Redis."""

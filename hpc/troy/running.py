@@ -15,11 +15,10 @@ from sweepery.hpc.troy.units import Unit
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import STATES, State
 from sweepery.tasks.base.units import format_bytes, plural
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.client import progress
-from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.client.waiting import is_settled
 from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.errors import CodeChangedError
@@ -45,7 +44,7 @@ class Run:
         self._client, self._groups, self._if_changed = client, groups, if_changed
         self._recipes: dict[Group, Recipe] = {}
         self._versions: dict[Group, str] = {}
-        self._batches: dict[Group, Batch] = {}
+        self._batches: dict[Group, OpenBatch] = {}
         for group in groups:
             for path in (path for unit in group.units for path, _ in unit.outputs):
                 check_writable(Path(path))
@@ -95,7 +94,7 @@ class Run:
     def _is_done(self, group: Group) -> bool:
         return group in self._batches and self._batches[group].counts()["done"] == len(group.units)
 
-    def submit(self, wave: int) -> list[Batch]:
+    def submit(self, wave: int) -> list[OpenBatch]:
         """Groups that wait for one that has failed are left out."""
         groups = self._prepare(wave)
         for group in groups:
@@ -104,7 +103,7 @@ class Run:
             outdated = self._is_outdated(group)
             batch = self._batches[group] = submit(self._client, replace(recipe, options=options), [group.points])
             if outdated:
-                count = changes.reopen(batch._stored, batch._parts(), afresh=True)
+                count = changes.reopen(batch.stored, batch.parts(), afresh=True)
                 say(f"{batch.name}: {plural(count, 'unit')} to compute again, since what they follow runs again.")
         return [self._batches[group] for group in groups]
 
@@ -113,23 +112,23 @@ class Run:
         own = self._client.ledger.find(self._client.owner, self._versions[group].split()[0])
         if not own or not own.done:
             return False
-        ends = (self._batches[each]._stored.refresh().settled for each in group.earlier)
+        ends = (self._batches[each].stored.refresh().settled for each in group.earlier)
         return any(end is None or end > (own.started or own.created) for end in ends)
 
-    def wait(self, batches: Sequence[Batch], slots: int | None, check: Callable[[Status], None]) -> None:
+    def wait(self, batches: Sequence[OpenBatch], slots: int | None, check: Callable[[Status], None]) -> None:
         """With `slots`, one local worker serves them all. `check` raises if no worker will ever come."""
         with contextlib.ExitStack() as stack:
             display = stack.enter_context(contextlib.closing(progress.display()))
             local = None
             for batch in batches:
-                with Watch(self._client, batch._stored, 0, None) as watch:
+                with Watch(self._client, batch.stored, 0, None) as watch:
                     for _ in watch:
-                        header = batch._stored.refresh()
+                        header = batch.stored.refresh()
                         if header.settled and (header.is_collated or not slots):
                             break
                         if slots and not local:
                             assert self._client.supply
-                            headers = [each._stored.refresh() for each in batches]
+                            headers = [each.stored.refresh() for each in batches]
                             local = stack.enter_context(self._client.supply.local(self._client.ledger, slots, headers))
                         watch.local = local
                         display.show(header.counts(), watch.status)
@@ -174,7 +173,7 @@ def run(client: Client, stages: Stages, slots: int | None, profile: str | None, 
         for wave in made.waves:
             batches = made.submit(wave)
             if provision and not all(is_settled(batch.counts()) for batch in batches):
-                provision.start(max(batch._stored.header.shape["memory"] for batch in batches))
+                provision.start(max(batch.stored.header.shape["memory"] for batch in batches))
             made.wait(batches, slots, provision.check if provision else lambda status: None)
             made.stage_out(wave)
     return made
@@ -189,9 +188,9 @@ def _note_crowding(units: Sequence[Unit], cores: int) -> None:
             say(f"{component} is concurrent and could use {count:,} cores. With {cores:,}, its units take turns.")
 
 
-def _outcomes(group: Group, batch: Batch) -> Iterator[Outcome]:
+def _outcomes(group: Group, batch: OpenBatch) -> Iterator[Outcome]:
     units, name = iter(group.units), batch.name
-    for chunk in batch._source("brief")():
+    for chunk in batch.source("brief")():
         for row, state in enumerate(chunk.state.tolist()):
             seconds, memory = float(chunk.seconds[row]), int(chunk.memory[row])
             yield Outcome(
@@ -215,6 +214,6 @@ def measured(client: Client, groups: Sequence[Group]) -> dict[str, dict[str, Any
         }
         for group in groups
         if (header := latest.get(group.stem)) and header.total == len(group.units)
-        for outcome in _outcomes(group, Batch(client, header))
+        for outcome in _outcomes(group, client.open(header))
         if outcome.state == "done" and outcome.seconds is not None
     }

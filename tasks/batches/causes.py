@@ -6,20 +6,17 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sweepery.tasks.base.messages import describe_params
 from sweepery.tasks.base.outcomes import DONE, FAILED, Chunk, Ending, Labels
 from sweepery.tasks.batches.reading import MAX_ROWS, Indices, by_page, states
+from sweepery.tasks.batches.stored_point import StoredPoint
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.pages import Page
-from sweepery.tasks.point import Point
 from sweepery.tasks.tables.regions import Regions
-
-if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
 
 VARIES = "..."
 
@@ -69,7 +66,7 @@ class Cause:
         return len(self.indices)
 
 
-def causes(batch: "Batch", limit: int | None = None) -> list[Cause]:
+def causes(batch: BatchView, limit: int | None = None) -> list[Cause]:
     """The largest first. Exceptions share a cause when their type and the line that raised them are the same.
 
     `limit` bounds the work: only that many failures are read, and regions are sought only when that was all of them
@@ -88,11 +85,11 @@ def causes(batch: "Batch", limit: int | None = None) -> list[Cause]:
     return [group.cause(batch, regions if rank < _MOST_REGIONS else None) for rank, group in enumerate(ordered)]
 
 
-def _failures(batch: "Batch") -> Iterator[tuple[int, Attempt]]:
-    stored = batch._stored
+def _failures(batch: BatchView) -> Iterator[tuple[int, Attempt]]:
+    stored = batch.stored
     if not stored.refresh().failed:
         return
-    for part in batch._parts():
+    for part in batch.parts():
         for number, rows, offsets in by_page(part):
             page = Page.read(stored.ledger, stored.id, number, owners=False)
             failed = np.frombuffer(page.states, np.uint8)[offsets] == FAILED
@@ -105,10 +102,10 @@ def _failures(batch: "Batch") -> Iterator[tuple[int, Attempt]]:
                         yield indices[offset], attempt
 
 
-def _finished(batch: "Batch") -> Iterator[Chunk]:
+def _finished(batch: BatchView) -> Iterator[Chunk]:
     """Only what `Regions` reads, so that no outcome is fetched."""
-    stored = batch._stored
-    for part in batch._parts():
+    stored = batch.stored
+    for part in batch.parts():
         for start in range(0, len(part), MAX_ROWS):
             index = part[start : start + MAX_ROWS]
             state = states(stored, index)
@@ -179,10 +176,10 @@ class _Group:
         if wording := self._wordings.get(words):
             wording.add(pieces)
 
-    def cause(self, batch: "Batch", regions: Regions | None) -> Cause:
+    def cause(self, batch: BatchView, regions: Regions | None) -> Cause:
         wording = max(self._wordings.values(), key=lambda each: each.count)
-        point = Point(batch._stored, wording.first)
-        attempt = (wording.first != self.indices[0] and point._failure()) or self._attempt
+        point = StoredPoint(batch.stored, wording.first)
+        attempt = (wording.first != self.indices[0] and point.failure()) or self._attempt
         error = attempt.error or attempt.ending
         trace = attempt.traceback or ""
         frames = _frames(trace.rpartition(error.partition("\n")[0] or "\0")[0] or trace)
@@ -196,7 +193,7 @@ class _Group:
             region=regions.of(indices) if regions else None,
             example=Example(
                 index=point.index,
-                params=describe_params(batch._stored.layout().previews(point.index)),
+                params=describe_params(batch.stored.layout().previews(point.index)),
                 error=error,
                 traceback=attempt.traceback,
                 log=_last_lines(point.log),

@@ -5,17 +5,15 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgpack
 
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.ledger import unpack
-
-if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -41,15 +39,15 @@ def check_function(function: Any) -> None:
         pass
 
 
-def register(batch: "Batch", function: Callable[..., Any]) -> str:
+def register(batch: BatchView, function: Callable[..., Any]) -> str:
     """Returns the id that `AsyncResult` answers for."""
+    from sweepery.tasks.batches.stored_point import ID_PREFIX
     from sweepery.tasks.code import package
     from sweepery.tasks.code.fingerprint import callable_digest
-    from sweepery.tasks.point import ID_PREFIX
 
     check_function(function)
-    stored, ledger = batch._stored, batch._client.ledger
-    view = batch._chosen.encode() if batch._chosen else None
+    stored, ledger = batch.stored, batch.ledger
+    view = batch.chosen.encode() if batch.chosen else None
     name = "c" + hashlib.sha256(callable_digest(function) + (view or b"")).hexdigest()[:12]
 
     def store() -> None:

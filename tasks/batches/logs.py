@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import TYPE_CHECKING
 
 from sweepery.tasks.base.outcomes import STATES, State
 from sweepery.tasks.batches.reading import by_page
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.pages import Page, live_logs
-
-if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -22,19 +19,19 @@ class Log:
     skipped: int = 0  # bytes before `text`: of a running point only the end is kept
 
 
-def logs(batch: "Batch") -> Iterator[Log]:
+def logs(batch: BatchView) -> Iterator[Log]:
     """The latest attempt's output for each point that printed anything, by index."""
-    stored = batch._stored
+    stored = batch.stored
     live = live_logs(stored.ledger, stored.id)
-    for part in batch._parts():
+    for part in batch.parts():
         for number, _, offsets in by_page(part):
             exists = methodcaller("exists", stored.ledger.key(stored.id, number, "logs"))
             if stored.ledger.read(exists) or any(index // PAGE == number for index in live):
                 page = Page.read(stored.ledger, stored.id, number, last=int(offsets.max()))
-                yield from _of_page(page, sorted(offsets.tolist()), live)
+                yield from logs_of_page(page, sorted(offsets.tolist()), live)
 
 
-def _of_page(page: Page, offsets: list[int], live: dict[int, tuple[int, bytes]]) -> Iterator[Log]:
+def logs_of_page(page: Page, offsets: list[int], live: dict[int, tuple[int, bytes]]) -> Iterator[Log]:
     states, tries = page.states, page.tries(offsets)
     block: tuple[int, dict[int, bytes]] = 0, {}
     for offset in offsets:

@@ -113,17 +113,17 @@ class Backend(RedisBackend):  # type: ignore[misc]
         return f"{SCHEME}://{self.app.sweepery_client.ledger.endpoint.namespace}"
 
     def _get_task_meta_for(self, task_id: str) -> Any:
-        from sweepery.tasks.celery.results import is_ours, meta
+        from sweepery.tasks.celery.answers import is_ours, meta
 
         return meta(self.app.sweepery_client, task_id) if is_ours(task_id) else super()._get_task_meta_for(task_id)
 
     def add_pending_result(self, result: Any, *args: Any, **kwargs: Any) -> Any:
-        from sweepery.tasks.celery.results import is_ours
+        from sweepery.tasks.celery.answers import is_ours
 
         return result if is_ours(result.id) else super().add_pending_result(result, *args, **kwargs)
 
     def wait_for_pending(self, result: Any, callback: Any = None, propagate: bool = True, **kwargs: Any) -> Any:
-        from sweepery.tasks.celery.results import await_meta, is_ours
+        from sweepery.tasks.celery.answers import await_meta, is_ours
 
         if not is_ours(result.id):
             return super().wait_for_pending(result, callback=callback, propagate=propagate, **kwargs)

@@ -2,17 +2,19 @@
 
 import getpass
 import os
+from collections.abc import Collection
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from sweepery.tasks.batches.changes import expire
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.server.endpoint import Endpoint
-
-if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
 
 DEFAULT_OWNER = "default"
 
@@ -51,11 +53,7 @@ class Client:
         if not isinstance(name, str):
             raise InputError(f"A batch is found by its name, which is text, not by {name!r}.")
         owner, _, short = name.rpartition("/")
-        if (
-            self._has_ledger()
-            and (header := self.ledger.find(owner or self.owner, short))
-            and self._unexpired([header])
-        ):
+        if self.has_ledger() and (header := self.ledger.find(owner or self.owner, short)) and self._unexpired([header]):
             return header
         known = [self.full_name(header) for header in self.headers()]
         hint = suggest(name, known) or suggest(name, [each for each in known if each.endswith(f"/{name}")])
@@ -63,15 +61,13 @@ class Client:
         raise InputError(f"There is no batch {name!r} in {self.ledger.endpoint.describe()}.{hint} {listing}")
 
     def headers(self) -> list[Header]:
-        return self._unexpired(self.ledger.headers()) if self._has_ledger() else []
+        return self._unexpired(self.ledger.headers()) if self.has_ledger() else []
 
     def _unexpired(self, headers: list[Header]) -> list[Header]:
         """Workers delete what has expired, but there may be none."""
         now = self.ledger.now() if any(header.expires for header in headers) else 0
         kept = [header for header in headers if not header.expires or header.expires > now]
         if len(kept) < len(headers):
-            from sweepery.tasks.batches.changes import expire
-
             expire(self.ledger)
         return kept
 
@@ -79,19 +75,47 @@ class Client:
         """The name by which this client finds a batch."""
         return header.name if header.owner == self.owner else f"{header.owner}/{header.name}"
 
-    def batch(self, name: str) -> "Batch":
-        from sweepery.tasks.batch import Batch
+    def batch(self, batch: "str | BatchFace | OpenBatch") -> "OpenBatch":
+        """All of the batch of this name, or what a `Batch` stands for."""
+        if isinstance(batch, BatchFace):
+            return batch._opened
+        return batch if isinstance(batch, OpenBatch) else self.open(self.header(batch))
 
-        return Batch(self, self.header(name))
+    def open(self, header: Header, chosen: View | None = None, codes: Collection[str] = ()) -> "OpenBatch":
+        return OpenBatch(self, StoredBatch(self.ledger, header), chosen, codes)
 
-    def batches(self) -> "list[Batch]":
-        from sweepery.tasks.batch import Batch
+    def earlier(self, batch: object) -> Header:
+        """The current header of a batch that the option `after` names."""
+        if not isinstance(batch, str | BatchFace | OpenBatch):
+            raise InputError(f"after takes batches or their names, not {batch!r}.")
+        return self.batch(batch).stored.refresh()
 
-        return [Batch(self, header) for header in self.headers()]
-
-    def _has_ledger(self) -> bool:
+    def has_ledger(self) -> bool:
         """Looking for a batch in the wrong folder should not leave a home and a server there."""
         return not self.ledger.endpoint.embedded or self.ledger.endpoint.home.exists
+
+
+class OpenBatch(BatchView):
+    """A view of a batch, with the client that opened it. The command line, the monitor and the pool work on these."""
+
+    def __init__(
+        self, client: Client, stored: StoredBatch, chosen: View | None = None, codes: Collection[str] = ()
+    ) -> None:
+        super().__init__(stored, chosen, codes)
+        self.client = client
+
+    @property
+    def full_name(self) -> str:
+        return self.client.full_name(self.stored.header)
+
+
+class BatchFace:
+    """The base of the public `Batch`, by which lower floors recognise one that a user passes as an option."""
+
+    def __init__(self, opened: OpenBatch) -> None:
+        self._opened = opened
+        self._client = opened.client
+        self._stored = opened.stored
 
 
 def _login() -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING
 
 from sweepery.tasks.base.messages import describe_params, say
@@ -12,22 +12,22 @@ from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client import progress
+from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.recipes import marked
 
 if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
-    from sweepery.tasks.point import Point
+    from sweepery.tasks.batches.stored_point import StoredPoint
 
 
 def is_settled(counts: Mapping[State, int]) -> bool:
     return not counts["pending"] and not counts["running"]
 
 
-def wait(batch: "Batch", workers: int | None, timeout: float | None, *, through_collation: bool = True) -> None:
-    stored = batch._stored
-    with Watch(batch._client, stored, workers, timeout) as watch, contextlib.closing(progress.display()) as display:
+def wait(batch: OpenBatch, workers: int | None, timeout: float | None, *, through_collation: bool = True) -> None:
+    stored = batch.stored
+    with Watch(batch.client, stored, workers, timeout) as watch, contextlib.closing(progress.display()) as display:
         for _ in watch:
             counts = batch.counts()
             display.show(counts, watch.status)
@@ -40,10 +40,10 @@ def wait(batch: "Batch", workers: int | None, timeout: float | None, *, through_
     _report(batch, counts)
 
 
-def _report(batch: "Batch", counts: Mapping[State, int]) -> None:
-    stored = batch._stored
+def _report(batch: OpenBatch, counts: Mapping[State, int]) -> None:
+    stored = batch.stored
     status = Status.read(stored.ledger, stored.refresh())
-    name = batch._client.full_name(stored.header)
+    name = batch.full_name
     cost = progress.usage(status) if stored.header.settled else None
     say(f"{name}: {progress.summary(counts)}" + (f"; {cost}" if cost else ""))
     for note in status.notes if stored.header.settled else ():
@@ -65,8 +65,8 @@ def _edited_inputs(stored: StoredBatch) -> list[str]:
     return []
 
 
-def _print_diary(batch: "Batch") -> None:
-    mode = batch._stored.spec().options.diary
+def _print_diary(batch: OpenBatch) -> None:
+    mode = batch.stored.spec().options.diary
     if mode in (None, "never"):
         return
     from sweepery.tasks.batches.logs import logs
@@ -74,21 +74,20 @@ def _print_diary(batch: "Batch") -> None:
     for entry in logs(batch):
         warned = re.search(r"\b\w*Warning: |\bWARNING\b", entry.text)
         if mode == "always" or (warned if mode == "warning" else entry.state == "failed"):
-            params = describe_params(batch._stored.layout().params(entry.index, safe=True))
+            params = describe_params(batch.stored.layout().params(entry.index, safe=True))
             say(f"--- {batch.name} point {entry.index} ({params}), {entry.state} ---\n{entry.text.rstrip()}")
 
 
-def as_completed(batch: "Batch", workers: int | None, timeout: float | None) -> "Iterator[Point]":
+def as_completed(batch: OpenBatch, workers: int | None, timeout: float | None) -> "Generator[StoredPoint, None, None]":
     import numpy as np
 
     from sweepery.tasks.batches.reading import by_page, states
     from sweepery.tasks.ledger import PAGE
-    from sweepery.tasks.point import Point
 
-    stored, view = batch._stored, batch._view()
+    stored, view = batch.stored, batch.view()
     left = {number: offsets + number * PAGE for number, _, offsets in by_page(view.indices(0, view.size))}
     seen: dict[int, tuple[bytes | None, str | None]] = {}
-    with Watch(batch._client, stored, workers, timeout, pause_seconds=0.01) as watch:
+    with Watch(batch.client, stored, workers, timeout, pause_seconds=0.01) as watch:
         for _ in watch:
             stopped = stored.refresh().stopped
             versions = stored.ledger.hash(stored.ledger.key(stored.id, "versions"))
@@ -99,7 +98,7 @@ def as_completed(batch: "Batch", workers: int | None, timeout: float | None) -> 
                     seen[number] = version
                     settled = states(stored, indices) >= DONE
                     left[number] = indices[np.logical_not(settled)]
-                    yield from (Point(stored, index) for index in indices[settled].tolist())
+                    yield from (batch.point(index) for index in indices[settled].tolist())
             left = {number: indices for number, indices in left.items() if len(indices)}
             if not left and not (watch.local and stored.header.settled and not stored.header.is_collated):
                 return

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
@@ -117,9 +116,7 @@ class Feed:
         return StoredBatch(ledger, header)
 
     def _earlier(self, batch: Any) -> str:
-        if not isinstance(batch, str | Batch):
-            raise InputError(f"after takes batches or their names, not {batch!r}.")
-        header = self._client.header(batch) if isinstance(batch, str) else batch._stored.refresh()
+        header = self._client.earlier(batch)
         if header.settled and header.done < header.total and self._recipe.options.after_failure != "run":
             raise InputError(
                 f"It was to start after {header.name}, which did not finish all its points. "

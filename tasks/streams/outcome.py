@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from sweepery.tasks.base.outcomes import DONE, FAILED, STATES, State
-from sweepery.tasks.batches.logs import _of_page
+from sweepery.tasks.batches.logs import logs_of_page
 from sweepery.tasks.batches.reading import Indices, Outcomes, states
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.stored_point import StoredPoint, raised
 from sweepery.tasks.errors import PointError, ServerError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.pages import BatchGoneError, Page
-from sweepery.tasks.point import Point, raised
 
 _NO_PARAMS: dict[str, Any] = {}
 
@@ -48,7 +48,7 @@ def read(batch: StoredBatch, indices: Indices, with_folders: Container[int]) -> 
     for index in found if with_folders else ():
         if index in with_folders:
             try:
-                found[index].dir = Point(batch, index)._folder()
+                found[index].dir = StoredPoint(batch, index).folder()
             except SweeperyError:
                 if states(batch, np.array([index]))[0] >= DONE:
                     raise
@@ -95,7 +95,7 @@ def _add_failures_and_logs(batch: StoredBatch, part: Outcomes, found: Mapping[in
     if not (has_logs or part.errors):
         return
     page = Page.read(ledger, batch.id, number, last=int(part.index.max()) - base)
-    for log in _of_page(page, [index - base for index in found], {}) if has_logs else ():
+    for log in logs_of_page(page, [index - base for index in found], {}) if has_logs else ():
         found[log.index].log = log.text
     failed = (part.index[part.state == FAILED] - base).tolist()
     tries = page.tries(failed)

@@ -10,10 +10,9 @@ import msgpack
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import format_seconds, plural
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import pickling
 from sweepery.tasks.code.fingerprint import callable_digest
 from sweepery.tasks.code.fingerprint import changes as code_changes
@@ -37,7 +36,9 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _STEP = 2**20
 
 
-def submit(client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None) -> Batch:
+def submit(
+    client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None
+) -> OpenBatch:
     """Returns once the submission is on disk."""
     space = combine(spaces, axes or {}, [each.name for each in recipe.parameters() or ()])
     recipe.check(space.names)
@@ -109,7 +110,7 @@ class _Submission:
         self.pickled.append(value)  # the snapshot must hold the modules of these too
         return pickling.dumps(value, **how)
 
-    def attempt(self) -> Batch | None:
+    def attempt(self) -> OpenBatch | None:
         """None if another submission came between."""
         try:
             return self._attempt()
@@ -117,7 +118,7 @@ class _Submission:
             if not self.old and not self.ledger.header(self.id):
                 changes.purge(self.ledger, self.id)
 
-    def _attempt(self) -> Batch | None:
+    def _attempt(self) -> OpenBatch | None:
         old, data = self.old, dict[str, bytes]()
         self._check_name()
         after = self._earlier_batches()
@@ -180,7 +181,7 @@ class _Submission:
                     f"{self.name}: warning: {name} now has both {value} and {value}.0, which are different points. "
                     f"To count each once, submit under another name, with {name} all integers or all floats."
                 )
-        return Batch(self.client, batch.header, view, codes={self.code, *kept})
+        return self.client.open(batch.header, view, codes={self.code, *kept})
 
     def _store(
         self,
@@ -223,11 +224,7 @@ class _Submission:
             )
 
     def _earlier_batches(self) -> list[str]:
-        headers = []
-        for each in self.options.after or ():
-            if not isinstance(each, str | Batch):
-                raise InputError(f"after takes batches or their names, not {each!r}.")
-            headers.append(self.client.header(each) if isinstance(each, str) else each._stored.refresh())
+        headers = [self.client.earlier(each) for each in self.options.after or ()]
         waiting = list(headers)
         while waiting:
             header = waiting.pop()

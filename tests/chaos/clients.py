@@ -33,10 +33,10 @@ def _submit(line, environment, name, priority, points, constants, halts):
     redis.Connection.send_packed_command = halting
     try:
         task = sweepery.App().task(workload.point).options(name=name, priority=priority)
-        batch = task.sweep(i=points, **constants)
+        task.sweep(i=points, **constants)
         line.send(("submitted", next(count)))
         line.recv()
-        line.send(("collator", batch._client.batch(name).collate(workload.summarise).id))
+        line.send(("collator", task.app.batch(name).collate(workload.summarise).id))
     except ServerError as error:
         print(f"The client gave up: {error}", file=sys.stderr)
         line.send(("refused", None))

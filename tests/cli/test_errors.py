@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from sweepery.tasks.batches.causes import causes
+from sweepery.tasks.batches import causes as grouping
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +18,10 @@ def mixed(pool):
         return n
 
     return pool.app.task(mixed).sweep(n=[2**k for k in range(15)], method=["cg", "lu"]).wait()
+
+
+def causes(batch, limit=None):
+    return grouping.causes(batch._opened, limit)
 
 
 def sweep(pool, name, function, **axes):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobFolder
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches import collators
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import View
@@ -24,17 +24,15 @@ def _client() -> Client:
     return Client(Endpoint(may_start=False))
 
 
-def _open(batch: str, root: str | None, view: View | None = None) -> Batch:
+def _open(batch: str, root: str | None, view: View | None = None) -> BatchView:
     if not (header := _client().ledger.header(batch)):
         raise BatchGoneError
-    opened = Batch(_client(), header, view)
-    opened._stored = StoredBatch(_client().ledger, header, Path(root) if root else None)
-    return opened
+    return BatchView(StoredBatch(_client().ledger, header, Path(root) if root else None), view)
 
 
 def doubt_inputs(batch: str, root: str | None) -> marked.Marks | None:
     """New marks for the batch's input files, if any was written while its points ran."""
-    stored = _open(batch, root)._stored
+    stored = _open(batch, root).stored
     header, known = stored.header, stored.value("files", {})
     with contextlib.suppress(OSError), contextlib.chdir(stored.spec().folder):
         if header.started and header.settled:
@@ -47,7 +45,7 @@ def write_shard(batch: str, root: str | None, start: int, stop: int, path: str) 
     from sweepery.tasks.tables import shards
 
     Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    shards.write_shard(_open(batch, root)._source("bounded", start, stop), Path(path))
+    shards.write_shard(_open(batch, root).source("bounded", start, stop), Path(path))
 
 
 def merge_shards(batch: str, root: str | None, paths: list[str], target: str) -> None:
@@ -62,13 +60,15 @@ def merge_shards(batch: str, root: str | None, paths: list[str], target: str) ->
 
 def call_collator(batch: str, root: str | None, name: str) -> dict[str, Any]:
     from sweepery.tasks.code import package, pickling
+    from sweepery.tasks.tables.frames import to_pandas
 
-    stored = _open(batch, root)._stored
+    stored = _open(batch, root).stored
     collator = collators.due(stored)[name]
     with contextlib.suppress(OSError):
         os.chdir(collator.folder)
     function = package.unpack(collator.manifest, stored.store)["function"]
-    value = function(_open(batch, root, View.decode(collator.view) if collator.view else None).to_pandas())
+    chosen = _open(batch, root, View.decode(collator.view) if collator.view else None)
+    value = function(to_pandas(chosen.source("objects")))
     blobs = BlobFolder(stored.store.folder / "blobs", durable=True)
     try:
         return {"packed": Encoder(blobs, pickling.dumps).pack(value), "blobs": blobs.written}

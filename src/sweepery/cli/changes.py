@@ -29,8 +29,8 @@ def retry(name: str, where: str | None, slots: int | None) -> None:
 
     batch = shared.open_batch(name)
     if slots:
-        check_fit(name, batch._stored.header.shape, slots)
-    if count := batch._retry(where):
+        check_fit(name, batch.stored.header.shape, slots)
+    if count := batch.retry(where):
         say(f"{name}: {plural(count, 'point')} to run again. {how_to_run(batch) if slots is None else ''}".rstrip())
     elif where:
         say(f"{name}: no point that has run matches, so there is nothing to retry.")
@@ -54,7 +54,7 @@ def cancel(name: str, where: str | None) -> None:
     from sweepery.tasks.base.messages import say
 
     batch = shared.open_batch(name)
-    if count := batch._cancel(where):
+    if count := batch.cancel(where):
         say(f"{name}: cancelled {plural(count, 'point')}. {shared.hint('retry', batch)} takes that back.")
     else:
         say(f"{name}: no point {'that matches ' if where else ''}is pending or running, so nothing was cancelled.")
@@ -81,8 +81,8 @@ def delete(name: str, where: str | None) -> None:
         size = len(batch)
         batch.delete()
         say(f"Deleted {name}, with its {plural(size, 'point')}.")
-    elif parts := batch._matching(where):
-        changes.discard(batch._stored, parts)
+    elif parts := batch.matching(where):
+        changes.discard(batch.stored, parts)
         say(
             f"{name}: dropped the results, logs and files of {plural(sum(map(len, parts)), 'point')}. "
             f"The rows stay, as cancelled, until {shared.hint('retry', batch)} or a sweep asks for them again."

@@ -22,8 +22,8 @@ from sweepery.cli.shared import name_of, short_path, show
 from sweepery.tasks import codec, context
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.messages import describe_params, say
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.code import manifest, package, provenance
 from sweepery.tasks.code.importer import Importer
 from sweepery.tasks.code.loading import load_function
@@ -46,14 +46,14 @@ class _Attempt:
     stopping = False
     on_terminal = True
 
-    def __init__(self, batch: Batch, index: int, scratch: Path) -> None:
+    def __init__(self, batch: OpenBatch, index: int, scratch: Path) -> None:
         import numpy as np
 
-        stored = batch._stored
+        stored = batch.stored
         self.index = index
         self.params: dict[str, Any] = {}
         self.seed = int(stored.layout().seeds(np.array([index]), *stored.seeding(None))[0])
-        self.attempt = max(1, batch[index].attempts)
+        self.attempt = max(1, batch.point(index).attempts)
         self.tries: dict[str, Any] = {}
         self.blobs = stored.store
         self.dir = scratch / "point"
@@ -71,9 +71,9 @@ class _Attempt:
         """Nothing is recorded."""
 
 
-def debug_point(batch: Batch, index: int, *, current: bool, function: str | None) -> int:
+def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | None) -> int:
     """Returns the exit status."""
-    stored, spec = batch._stored, batch._stored.spec()
+    stored, spec = batch.stored, batch.stored.spec()
     if (current or function) and spec.kind == "command":
         raise InputError(
             "A program is debugged as it was stored. Leave the flag out: the command that is printed names your files "
@@ -111,8 +111,8 @@ def _locate(stored: StoredBatch, spec: Spec) -> str:
     return f"{spec.origin}:{spec.task}"
 
 
-def _introduce(batch: Batch, attempt: _Attempt, function: str | None) -> None:
-    stored, point = batch._stored, batch[attempt.index]
+def _introduce(batch: OpenBatch, attempt: _Attempt, function: str | None) -> None:
+    stored, point = batch.stored, batch.point(attempt.index)
     params = describe_params(stored.layout().previews(point.index))
     code = f"{short_path(function)} as it is now" if function else "its stored code"
     say(f"Running point {point.index} of {name_of(batch)} ({params}) with seed {attempt.seed} and {code}.")

@@ -11,8 +11,8 @@ from sweepery.cli import shared
 from sweepery.tasks.base.units import plural
 
 if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
     from sweepery.tasks.batches.causes import Cause
+    from sweepery.tasks.client.client import OpenBatch
 
 _USUAL_CAUSES = 10
 _LISTED_RUNS = 8
@@ -47,7 +47,7 @@ def errors(name: str, limit: int | None, as_json: bool) -> None:
         return
     failed, limit = sum(cause.count for cause in found), limit or _USUAL_CAUSES
     shared.show(f"{name}: {failed:,} of {plural(len(batch), 'point')} failed, with {plural(len(found), 'cause')}.")
-    if stopped := batch._stored.header.stopped:
+    if stopped := batch.stored.header.stopped:
         shared.show(f"It was stopped: {stopped}.")
     for cause in found[:limit]:
         shared.show("\n" + "\n".join(_lines(batch, cause)))
@@ -60,7 +60,7 @@ def _as_json(cause: "Cause") -> dict[str, Any]:
     return {"count": cause.count, **asdict(cause), "indices": cause.indices.tolist()}
 
 
-def _lines(batch: "Batch", cause: "Cause") -> list[str]:
+def _lines(batch: "OpenBatch", cause: "Cause") -> list[str]:
     example = cause.example
     others = f" (and {plural(cause.wordings - 1, 'other wording')})" if cause.wordings > 1 else ""
     lines = [f"{plural(cause.count, 'point')}: {cause.message}{others}"]

@@ -11,12 +11,13 @@ from sweepery.cli.shared import hint, interruptible, name_of
 from sweepery.tasks import codec
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches import collators
+from sweepery.tasks.client.waiting import wait
 from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.tables.writers import write
 
 if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
+    from sweepery.tasks.client.client import OpenBatch
     from sweepery.tasks.ledger.blocks import Attempt
     from sweepery.tasks.tables.query import Query
 
@@ -40,27 +41,27 @@ class ReservedOutput:
             os.dup2(2, 1)
 
 
-def print_table(batch: "Batch", query: "Query | None", output: str | None, format: str | None) -> None:
-    write(batch._source("safe"), query, sys.stdout if output is None else output, format)
+def print_table(batch: "OpenBatch", query: "Query | None", output: str | None, format: str | None) -> None:
+    write(batch.source("safe"), query, sys.stdout if output is None else output, format)
 
 
-def how_to_run(batch: "Batch") -> str:
+def how_to_run(batch: "OpenBatch") -> str:
     """What to tell a user who leaves points pending."""
     from sweepery.tasks.batches.status import Status
 
-    client = batch._client
-    if Status.read(client.ledger, batch._stored.refresh()).workers or (
+    client = batch.client
+    if Status.read(client.ledger, batch.stored.refresh()).workers or (
         client.supply and client.supply.pilots_expected(client.ledger)
     ):
         return f"{hint('status', batch)} shows progress, and {hint('wait', batch)} prints the table."
     return f"No worker can take it yet. {how_to_get_workers(batch)}"
 
 
-def how_to_get_workers(batch: "Batch") -> str:
+def how_to_get_workers(batch: "OpenBatch") -> str:
     return f"Run it here with {hint('wait', batch, '-j', 'N')}, or get workers with `hpc-spawn`."
 
 
-def finish(batch: "Batch", slots: int | None, collate: list[str]) -> int:
+def finish(batch: "OpenBatch", slots: int | None, collate: list[str]) -> int:
     """Wait for the points and for the collators with these names. Returns the exit status."""
 
     def parting() -> str:
@@ -68,18 +69,18 @@ def finish(batch: "Batch", slots: int | None, collate: list[str]) -> int:
         return f"Interrupted. {name_of(batch)} is kept: resume with {resume}, or cancel with {hint('cancel', batch)}."
 
     with interruptible(parting):
-        batch.wait(workers=slots)
+        wait(batch, slots, None)
         collated = [_collate(batch, name, slots) for name in collate]
     counts = batch.counts()
     return SOME_POINT_FAILED if counts["failed"] or counts["cancelled"] or not all(collated) else 0
 
 
-def current_collators(batch: "Batch") -> dict[str, str]:
+def current_collators(batch: "OpenBatch") -> dict[str, str]:
     """The names and labels of the collate functions that were given for the batch as it now is, or are still due.
 
     A function that was edited and given again stands for its earlier versions, which may have failed.
     """
-    stored = batch._stored
+    stored = batch.stored
     found = {name: unpack(data) for name, data in stored.ledger.hash(stored.ledger.key(stored.id, "collators")).items()}
     latest = {
         name if each["label"] == "<lambda>" else each["label"]: name
@@ -97,9 +98,9 @@ def verdict(attempt: "Attempt") -> str:
     return "is done" if value is None else f"returned {codec.preview(value)}"
 
 
-def _collate(batch: "Batch", name: str, slots: int | None) -> bool:
-    stored = batch._stored
-    with Watch(batch._client, stored, slots, None) as watch:
+def _collate(batch: "OpenBatch", name: str, slots: int | None) -> bool:
+    stored = batch.stored
+    with Watch(batch.client, stored, slots, None) as watch:
         for _ in watch:
             header = stored.refresh()
             if (outcome := collators.outcome(stored, name)) or (header.settled and header.is_collated):

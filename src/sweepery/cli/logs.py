@@ -11,8 +11,8 @@ from sweepery.cli import shared
 from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
     from sweepery.tasks.batches.following import Piece
+    from sweepery.tasks.client.client import OpenBatch
 
 _POLL_SECONDS = 0.3
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -51,10 +51,10 @@ def logs(name: str, index: int | None, follow: bool, tail: int | None, grep: str
 
     batch = shared.open_batch(name)
     if index is None:
-        follower = Follower(batch._stored, batch._matching(where) if where else batch._parts())
+        follower = Follower(batch.stored, batch.matching(where) if where else batch.parts())
     else:
         shared.check_index(batch, index)
-        follower = Follower(batch._stored, [np.array([index])])
+        follower = Follower(batch.stored, [np.array([index])])
     verbatim = index is not None and grep is None and tail is None and not sys.stdout.isatty()
     printer = _Printer(pattern, labelled=index is None, verbatim=verbatim)
     while True:
@@ -101,7 +101,7 @@ class _Printer:
             shared.show("\n".join(label + text for text in texts))
 
 
-def _explain(batch: "Batch", index: int | None, printer: _Printer, grep: str | None) -> None:
+def _explain(batch: "OpenBatch", index: int | None, printer: _Printer, grep: str | None) -> None:
     """Why there was nothing to see, and an ending that left no trace in the log."""
     from sweepery.tasks.base.messages import say
 
@@ -111,7 +111,7 @@ def _explain(batch: "Batch", index: int | None, printer: _Printer, grep: str | N
     if index is None:
         if not printer.saw_output:
             say(f"{name}: these points have printed nothing.")
-    elif error := batch[index].error:
+    elif error := batch.point(index).error:
         say(f"{name}: point {index} {'' if printer.saw_output else 'printed nothing and '}failed: {error}")
     elif not printer.saw_output:
-        say(f"{name}: point {index} is {batch[index].state} and has printed nothing.")
+        say(f"{name}: point {index} is {batch.point(index).state} and has printed nothing.")

@@ -34,6 +34,6 @@ def plot(name: str, where: str | None, title: str | None, output: str | None, **
     query = Query(where=where)
     batch = shared.open_batch(name)
     path = f"{batch.name}.png" if output is None else output
-    drawn = plots.plot(batch._source("safe"), query, path, title=batch.name if title is None else title, **choices)
+    drawn = plots.plot(batch.source("safe"), query, path, title=batch.name if title is None else title, **choices)
     say(f"{path}: {drawn}")
     shared.mention_mixed_code(batch)

@@ -9,11 +9,10 @@ from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches import collators, edits
 from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
 from sweepery.tasks.client import progress
-from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import provenance
 
 _COLUMNS: tuple[State, ...] = ("done", "failed", "cancelled", "running", "pending")
@@ -31,7 +30,7 @@ class Overview:
         """Whether nothing more will change, which is never known of a whole ledger."""
         ledger = self._client.ledger
         headers = self._client.headers()
-        workers = ledger.workers() if self._client._has_ledger() else []
+        workers = ledger.workers() if self._client.has_ledger() else []
         self._statuses = [Status.read(ledger, header, workers) for header in headers]
         self._workers = [each for each in workers if not each["overdue"]]
         return False
@@ -58,8 +57,8 @@ class Overview:
 
 
 class BatchReport:
-    def __init__(self, batch: Batch) -> None:
-        self._batch, self._stored = batch, batch._stored
+    def __init__(self, batch: OpenBatch) -> None:
+        self._batch, self._stored = batch, batch.stored
         self._status: Status
 
     def read(self) -> bool:
@@ -108,8 +107,8 @@ class BatchReport:
         batch, status = self._batch, self._status
         notes = list(status.notes)
         if any(note.startswith(NO_WORKER) for note in notes):
-            supply = batch._client.supply
-            if misfit := _pilots_misfit(batch._client, status):
+            supply = batch.client.supply
+            if misfit := _pilots_misfit(batch.client, status):
                 notes += misfit
             elif supply and supply.pilots_expected(self._stored.ledger):
                 notes.append("Pilots are on their way; `hpc-spawn status` says why they have not started.")

@@ -14,8 +14,7 @@ from sweepery.cli.running import INTERRUPTED
 from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
-    from sweepery.tasks.batch import Batch
-    from sweepery.tasks.client.client import Client
+    from sweepery.tasks.client.client import Client, OpenBatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -74,7 +73,7 @@ def open_client() -> "Client":
     return connect()
 
 
-def open_batch(name: str) -> "Batch":
+def open_batch(name: str) -> "OpenBatch":
     client = open_client()
     if why := missing_home(client):
         raise InputError(f"There is no batch {name!r}: {why}")
@@ -83,7 +82,7 @@ def open_batch(name: str) -> "Batch":
 
 def missing_home(client: "Client") -> str | None:
     """The usual reason for finding no batch is being in the wrong folder."""
-    if client._has_ledger():
+    if client.has_ledger():
         return None
     if os.environ.get("SWEEPERY_HOME"):
         return f"SWEEPERY_HOME names {client.ledger.endpoint.home.path}, which does not exist."
@@ -93,23 +92,23 @@ def missing_home(client: "Client") -> str | None:
     )
 
 
-def name_of(batch: "Batch") -> str:
-    return batch._client.full_name(batch._stored.header)
+def name_of(batch: "OpenBatch") -> str:
+    return batch.full_name
 
 
-def hint(verb: str, batch: "Batch", *more: object) -> str:
+def hint(verb: str, batch: "OpenBatch", *more: object) -> str:
     """A command on this batch, ready to paste."""
     return f"`{shlex.join(['sweepery', verb, name_of(batch), *map(str, more)])}`"
 
 
-def check_index(batch: "Batch", index: int) -> None:
+def check_index(batch: "OpenBatch", index: int) -> None:
     if index >= (size := len(batch)):
         raise InputError(f"{name_of(batch)} has no point {index}: its points are 0 to {size - 1}.")
 
 
-def mention_mixed_code(batch: "Batch") -> None:
+def mention_mixed_code(batch: "OpenBatch") -> None:
     """A filter, a mean or a plot hides the column that would tell."""
-    if (count := len(batch._stored.done_by_code())) > 1:
+    if (count := len(batch.stored.done_by_code())) > 1:
         name = name_of(batch)
         click.echo(f"{name}: its results come from {count} versions of the code; _code tells them apart.", err=True)
 

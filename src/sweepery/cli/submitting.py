@@ -11,9 +11,8 @@ from typing import Any
 
 from sweepery.cli.shared import hint, open_client
 from sweepery.tasks.base.messages import say
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches import collators
-from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.loading import load_function
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.programs.command import Command
@@ -29,7 +28,7 @@ Flags = dict[str, Any]  # only those that were given
 _ASSIGNMENT = re.compile(r"[\w.-]+=")
 
 
-def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[Batch, list[str]]:
+def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[str]]:
     """The batch, and the name of its collator if it has one."""
     client, recipe, assignments = _target(words, flags)
     options = recipe.options

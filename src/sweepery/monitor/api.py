@@ -58,7 +58,7 @@ class FromTable(ApiHandler):
 
     async def answer_from(self, name: str, work: Callable[[Table, Array | None], dict[str, Any]]) -> None:
         """`work` is given the table, and the rows that match `where`."""
-        header = (await self.quickly(lambda: self.batch(name)))._stored.header
+        header = (await self.quickly(lambda: self.batch(name))).stored.header
         seconds = math.inf if self.text("wait") is None else self.number("wait", 0, 10**9) / 1000
 
         def run() -> dict[str, Any]:

@@ -7,10 +7,9 @@ from typing import Any
 
 from sweepery.hpc.launching.misfits import misfit
 from sweepery.monitor.pilots import Pilots
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches.edits import edited_files
 from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
-from sweepery.tasks.client.client import DEFAULT_OWNER, Client
+from sweepery.tasks.client.client import DEFAULT_OWNER, Client, OpenBatch
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import unpack
 
@@ -27,33 +26,33 @@ def overview(client: Client, pilots: Pilots) -> list[dict[str, Any]]:
     return [_summary(client, header, workers, prospects) for header in headers]
 
 
-def details(batch: Batch, pilots: Pilots) -> dict[str, Any]:
-    client, header, spec = batch._client, batch._stored.header, batch._stored.spec()
+def details(batch: OpenBatch, pilots: Pilots) -> dict[str, Any]:
+    client, header, spec = batch.client, batch.stored.header, batch.stored.spec()
     return _summary(client, header, client.ledger.workers(), pilots.prospects) | {
         "task": spec.task,
         "origin": spec.origin,
-        "parameters": list(batch._stored.layout().names) if not header.transient else [],
+        "parameters": list(batch.stored.layout().names) if not header.transient else [],
         "has_table": not header.transient,
         "shell_name": shell_name(header),
     }
 
 
-def progress(batch: Batch) -> dict[str, list[float]]:
+def progress(batch: OpenBatch) -> dict[str, list[float]]:
     """How many points were done and failed, at times up to now or to when it settled."""
-    ledger, header = batch._client.ledger, batch._stored.header
+    ledger, header = batch.ledger, batch.stored.header
     stored = ledger.read(lambda redis: redis.lrange(ledger.key(header.id, "progress"), 0, -1))
     samples = [unpack(each) for each in stored]
-    header = batch._stored.refresh()
+    header = batch.stored.refresh()
     if samples:
         samples.append([max(header.settled or ledger.now(), samples[-1][0]), header.done, header.failed])
     return {name: [sample[at] for sample in samples] for at, name in enumerate(("time", "done", "failed"))}
 
 
-def change(batch: Batch, action: str, where: str | None) -> dict[str, Any]:
+def change(batch: OpenBatch, action: str, where: str | None) -> dict[str, Any]:
     """Retry or cancel. A retry runs the stored code, so it names the files that have been edited since."""
     if action == "cancel":
-        return {"points": batch._cancel(where)}
-    points, stored = batch._retry(where), batch._stored
+        return {"points": batch.cancel(where)}
+    points, stored = batch.retry(where), batch.stored
     return {"points": points, "edited": edited_files(stored) if points else []}
 
 

@@ -11,11 +11,11 @@ from sweepery.monitor.values import as_json
 from sweepery.tasks import codec
 from sweepery.tasks.app import LedgerApp
 from sweepery.tasks.batches import collators
+from sweepery.tasks.batches.stored_point import StoredPoint
 from sweepery.tasks.celery import celery_internals
-from sweepery.tasks.celery.results import _STATES, _locate, is_ours
+from sweepery.tasks.celery.answers import CELERY_STATES, is_ours, locate
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import PointError
-from sweepery.tasks.point import Point
 
 
 class MonitorApp(LedgerApp):
@@ -63,12 +63,12 @@ class Backend(celery_internals.Backend):
 
 def _outcome(client: Client, task_id: str) -> tuple[str, Any, str | None]:
     """Celery's state, the value or the error's text, and the traceback."""
-    batch, part = _locate(client, task_id)
+    batch, part = locate(client, task_id)
     if batch and part.isdigit():
-        point = Point(batch, int(part))
-        if failure := point._failure():
+        point = StoredPoint(batch, int(part))
+        if failure := point.failure():
             return states.FAILURE, failure.error, failure.traceback
-        return _STATES[point.state], as_json(point._shown()), None
+        return CELERY_STATES[point.state], as_json(point.shown()), None
     if batch and (found := collators.outcome(batch, part)):
         attempt = found[0]
         if attempt.value is None:

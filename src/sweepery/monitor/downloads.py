@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from sweepery.tasks.batch import Batch
+from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.tables.query import Query
 from sweepery.tasks.tables.writers import write
 
@@ -15,11 +15,11 @@ TYPES = {
 }
 
 
-def open_table(batch: Batch, format: str, query: Query) -> IO[bytes]:
+def open_table(batch: OpenBatch, format: str, query: Query) -> IO[bytes]:
     if format == "parquet" and query == Query() and (collated := batch.table_path):
         return collated.open("rb")
     # In the home, since a login node's /tmp is small. The open file outlives its name.
-    with tempfile.TemporaryDirectory(dir=batch._client.ledger.endpoint.home.folder("monitor")) as folder:
+    with tempfile.TemporaryDirectory(dir=batch.ledger.endpoint.home.folder("monitor")) as folder:
         path = Path(folder, f"table.{format}")
-        write(batch._source("safe"), query, path)
+        write(batch.source("safe"), query, path)
         return path.open("rb")

@@ -3,18 +3,18 @@
 from dataclasses import asdict
 from typing import Any
 
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches.causes import causes
+from sweepery.tasks.client.client import OpenBatch
 
 MOST_READ = 5000
 _MOST_CAUSES = 50
 _MOST_INDICES = 20
 
 
-def grouped(batch: Batch) -> dict[str, Any]:
-    found = [] if batch._stored.header.transient else causes(batch, MOST_READ)
+def grouped(batch: OpenBatch) -> dict[str, Any]:
+    found = [] if batch.stored.header.transient else causes(batch, MOST_READ)
     return {
-        "failed": batch._stored.header.failed,
+        "failed": batch.stored.header.failed,
         "read": sum(cause.count for cause in found),
         "more_causes": max(0, len(found) - _MOST_CAUSES),
         "causes": [

@@ -12,8 +12,7 @@ from tornado import iostream, web
 
 from sweepery.monitor.cache import Tables
 from sweepery.monitor.pilots import Pilots
-from sweepery.tasks.batch import Batch
-from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError, suggest
 from sweepery.tasks.ledger.pages import BatchGoneError
 
@@ -87,7 +86,7 @@ class ApiHandler(web.RequestHandler):
             raise InputError(f"{name} must be a whole number from 0 to {most:,}, not {given!r}.")
         return int(given)
 
-    def batch(self, name: str) -> Batch:
+    def batch(self, name: str) -> OpenBatch:
         """Blocks. Looking, but not changing, finds another owner's batch by its bare name if no other has that."""
         owner = self.text("owner")
         try:
@@ -95,7 +94,7 @@ class ApiHandler(web.RequestHandler):
         except InputError as error:
             namesakes = [header for header in self.client.headers() if header.name == name]
             if len(namesakes) == 1 and not owner and self.request.method == "GET":
-                return Batch(self.client, namesakes[0])
+                return self.client.open(namesakes[0])
             raise NotFoundError(str(error)) from None
 
     async def quickly(self, work: Callable[[], T]) -> T:

@@ -10,10 +10,10 @@ from typing import IO, Any
 from sweepery.monitor.batches import shell_name
 from sweepery.monitor.handlers import NotFoundError
 from sweepery.monitor.values import as_json, as_text
-from sweepery.tasks.batch import Batch
+from sweepery.tasks.batches.stored_point import StoredPoint
+from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.layout import View
 from sweepery.tasks.layout.views import Part
-from sweepery.tasks.point import Point
 
 LOG_CHARACTERS = 200_000
 MOST_FILES = 500
@@ -21,23 +21,23 @@ _MOST_KEYS = 200
 _WIDTH = 5000
 
 
-def find(batch: Batch, index: str) -> Point:
-    total = batch._stored.header.total
-    if batch._stored.header.transient:
+def find(batch: OpenBatch, index: str) -> StoredPoint:
+    total = batch.stored.header.total
+    if batch.stored.header.transient:
         raise NotFoundError(f"{batch.name} keeps no points: its outcomes are handed over and freed as they come.")
     if len(index) > 18 or int(index) >= total:
         raise NotFoundError(f"{batch.name} has no point {index}: its points are 0 to {total - 1}.")
-    return Point(batch._stored, int(index))
+    return batch.point(int(index))
 
 
-def alone(batch: Batch, point: Point) -> Batch:
+def alone(batch: OpenBatch, point: StoredPoint) -> OpenBatch:
     """The view of one point, to retry or cancel it by."""
-    return Batch(batch._client, batch._stored.header, View([Part.consecutive(point.index, 1)]))
+    return batch.client.open(batch.stored.header, View([Part.consecutive(point.index, 1)]))
 
 
-def details(batch: Batch, point: Point, *, text: bool) -> dict[str, Any]:
-    header, state, value = batch._stored.header, point.state, point._shown()
-    params = batch._stored.layout().previews(point.index)
+def details(batch: OpenBatch, point: StoredPoint, *, text: bool) -> dict[str, Any]:
+    header, state, value = batch.stored.header, point.state, point.shown()
+    params = batch.stored.layout().previews(point.index)
     fields = ("ending", "error", "traceback", "seconds", "memory", "host", "worker", "ended")
     return {
         "batch": header.name,
@@ -61,13 +61,13 @@ def _texts(named: dict[Any, Any]) -> list[list[str]]:
     return pairs + [["...", f"{len(named) - _MOST_KEYS:,} more"]] * (len(named) > _MOST_KEYS)
 
 
-def log(point: Point) -> dict[str, Any]:
+def log(point: StoredPoint) -> dict[str, Any]:
     text = point.log
     return {"text": text[-LOG_CHARACTERS:], "cut": len(text) > LOG_CHARACTERS}
 
 
-def files(point: Point) -> dict[str, Any]:
-    folder = point._folder()
+def files(point: StoredPoint) -> dict[str, Any]:
+    folder = point.folder()
     found = list(itertools.islice(_walk(folder), MOST_FILES + 1)) if folder else []
     return {"folder": folder and str(folder), "files": found[:MOST_FILES], "cut": len(found) > MOST_FILES}
 
@@ -85,10 +85,10 @@ def _walk(folder: Path) -> Iterator[dict[str, Any]]:
                 yield {"name": str(path.relative_to(folder)), "bytes": status.st_size}
 
 
-def open_file(point: Point, name: str) -> IO[bytes]:
+def open_file(point: StoredPoint, name: str) -> IO[bytes]:
     """Only a plain file inside the point's folder: a link there may lead anywhere."""
     try:
-        if folder := point._folder():
+        if folder := point.folder():
             path = (folder / name).resolve()
             if path.is_relative_to(folder.resolve()) and path.is_file():
                 return path.open("rb")

@@ -15,11 +15,10 @@ from sweepery.pool.shares import Share, shares
 from sweepery.pool.tokens import Grant
 from sweepery.tasks.base.blobs import PIECE_BYTES
 from sweepery.tasks.base.units import format_bytes
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.client.client import Client
+from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import CodeChangedError, InputError, suggest
 from sweepery.tasks.inputs.values import shown
@@ -55,14 +54,14 @@ class Account:
         listing = f"You may submit: {', '.join(known)}." if known else "None is; ask the pool's owner."
         raise NotFoundError(f"No task {shown(name)} is published for you.{suggest(name[:100], known)} {listing}")
 
-    def batch(self, name: str) -> Batch:
+    def batch(self, name: str) -> OpenBatch:
         if header := self.ledger.find(self.grant.owner, name):
-            return Batch(self._client, header)
+            return self._client.open(header)
         known = [header.name for header in self._headers()]
         raise NotFoundError(f"You have no batch {shown(name)}.{suggest(name[:100], known)}")
 
     def status(self, name: str) -> dict[str, Any]:
-        return self._status(self.batch(name)._stored.header, self.ledger.workers())
+        return self._status(self.batch(name).stored.header, self.ledger.workers())
 
     def statuses(self) -> Iterator[dict[str, Any]]:
         workers = self.ledger.workers()
@@ -100,8 +99,8 @@ class Account:
 
     def retry(self, name: str) -> None:
         batch = self.batch(name)
-        self._check_made_by(batch._stored, self.task(batch._stored.spec().task))
-        self.ledger.durably(lambda: changes.reopen(batch._stored, batch._parts()))
+        self._check_made_by(batch.stored, self.task(batch.stored.spec().task))
+        self.ledger.durably(lambda: changes.reopen(batch.stored, batch.parts()))
 
     def _headers(self) -> list[Header]:
         return [header for header in self.ledger.headers() if header.owner == self.grant.owner]

@@ -9,34 +9,34 @@ from pathlib import Path
 from typing import IO, Any
 
 from sweepery.pool.refusals import NotFoundError
-from sweepery.tasks.batch import Batch
 from sweepery.tasks.batches.logs import logs
+from sweepery.tasks.batches.stored_point import StoredPoint
+from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs.values import shown
-from sweepery.tasks.point import Point
 from sweepery.tasks.tables.writers import FORMATS, write
 
 TABLE_FORMATS = FORMATS[1:]
 
 
-def table(batch: Batch, format: str, offset: int, limit: int | None) -> IO[bytes]:
+def table(batch: OpenBatch, format: str, offset: int, limit: int | None) -> IO[bytes]:
     """`offset` and `limit` count points."""
     if format not in TABLE_FORMATS:
         raise InputError(f"There is no format {shown(format)}. Choose from {', '.join(TABLE_FORMATS)}.")
     with tempfile.TemporaryDirectory(dir=_scratch(batch), prefix=".download-") as folder:
         path = Path(folder, f"table.{format}")
-        write(batch._source("safe", offset, None if limit is None else offset + limit), None, path)
+        write(batch.source("safe", offset, None if limit is None else offset + limit), None, path)
         return path.open("rb")
 
 
-def all_logs(batch: Batch) -> IO[bytes]:
+def all_logs(batch: OpenBatch) -> IO[bytes]:
     file = tempfile.TemporaryFile(dir=_scratch(batch))  # noqa: SIM115 - the caller sends it, then closes it
     for log in logs(batch):
         file.write(f"== point {log.index} ({log.state})\n{log.text.rstrip()}\n".encode())
     return file
 
 
-def all_outputs(batch: Batch) -> IO[bytes]:
+def all_outputs(batch: OpenBatch) -> IO[bytes]:
     """A zip archive with a folder for each point that left files."""
     file = tempfile.TemporaryFile(dir=_scratch(batch))  # noqa: SIM115 - as above
     with zipfile.ZipFile(file, "w") as archive:
@@ -47,7 +47,7 @@ def all_outputs(batch: Batch) -> IO[bytes]:
     return file
 
 
-def point(batch: Batch, index: int) -> dict[str, Any]:
+def point(batch: OpenBatch, index: int) -> dict[str, Any]:
     """It has no traceback, which would show the owner's code."""
     chosen = _point(batch, index)
     return {
@@ -60,32 +60,32 @@ def point(batch: Batch, index: int) -> dict[str, Any]:
     }
 
 
-def output(batch: Batch, index: int, name: str) -> IO[bytes]:
+def output(batch: OpenBatch, index: int, name: str) -> IO[bytes]:
     if not (path := _outputs(_point(batch, index)).get(name)):
         raise NotFoundError(f"Point {index} of {batch.name} left no file {shown(name)}.")
     return _opened(path)
 
 
-def _point(batch: Batch, index: int) -> Point:
+def _point(batch: OpenBatch, index: int) -> StoredPoint:
     if index >= len(batch):
         raise NotFoundError(f"{batch.name} has no point {index}: its points are 0 to {len(batch) - 1}.")
-    return batch[index]
+    return batch.point(index)
 
 
-def _outputs(point: Point) -> dict[str, Path]:
+def _outputs(point: StoredPoint) -> dict[str, Path]:
     """The plain files of a point that has ended.
 
     A link may lead anywhere on this machine. The owner's inputs and templates are still in the folder of a program
     that is running or was killed, which a submitter can bring about with a low limit.
     """
-    folder = point._folder() if point.state in ("done", "failed") else None
+    folder = point.folder() if point.state in ("done", "failed") else None
     found = {}
     for parent, _, names in os.walk(folder) if folder else ():
         for path in (Path(parent, name) for name in names):
             if folder and stat.S_ISREG(path.lstat().st_mode):
                 found[os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")] = path
-    if found and (failure := point._failure()):
-        for part in point._batch.code(failure.code)["parts"]:
+    if found and (failure := point.failure()):
+        for part in point.batch.code(failure.code)["parts"]:
             kind, _, name = part.partition(" ")
             if kind in ("input", "template"):
                 found.pop(name, None)
@@ -96,6 +96,6 @@ def _opened(path: Path) -> IO[bytes]:
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb")
 
 
-def _scratch(batch: Batch) -> Path:
+def _scratch(batch: OpenBatch) -> Path:
     """In the home, since a login node's /tmp is often small, or memory."""
-    return batch._stored.ledger.endpoint.home.folder("sandboxes")
+    return batch.stored.ledger.endpoint.home.folder("sandboxes")

@@ -1,0 +1,163 @@
+"""The points of a stored batch that a view chooses: counting, reading and changing them."""
+
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.outcomes import DONE, STATES, Chunk, State
+from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.layout import View
+from sweepery.tasks.recipes.options import Options
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batches.reading import Detail, Indices
+    from sweepery.tasks.batches.stored_point import StoredPoint
+
+_STEP = 2**20
+
+
+def in_parts(view: View) -> "Iterator[Indices]":
+    """The view's indices, in arrays of bounded size."""
+    return (view.indices(start, start + _STEP) for start in range(0, view.size, _STEP))
+
+
+class BatchView:
+    """The points that `chosen` names, in its order, or without it all that the batch holds at the moment.
+
+    `codes` are the versions of the code whose results the sweep that chose them asked for, or agreed to keep.
+    """
+
+    def __init__(self, stored: StoredBatch, chosen: View | None = None, codes: Collection[str] = ()) -> None:
+        self.stored = stored
+        self.ledger = stored.ledger
+        self.chosen = chosen
+        self._codes = {*codes}
+
+    @property
+    def name(self) -> str:
+        return self.stored.header.name
+
+    def view(self) -> View:
+        """Also reads the header again."""
+        total = self.stored.refresh().total
+        return self.chosen or View.everything(total)
+
+    def __len__(self) -> int:
+        return self.view().size
+
+    def __iter__(self) -> "Iterator[StoredPoint]":
+        return (self.point(index) for part in self.parts() for index in part.tolist())
+
+    def point(self, index: int) -> "StoredPoint":
+        """By its index in the batch, whatever the view."""
+        from sweepery.tasks.batches.stored_point import StoredPoint
+
+        return StoredPoint(self.stored, index)
+
+    def parts(self) -> "Iterator[Indices]":
+        return in_parts(self.view())
+
+    def counts(self) -> dict[State, int]:
+        if self.view().is_everything(self.stored.header.total):
+            return self.stored.header.counts()
+        import numpy as np
+
+        from sweepery.tasks.batches.reading import states
+
+        found = np.sum([np.bincount(states(self.stored, part), minlength=len(STATES)) for part in self.parts()], axis=0)
+        return dict(zip(STATES, found.tolist(), strict=True))
+
+    def values(self, *, must_be_done: bool) -> list[Any]:
+        """The return values as they stand. A point that is not done gives None, or raises why it is not."""
+        from sweepery.tasks.batches.reading import outcomes
+
+        view = self.view()
+        self._mention_other_code()
+        values: list[Any] = []
+        for part in outcomes(self.stored, view.indices, 0, view.size, "objects"):
+            if must_be_done and len(missing := part.index[part.state != DONE]):
+                raise self.point(int(missing[0])).exception()
+            values += part.values
+        return values
+
+    def source(self, detail: "Detail", start: int = 0, stop: int | None = None) -> Callable[[], Iterator[Chunk]]:
+        """The rows from `start` to `stop`, as the functions in `tables` take them."""
+        from sweepery.tasks.batches.reading import outcomes
+
+        view = self.view()
+        self._mention_other_code()
+        end = view.size if stop is None else min(stop, view.size)
+        return lambda: (part.chunk() for part in outcomes(self.stored, view.indices, min(start, end), end, detail))
+
+    def matching(self, where: str) -> "list[Indices]":
+        """The points for which a condition holds. A list, since changing some could alter which others match."""
+        from sweepery.tasks.tables.query import matching
+
+        if not isinstance(where, str):
+            raise InputError(f'where takes a condition as text, such as "depth > 2", not {where!r}.')
+        return list(matching(self.source("safe"), where))
+
+    @property
+    def table_path(self) -> Path | None:
+        header = self.stored.refresh()
+        current = header.table and header.table_revision == header.revision
+        return self.stored.store.path(header.table) if current and header.table else None
+
+    def retry(self, where: str | None = None) -> int:
+        """Reopen the failed and cancelled points, or all that match. Returns how many."""
+        from sweepery.tasks.batches.edits import edited_files
+
+        def reopen() -> int:
+            parts = self.parts() if where is None else self.matching(where)
+            return changes.reopen(self.stored, parts, afresh=where is not None)
+
+        count = self.ledger.durably(reopen)
+        if count and (edited := edited_files(self.stored)):
+            say(
+                f"{self.name} runs again with its stored code, which differs from {', '.join(edited)} now. "
+                "To use the files as they are, submit the sweep again."
+            )
+        return count
+
+    def cancel(self, where: str | None = None) -> int:
+        """Cancel the points that are not settled. Returns how many."""
+        ledger = self.ledger
+
+        def cancel() -> int:
+            if where is None and self.view().is_everything(self.stored.header.total):
+                return int(ledger.run("stop", batch=self.stored.id, reason="it was cancelled")["cancelled"])
+            return changes.cancel(self.stored, self.parts() if where is None else self.matching(where))
+
+        return ledger.durably(cancel)
+
+    def delete(self) -> None:
+        changes.delete(self.ledger, self.stored.header)
+
+    def set_priority(self, priority: int) -> None:
+        if priority is None:
+            raise InputError("priority must be a whole number from 0 to 9, not None.")
+        self.adjust(settings={"priority": Options.parse({"priority": priority}).priority}, unset=[])
+
+    def expire_after(self, time: str | float | None) -> None:
+        seconds = Options.parse({"expire_after": time}).expire_after
+        self.adjust(settings={}, unset=["expires"], expires_in=seconds)
+
+    def adjust(self, **change: Any) -> None:
+        self.stored.refresh()
+        self.ledger.durably(lambda: self.ledger.run("adjust", batch=self.stored.id, **change))
+
+    def _mention_other_code(self) -> None:
+        """Warn if a later sweep of the same name, such as another closure or seed, computed some of these points."""
+        if self._codes and (others := self.stored.done_by_code().keys() - self._codes):
+            from sweepery.tasks.batches.reading import done_by
+
+            if count := sum(len(done_by(self.stored, part, others)) for part in self.parts()):
+                self._codes |= others
+                say(
+                    f"{self.name}: warning: the results of {plural(count, 'point')} come from the code of a later "
+                    "sweep, and not from this one's. To keep sweeps apart, give each a name: options(name=...)."
+                )
