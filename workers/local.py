@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ MOST_SLOTS = 1024
 _STARTS, _HEALTHY_SECONDS = 3, 10
 
 
-def check_fit(name: str, shape: dict[str, Any], slots: int | None) -> None:
+def check_fit(name: str, shape: Mapping[str, Any], slots: int | None) -> None:
     """Refuse points that no local worker could take."""
     cores, memory, gpus = (
         max(slots or 0, resources.machine_cores()),

@@ -1,60 +1,144 @@
 """A batch's header: all that is known about it at a cost that does not depend on its size."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated, TypedDict, TypeVar, get_origin
 
 import msgpack
 
 from sweepery.tasks.base.outcomes import State
 
+T = TypeVar("T")
+# A field that speaks of one ledger's workers, clock or other batches, so that exports leave it out.
+Local = Annotated[T, "local"]
+
+
+class Needs(TypedDict):
+    """What each point needs of a machine."""
+
+    python: str  # the minor version, such as "3.11"
+    cores: int
+    memory: int  # bytes; 0 if none is declared
+    gpus: float
+
+
+class Shape(Needs):
+    """Which workers can run a batch's points, and on whose share. Batches of one shape are in one lane."""
+
+    queue: str
+    owner: str
+
+
+class BatchSettings(TypedDict, total=False):
+    """The fields of `Header` that a submission sets. None removes one, and one that is left out stays as it is."""
+
+    spec: str
+    code: str
+    shape: Shape
+    priority: int
+    stack: int | None
+    time_limit: float | None
+    max_failures: int | None
+    hedge: bool | None
+    replicas: int | None
+    despite_failure: bool | None
+    open: bool
+    transient: bool
+
+
+class LeftToFaster(TypedDict):
+    at: float
+    speed: float  # of the worker that left the points
+
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    id: str
+    """Every field that the Lua stores. One that has its default value is not stored. Times are the server's."""
+
+    # Which batch it is
+    id: Local[str]
     name: str
-    owner: str
+    owner: Local[str]
     created: float
+    format: int = 1  # whose rules of identity, seeds and fingerprints it keeps; fixed when it is made
+    deleted: Local[bool] = False  # it is out of sight, and waits for `purge`
+    expires: Local[float | None] = None  # when it is deleted
+
+    # What it runs, and how
     spec: str  # the digest of what unfinished points run
-    code: str
-    layout: str  # changes with every submission that changes anything
-    shape: dict[str, Any]  # queue, python, cores, memory, gpus, owner
-    priority: int
-    generation: int
-    revision: int  # raised when the table goes out of date
+    code: str  # the fingerprint of that code
+    layout: str  # a token that changes with every submission that changes anything
+    generation: int  # raised by a stop or new code, which voids all leases on its points
+    shape: Shape
+    priority: int  # 0 goes first
+    stack: int | None = None  # points in a stack, if the user fixed that
+    time_limit: float | None = None  # seconds a point
+    max_failures: int | None = None  # in one run; it stops at that many
+    hedge: bool = False  # the option `stragglers`: its slow last points get hedges
+    replicas: int | None = None  # the option `verify`: how many workers compute each point
+    open: Local[bool] = False  # more points will be added: it does not settle
+    transient: Local[bool] = False  # its outcomes are freed as they are read: it has no table
+
+    # Other batches
+    after: Local[list[str] | None] = None  # the ids of those that it starts after
+    blockers: Local[dict[str, str] | None] = None  # the ids and names of those of them that have not settled
+    despite_failure: bool = False  # it starts even if they leave points unfinished
+
+    # Its points; the others are pending
     total: int
     running: int
     done: int
     failed: int
     cancelled: int
+    freed_pages: Local[int] = 0  # how many of its first pages are gone from Redis
+
+    # Its latest run. A settled batch that is reopened starts another.
+    started: float | None = None  # when the first point was claimed
+    settled: float | None = None
+    stopped: str | None = None  # why all that was not settled is cancelled
+    written: Local[int | None] = None  # pages in which `resume` has written the stop out as cancelled points
+    noted: Local[float | None] = None  # when its progress was last sampled
+    old_seconds: float = 0  # what earlier runs had computed
+    old_settled: int = 0  # points that were done or failed when this run began
+    old_failures: int = 0  # failures of earlier runs, which `max_failures` does not count
+
+    # What its points were seen to need
     seconds: float  # compute time of all attempts
     peak: int  # bytes
-    format: int = 1  # whose rules of identity, seeds and fingerprints it keeps; fixed when it is made
+    measured: int  # points of the present code that were timed
     mean: float | None = None  # recent seconds a point
-    longest: float | None = None
-    time_limit: float | None = None
-    started: float | None = None  # of the latest run: a batch that is reopened starts again
-    settled: float | None = None
-    old_seconds: float = 0  # what earlier runs had computed and settled
-    old_settled: int = 0
-    stopped: str | None = None  # why all that was not settled is cancelled
-    blockers: dict[str, str] | None = None  # ids and names of the batches that it waits for
+    longest: float | None = None  # seconds of the slowest recent point
     resumable: bool = False  # its points keep checkpoints
-    replicas: int | None = None
-    open: bool = False  # more points will be added: it does not settle
-    transient: bool = False  # its outcomes are freed as they are read: it has no table
-    freed_pages: int = 0
-    expires: float | None = None
+    in_home: bool = False  # some results are only in the home, so only a worker that shares it can collate
+
+    # Placing its points
+    lane: Local[str | None] = None  # the lane that it is in while it can run
+    served: Local[float | None] = None  # when a stack was last claimed
+    cap: int | None = None  # on a stack's size, after one was lost with its worker; it doubles with each commit
+    left: Local[LeftToFaster | None] = None  # since when a slow worker leaves its last points to faster ones
+    suspects: Local[dict[str, bool] | None] = None  # workers that have only failed, and await a probe
+    probing: Local[int | None] = None  # probes that are not answered yet
+    witness: Local[str | None] = None  # the worker that last succeeded
+
+    # Its table
+    revision: int  # raised when the table goes out of date
+    collation: Local[str | None] = None  # the token of the lease on its collation
+    collation_failures: Local[int | None] = None  # at this revision
+    collation_error: str | None = None  # why collating this revision was given up
     collated: int | None = None  # the revision last collated
-    collation_error: str | None = None
     table: str | None = None  # the Parquet file's blob
-    table_revision: int | None = None
+    table_revision: int | None = None  # the revision that this file shows
 
     @staticmethod
     def decode(data: bytes | None) -> "Header | None":
+        """None if the batch is deleted. Fields that a later version stored are passed over."""
         stored = msgpack.unpackb(data) if data else None
         if not stored or stored.get("deleted"):
             return None
-        return Header(**{name: value for name, value in stored.items() if name in _FIELDS})
+        return Header(**{name: value for name, value in stored.items() if name in _DEFAULTS})
+
+    def stored(self) -> dict[str, object]:
+        """Its fields as the ledger keeps them."""
+        return {name: value for name, value in vars(self).items() if value != _DEFAULTS[name]}
 
     def counts(self) -> dict[State, int]:
         running = 0 if self.stopped else self.running
@@ -73,4 +157,5 @@ class Header:
         return self.transient or self.collated == self.revision
 
 
-_FIELDS = {field.name for field in fields(Header)}
+_DEFAULTS = {each.name: each.default for each in fields(Header)}
+LOCAL_FIELDS = frozenset(each.name for each in fields(Header) if get_origin(each.type) is Annotated)

@@ -1,0 +1,109 @@
+"""The stored states of a point, and the changes between them: the one table of both.
+
+The Lua gets it ahead of every operation, and refuses any other change. Tests hold the model and
+`docs/architecture.md` to it. A new state is a name in `StoredState`, a row in `TABLE` and the rows that lead to it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from sweepery.tasks.base.outcomes import STATES, State
+
+StoredState = Literal["pending", "waiting", "running", "done", "freed", "failed", "cancelled"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    letter: str  # as a page stores it
+    reads_as: State  # what users see
+    counted: str | None  # the field of the header that counts it
+    exported_as: StoredState | None  # None if a batch that has it cannot be exported
+    becomes: dict[StoredState, str]  # the states that it may change to, and when
+
+
+TABLE: dict[StoredState, Row] = {
+    "pending": Row(
+        letter="p",
+        reads_as="pending",
+        counted=None,
+        exported_as="pending",
+        becomes={"running": "claimed", "cancelled": "cancelled"},
+    ),
+    "waiting": Row(
+        letter="w",
+        reads_as="pending",
+        counted=None,
+        exported_as="pending",
+        becomes={"running": "claimed once due", "pending": "started over", "cancelled": "cancelled"},
+    ),
+    "running": Row(
+        letter="r",
+        reads_as="running",
+        counted="running",
+        exported_as="pending",
+        becomes={
+            "done": "accepted",
+            "failed": "out of attempts",
+            "waiting": "to run again, later or elsewhere",
+            "pending": "handed back",
+        },
+    ),
+    "done": Row(
+        letter="d",
+        reads_as="done",
+        counted="done",
+        exported_as="done",
+        becomes={"pending": "started over", "cancelled": "discarded", "freed": "taken by its stream"},
+    ),
+    "failed": Row(
+        letter="f",
+        reads_as="failed",
+        counted="failed",
+        exported_as="failed",
+        becomes={
+            "pending": "retried",
+            "waiting": "tried elsewhere as a probe",
+            "cancelled": "discarded",
+            "freed": "its stream dropped its parameters",
+        },
+    ),
+    "cancelled": Row(
+        letter="c",
+        reads_as="cancelled",
+        counted="cancelled",
+        exported_as="cancelled",
+        becomes={"pending": "retried", "freed": "its stream dropped its parameters"},
+    ),
+    "freed": Row(letter="x", reads_as="done", counted="done", exported_as=None, becomes={}),
+}
+
+# What a claim may yet take, or a cancellation end.
+UNSTARTED = tuple(name for name, row in TABLE.items() if row.reads_as == "pending")
+
+
+def letters(*states: StoredState) -> str:
+    return "".join(TABLE[state].letter for state in states)
+
+
+def _translation(changes: dict[StoredState, StoredState]) -> bytes:
+    return bytes.maketrans(letters(*changes).encode(), letters(*changes.values()).encode())
+
+
+# Tables for `bytes.translate`.
+AS_POSITIONS = bytes.maketrans(letters(*TABLE).encode(), bytes(STATES.index(row.reads_as) for row in TABLE.values()))
+WHEN_STOPPED = _translation(dict.fromkeys((*UNSTARTED, "running"), "cancelled"))
+AS_EXPORTED = _translation({name: row.exported_as for name, row in TABLE.items() if row.exported_as})
+
+
+def as_lua() -> str:
+    """The table as Lua's `STATES`, by letter, and `UNSTARTED`."""
+
+    def as_set(states: Iterable[StoredState]) -> str:
+        return "{" + ", ".join(f"{letter} = true" for letter in letters(*states)) + "}"
+
+    rows = []
+    for name, row in TABLE.items():
+        counted = f"'{row.counted}'" if row.counted else "nil"
+        rows.append(f"{row.letter} = {{name = '{name}', counted = {counted}, becomes = {as_set(row.becomes)}}}")
+    return f"local STATES, UNSTARTED = {{{', '.join(rows)}}}, '{letters(*UNSTARTED)}'"
