@@ -12,10 +12,10 @@ from sweepery.hpc.tracking.pilots import Pilot, list_pilots
 from sweepery.hpc.troy.documents import within
 from sweepery.hpc.troy.stages import Stages
 from sweepery.hpc.troy.units import Unit
+from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SchedulerError
-from sweepery.tasks.submitting.submission import PYTHON
 from sweepery.workers.local import check_fit
 
 _IDLE_BETWEEN_ROUNDS = "30m"  # a pilot that left while one unit held up the rest would have to queue again

@@ -1,3 +1,6 @@
-"""The version of Sweepery, for code below the front door."""
+"""The versions of Sweepery and of Python, for code below the front door."""
+
+import sys
 
 VERSION = "0.1.0"
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"  # stored code runs only on the same

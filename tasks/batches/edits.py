@@ -25,5 +25,5 @@ def _program_files(batch: StoredBatch) -> list[str]:
         except InputError:
             return True
 
-    known: marked.Marks = batch.code().get("program_files", {})
+    known = batch.code().program_files
     return [provenance.shown(path) for path, mark in known.items() if differs(path, mark)]

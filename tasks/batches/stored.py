@@ -12,6 +12,7 @@ from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger, unpack
 from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.spec import Spec
 
 T = TypeVar("T")
@@ -56,14 +57,13 @@ class StoredBatch:
     def spec(self, digest: str | None = None) -> Spec:
         return Spec.decode(self._constant(f"spec:{digest or self.header.spec}"))
 
-    def code(self, digest: str | None = None) -> dict[str, Any]:
-        """The record of one version of the code: parts, spec, provenance, seed and seed_by."""
-        record: dict[str, Any] = unpack(self._constant(f"code:{digest or self.header.code}"))
-        return record
+    def code(self, digest: str | None = None) -> CodeRecord:
+        """The record of one version of the code; by default, of the current one."""
+        return CodeRecord.decode(self._constant(f"code:{digest or self.header.code}"))
 
     def seeding(self, digest: str | None) -> tuple[int, list[str] | None]:
         record = self.code(digest)
-        return record["seed"], record["seed_by"]
+        return record.seed, record.seed_by
 
     def value(self, name: str, default: Any) -> Any:
         """One of the things that a later submission may replace."""

@@ -28,7 +28,7 @@ from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.streams.outcome import Outcome
 from sweepery.tasks.streams.rows import Packing, Row
 from sweepery.tasks.streams.tally import Tally
-from sweepery.tasks.submitting.submission import code_record, settings
+from sweepery.tasks.submitting.records import code_record, settings
 
 EXPIRY_SECONDS = 900  # after the last sign of its client's life
 MOST_IN_LEDGER = 8 * PAGE  # further rows wait in the client, so that looking for outcomes stays cheap
@@ -100,7 +100,8 @@ class Feed:
         with trial_imports():
             fingerprint = recipe.fingerprint()
             spec = recipe.spec(fingerprint.digest, _Held(self.packing, Store(ledger, self.id)))
-        data = {f"spec:{spec.digest}": spec.encode(), f"code:{spec.code}": code_record(recipe, spec, fingerprint.parts)}
+        record = code_record(recipe, spec, fingerprint.parts)
+        data = {f"spec:{spec.digest}": spec.encode(), f"code:{spec.code}": record.encode()}
         fields = settings(spec, self._client.owner) | {"open": True, "transient": True}
         after = [self._earlier(each) for each in recipe.options.after or ()]
         naming = {"id": self.id, "owner": self._client.owner, "name": self.name, "layout": new_id()}

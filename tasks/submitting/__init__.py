@@ -1,1 +1,1 @@
-"""Turning a space and a recipe into segments in the ledger."""
+"""Submitting a sweep. `submission` takes a `request` through `planning`, `applying` and `reporting`, in that order."""

@@ -15,7 +15,7 @@ from support.needs import need
 from support.projects import Project
 from sweepery.tasks import ledger
 from sweepery.tasks.base import home
-from sweepery.tasks.submitting.submission import PYTHON
+from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.transfer import records
 from sweepery.tasks.transfer.importing import import_batch
 

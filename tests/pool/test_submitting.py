@@ -144,7 +144,7 @@ def test_publishing_again_is_a_change_of_code_and_withdrawing_spares_batches(sit
     last = publish(5)
     gate = ada.task("hold").sweep(i=0)
     waiting = scale.options(name="waiting", after=gate, after_failure="run").sweep(x=1)
-    assert site.app.batch(f"{ada.account()['owner']}/waiting")._stored.code()["provenance"] == last.provenance
+    assert site.app.batch(f"{ada.account()['owner']}/waiting")._stored.code().provenance == last.provenance
     site.run("sweepery", "pool", "unpublish", "scale")
     gate.cancel()
     assert column(waiting, "result") == [5]

@@ -72,7 +72,7 @@ class BatchReport:
             "options": self._options(),
             "table": table and str(table),
             "code": self._status.header.code,
-            "provenance": self._stored.code()["provenance"],
+            "provenance": self._stored.code().provenance,
             "changed_files": self._changed_files,
         }
 
@@ -142,7 +142,7 @@ class BatchReport:
 
     def _code(self) -> list[str]:
         code = self._status.header.code
-        lines = [code, *provenance.describe(self._stored.code()["provenance"])]
+        lines = [code, *provenance.describe(self._stored.code().provenance)]
         lines += [
             f"{plural(count, 'done point')} came from the earlier code {other}"
             for other, count in self._stored.done_by_code().items()

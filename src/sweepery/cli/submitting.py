@@ -11,6 +11,7 @@ from typing import Any
 
 from sweepery.cli.shared import hint, open_client
 from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.batches import collators
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.loading import load_function
@@ -20,7 +21,7 @@ from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces.arguments import space_from_arguments
 from sweepery.tasks.spaces.axes import parse_values
-from sweepery.tasks.submitting.submission import PYTHON, submit
+from sweepery.tasks.submitting.submission import submit
 from sweepery.workers.local import check_fit
 
 Flags = dict[str, Any]  # only those that were given

@@ -53,7 +53,7 @@ def import_(file: Path, name: str | None) -> None:
     Example:
       sweepery import sim.sweepery --name sim-from-cluster
     """
-    from sweepery.tasks.submitting.submission import PYTHON
+    from sweepery.tasks.base.version import PYTHON
     from sweepery.tasks.transfer.importing import import_batch
 
     imported = import_batch(connect(), file, name)

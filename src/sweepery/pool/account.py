@@ -15,6 +15,7 @@ from sweepery.pool.shares import Share, shares
 from sweepery.pool.tokens import Grant
 from sweepery.tasks.base.blobs import PIECE_BYTES
 from sweepery.tasks.base.units import format_bytes
+from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.batches.stored import StoredBatch
@@ -27,7 +28,7 @@ from sweepery.tasks.ledger.pages import BatchGoneError
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.columns import ABSENT
-from sweepery.tasks.submitting.submission import PYTHON, submit
+from sweepery.tasks.submitting.submission import submit
 
 
 class Account:

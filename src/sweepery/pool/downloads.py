@@ -85,7 +85,7 @@ def _outputs(point: StoredPoint) -> dict[str, Path]:
             if folder and stat.S_ISREG(path.lstat().st_mode):
                 found[os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")] = path
     if found and (failure := point.failure()):
-        for part in point.batch.code(failure.code)["parts"]:
+        for part in point.batch.code(failure.code).parts:
             kind, _, name = part.partition(" ")
             if kind in ("input", "template"):
                 found.pop(name, None)

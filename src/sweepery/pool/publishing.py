@@ -14,6 +14,7 @@ from sweepery.pool.delivery import Delivery
 from sweepery.tasks import codec
 from sweepery.tasks.base.blobs import Bytes
 from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.batches import changes
 from sweepery.tasks.code import identity, provenance
 from sweepery.tasks.code.fingerprint import fingerprint
@@ -25,7 +26,6 @@ from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.tasks.submitting.submission import PYTHON
 
 ORIGIN = "the published task "
 

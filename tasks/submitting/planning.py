@@ -1,0 +1,116 @@
+"""Planning a submission: what it would change in its batch. No batch is made or changed here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sweepery.tasks.base.blobs import Blobs
+from sweepery.tasks.code import pickling
+from sweepery.tasks.codec import Encoder
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.layout import Layout, Segment, View, with_backfill
+from sweepery.tasks.recipes import marked
+from sweepery.tasks.recipes.code_record import CodeRecord
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.submitting.request import Request
+from sweepery.tasks.submitting.reuse import codes_to_keep
+
+
+@dataclass(frozen=True)
+class Former:
+    """What the batch had, which applying the plan replaces."""
+
+    spec: Spec
+    code: CodeRecord
+    names: tuple[str, ...]  # its parameters
+    marks: marked.Marks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    request: Request
+    former: Former | None  # None for a new batch
+    after: list[str]  # the ids of the batches that it starts after
+    backfill: bytes | None  # only if this submission adds to it
+    before: Layout  # the points that the batch has
+    added: list[Segment]  # those that it lacks
+    layout: Layout  # both together
+    view: View  # the points that were asked for, by their indices in `layout`
+    marks: marked.Marks  # of the marked files, as they are now
+    changed_files: list[str]  # the marked files whose points run again
+    kept: list[str]  # other versions of the code whose results stand
+    pickled: list[Any]  # the parameters that are objects. The snapshot must hold their modules too.
+
+    @property
+    def new_points(self) -> int:
+        return self.layout.total - self.before.total
+
+
+def make_plan(request: Request, blobs: Blobs) -> Plan:
+    """Raises if the submission is refused.
+
+    Large parameters and long axes are put in `blobs`, which must also give those of the batch. Nothing else is written.
+    """
+    old, ledger = request.old, request.client.ledger
+    _check_name(request)
+    after = _earlier_batches(request)
+    former = Former(old.spec(), old.code(), old.layout().names, old.value("files", {})) if old else None
+
+    pickled: list[Any] = []
+
+    def dumps(value: Any, **how: Any) -> bytes:
+        pickled.append(value)
+        return pickling.dumps(value, **how)
+
+    encoder = Encoder(blobs, dumps)
+    backfill = ledger.data(request.id, "backfill") if old else None
+    if request.options.backfill:
+        backfill = with_backfill(backfill, request.options.backfill, encoder)
+    segments = [(start, Segment.decode(each)) for start, each in ledger.segments(request.id)] if old else []
+    before = Layout(segments, backfill, blobs)
+    added, view = before.extend(request.space, encoder, blobs)
+    total = before.total
+    for segment in added:
+        segments.append((total, segment))
+        total += segment.size
+    request.recipe.admit(total)
+    layout = Layout(segments, backfill, blobs)
+
+    known = former.marks if former else {}
+    marks = marked.mark(layout.files() | request.fingerprint.files, known)
+    return Plan(
+        request=request,
+        former=former,
+        after=after,
+        backfill=backfill if request.options.backfill else None,
+        before=before,
+        added=added,
+        layout=layout,
+        view=view,
+        marks=marks,
+        changed_files=marked.changed(known, marks),
+        kept=codes_to_keep(request, view, before),
+        pickled=pickled,
+    )
+
+
+def _check_name(request: Request) -> None:
+    old, name = request.old, request.name
+    if old and old.header.transient:
+        raise InputError(f"The name {name!r} belongs to a stream or an executor. Give this sweep another.")
+    if old and not request.options.name and (origin := old.spec().origin) != request.recipe.origin:
+        raise InputError(
+            f"The batch {name!r} was made from {origin}, and this sweep comes from {request.recipe.origin}. "
+            "Give it a name of its own (--name, or options(name=...)). If the file has only moved, say "
+            f"--name {name}."
+        )
+
+
+def _earlier_batches(request: Request) -> list[str]:
+    headers = [request.client.earlier(each) for each in request.options.after or ()]
+    waiting = list(headers)
+    while waiting:
+        header = waiting.pop()
+        if header.id == request.id:
+            raise InputError(f"{request.name!r} cannot start after a batch that is itself, or that waits for it.")
+        waiting += filter(None, map(request.client.ledger.header, header.blockers or ()))
+    return [header.id for header in headers]

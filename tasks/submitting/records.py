@@ -1,0 +1,47 @@
+"""What a sweep or a stream stores with its batch: header fields, and the record of its code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sweepery.tasks.base.version import PYTHON
+from sweepery.tasks.code.fingerprint import callable_digest
+from sweepery.tasks.programs.command import Command
+from sweepery.tasks.recipes import marked
+from sweepery.tasks.recipes.code_record import CodeRecord
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.spec import Spec
+
+
+def settings(spec: Spec, owner: str) -> dict[str, Any]:
+    """The header fields that follow from a spec. None removes one."""
+    options = spec.options
+    shape = {"queue": options.queue, "python": PYTHON, "owner": owner}
+    return {
+        "spec": spec.digest,
+        "code": spec.code,
+        "shape": shape | {"cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus},
+        "priority": int(options.priority),
+        "stack": options.stack,
+        "time_limit": options.time_limit,
+        "max_failures": options.max_failures,
+        "hedge": options.stragglers or None,
+        "replicas": options.verify if (options.verify or 1) > 1 else None,
+        "despite_failure": options.after_failure == "run" or None,
+    }
+
+
+def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> CodeRecord:
+    options, agreement = recipe.options, None
+    if (options.verify or 1) > 1:
+        compare = callable_digest(options.compare) if callable(options.compare) else options.compare or "bitwise"
+        agreement = [compare, options.quorum, options.homogeneous, options.adaptive]
+    return CodeRecord(
+        parts=dict(parts),
+        spec=spec.digest,
+        provenance=recipe.provenance(),
+        seed=options.seed or 0,
+        seed_by=options.seed_by,
+        program_files=marked.mark(recipe.work.files(), {}) if isinstance(recipe.work, Command) else {},
+        validate=callable_digest(options.validate) if options.validate else None,
+        agreement=agreement,
+    )

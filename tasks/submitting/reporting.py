@@ -1,0 +1,73 @@
+"""Telling the user what a submission did, and what to beware of."""
+
+from collections.abc import Iterator
+
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import format_seconds, plural
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.code.fingerprint import changes as code_changes
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.submitting.applying import Applied
+from sweepery.tasks.submitting.planning import Former, Plan
+
+
+def report(plan: Plan, applied: Applied) -> None:
+    request, header = plan.request, applied.batch.header
+    name = request.name
+    if header.expires and not request.options.expire_after:
+        left = format_seconds(max(0, header.expires - request.client.ledger.now()))
+        say(f"{name} will still be deleted in {left}; `sweepery set` or expire_after() changes that.")
+    say(f"{name}: {_counts(plan, applied)}")
+    if header.stopped:
+        say(f"{name} is cancelled: {header.stopped}. To run it regardless, set after_failure='run'.")
+    if request.old and plan.former:
+        for note in _notes(plan, request.old.header, plan.former, applied.batch):
+            say(f"{name}: {note}")
+
+
+def _counts(plan: Plan, applied: Applied) -> str:
+    """`a 2 x b 3 = 6 points, 2 new, 1 to retry`"""
+    line = f"{plural(plan.view.size, 'point')}, {plan.new_points:,} new"
+    shape = plan.request.space.shape_text()
+    if not shape.replace(",", "").isdigit():
+        line = f"{shape} = {line}"
+    if applied.retried:
+        line += f", {applied.retried:,} to retry"
+    if applied.again:
+        line += f", {applied.again:,} to compute again"
+    if plan.changed_files:
+        line += f" (changed: {', '.join(plan.changed_files[:3])})"
+    return line
+
+
+def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Iterator[str]:
+    """What the submission means for the points that the batch already had."""
+    request = plan.request
+    if was.code != request.code and not was.settled:
+        differences = "; ".join(code_changes(former.code.parts, request.fingerprint.parts)[:3])
+        yield f"its unfinished points now run the new code ({differences})."
+    unmet = list(_new_demands(plan, was, former, batch))
+    if unmet and (unchecked := min(was.done, batch.header.done)):
+        yield (
+            f"{plural(unchecked, 'finished point')} did not have {' or '.join(unmet)}. "
+            f"`sweepery retry {request.name} --where True` runs all of them again."
+        )
+    if plan.added and (twin := plan.layout.twin(since=plan.before.total)):
+        name, value = twin
+        yield (
+            f"warning: {name} now has both {value} and {value}.0, which are different points. "
+            f"To count each once, submit under another name, with {name} all integers or all floats."
+        )
+
+
+def _new_demands(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Iterator[str]:
+    """What this submission asks of a result, and the earlier ones did not."""
+    header, code = batch.header, batch.code()
+    if (header.replicas or 0) > (was.replicas or 0):
+        yield f"verify={header.replicas}"
+    if code.validate and code.validate != former.code.validate:
+        yield "this validate function"
+    if code.agreement and former.code.agreement and code.agreement != former.code.agreement:
+        yield "this way of comparing"
+    if plan.request.options.repeat and former.spec.kind != "command" and not former.spec.options.seeds_generators:
+        yield "seeded random numbers"

@@ -1,0 +1,54 @@
+"""A request: the points and the recipe that a submission brings, and the batch that they meet."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.client.client import Client
+from sweepery.tasks.code.fingerprint import Fingerprint
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.ledger import new_id
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.spaces import Space, combine, complete
+
+
+def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
+    """The sweep's points, with defaults and repeats. Refuses parameters that do not suit the recipe."""
+    space = combine(spaces, axes, [each.name for each in recipe.parameters() or ()])
+    recipe.check(space.names)
+    space = complete(space, recipe.defaults(), recipe.options.repeat)
+    for name in recipe.options.seed_by or ():
+        if name not in space.names:
+            raise InputError(f"seed_by names {name!r}, which is not among the parameters: {', '.join(space.names)}.")
+    return space
+
+
+@dataclass(frozen=True)
+class Request:
+    client: Client
+    recipe: Recipe
+    space: Space
+    fingerprint: Fingerprint
+    name: str
+    id: str  # of the batch of that name, or the one that a new batch will get
+    old: StoredBatch | None  # the batch of that name. Its header is never read again, so it shows what was there.
+
+    @staticmethod
+    def of(client: Client, recipe: Recipe, space: Space) -> "Request":
+        fingerprint = recipe.fingerprint()
+        name = recipe.batch_name(fingerprint.digest)
+        changes.expire(client.ledger)  # an expired batch must not lend its results
+        header = client.ledger.find(client.owner, name)
+        old = StoredBatch(client.ledger, header) if header else None
+        return Request(client, recipe, space, fingerprint, name, old.id if old else new_id(), old)
+
+    @property
+    def options(self) -> Options:
+        return self.recipe.options
+
+    @property
+    def code(self) -> str:
+        return self.fingerprint.digest
