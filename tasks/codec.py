@@ -89,6 +89,10 @@ def preview(value: object) -> str:
     return text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 3] + "..."
 
 
+def describe_params(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={preview(value)[:60]}" for name, value in params.items())
+
+
 def stand_in(value: object) -> Any:
     """The plain value that an object shows in a table: a dict, a list of dicts or a scalar. None if it has none."""
     if is_dataclass(value) and not isinstance(value, type):

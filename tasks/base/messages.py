@@ -2,10 +2,6 @@
 
 import re
 import sys
-from collections.abc import Mapping
-from typing import Any
-
-from sweepery.tasks.codec import preview
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -17,7 +13,3 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
-
-
-def describe_params(params: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={preview(value)[:60]}" for name, value in params.items())

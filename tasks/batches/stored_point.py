@@ -9,9 +9,9 @@ import numpy as np
 
 from sweepery.tasks import codec
 from sweepery.tasks.base import folders
-from sweepery.tasks.base.messages import describe_params
 from sweepery.tasks.base.outcomes import STATES, State
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import PointError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block

@@ -6,7 +6,7 @@ import re
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING
 
-from sweepery.tasks.base.messages import describe_params, say
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import DONE, State
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.status import Status
@@ -14,6 +14,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.client.watching import Watch
+from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.recipes import marked
 

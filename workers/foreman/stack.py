@@ -6,8 +6,8 @@ import threading
 import time
 from typing import Any
 
-from sweepery.tasks.base.messages import describe_params
 from sweepery.tasks.base.units import plural
+from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.ledger import PAGE

@@ -21,12 +21,13 @@ from sweepery.cli.running import INTERRUPTED, SOME_POINT_FAILED
 from sweepery.cli.shared import name_of, short_path, show
 from sweepery.tasks import codec, context
 from sweepery.tasks.base import folders
-from sweepery.tasks.base.messages import describe_params, say
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.code import manifest, package, provenance
 from sweepery.tasks.code.importer import Importer
 from sweepery.tasks.code.loading import load_function
+from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX
 from sweepery.tasks.programs.folder import Contents
