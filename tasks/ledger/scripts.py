@@ -1,8 +1,10 @@
-"""The Lua operations, each put together from the shared library and a file of its own."""
+"""The Lua operations, each put together from the table of states, the shared library and a file of its own."""
 
 import hashlib
 from functools import cache
 from pathlib import Path
+
+from sweepery.tasks.ledger import states
 
 FOLDER = Path(__file__).with_name("lua")
 
@@ -17,5 +19,6 @@ def script(operation: str) -> tuple[str, str]:
     """An operation's SHA-1 and source."""
     files = [FOLDER / "lib" / f"{name}.lua" for name in (*_LIBRARY, *_EXTRA.get(operation, ()))]
     shebang = "#!lua flags=allow-oom\n" if operation in _EVEN_WHEN_FULL else "#!lua\n"
-    source = shebang + "\n".join(file.read_text() for file in [*files, FOLDER / f"{operation}.lua"])
+    texts = [file.read_text() for file in [*files, FOLDER / f"{operation}.lua"]]
+    source = shebang + "\n".join([states.as_lua(), *texts])
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source

@@ -16,6 +16,7 @@ StoredState = Literal["pending", "waiting", "running", "done", "freed", "failed"
 @dataclass(frozen=True, kw_only=True)
 class Row:
     letter: str  # as a page stores it
+    meaning: str
     reads_as: State  # what users see
     counted: str | None  # the field of the header that counts it
     exported_as: StoredState | None  # None if a batch that has it cannot be exported
@@ -25,20 +26,23 @@ class Row:
 TABLE: dict[StoredState, Row] = {
     "pending": Row(
         letter="p",
+        meaning="Any worker may claim it",
         reads_as="pending",
         counted=None,
         exported_as="pending",
-        becomes={"running": "claimed", "cancelled": "cancelled"},
+        becomes={"running": "claimed", "cancelled": "by a user or a stop"},
     ),
     "waiting": Row(
         letter="w",
+        meaning="It has a time or conditions for its next attempt",
         reads_as="pending",
         counted=None,
         exported_as="pending",
-        becomes={"running": "claimed once due", "pending": "started over", "cancelled": "cancelled"},
+        becomes={"running": "claimed once due", "pending": "started over", "cancelled": "by a user or a stop"},
     ),
     "running": Row(
         letter="r",
+        meaning="A lease holds it",
         reads_as="running",
         counted="running",
         exported_as="pending",
@@ -51,6 +55,7 @@ TABLE: dict[StoredState, Row] = {
     ),
     "done": Row(
         letter="d",
+        meaning="It has an accepted outcome",
         reads_as="done",
         counted="done",
         exported_as="done",
@@ -58,6 +63,7 @@ TABLE: dict[StoredState, Row] = {
     ),
     "failed": Row(
         letter="f",
+        meaning="Its last attempt failed",
         reads_as="failed",
         counted="failed",
         exported_as="failed",
@@ -70,12 +76,20 @@ TABLE: dict[StoredState, Row] = {
     ),
     "cancelled": Row(
         letter="c",
+        meaning="It does not run unless it is retried",
         reads_as="cancelled",
         counted="cancelled",
         exported_as="cancelled",
         becomes={"pending": "retried", "freed": "its stream dropped its parameters"},
     ),
-    "freed": Row(letter="x", reads_as="done", counted="done", exported_as=None, becomes={}),
+    "freed": Row(
+        letter="x",
+        meaning="Its outcome was handed over and dropped",
+        reads_as="done",
+        counted="done",
+        exported_as=None,
+        becomes={},
+    ),
 }
 
 # What a claim may yet take, or a cancellation end.
@@ -94,6 +108,15 @@ def _translation(changes: dict[StoredState, StoredState]) -> bytes:
 AS_POSITIONS = bytes.maketrans(letters(*TABLE).encode(), bytes(STATES.index(row.reads_as) for row in TABLE.values()))
 WHEN_STOPPED = _translation(dict.fromkeys((*UNSTARTED, "running"), "cancelled"))
 AS_EXPORTED = _translation({name: row.exported_as for name, row in TABLE.items() if row.exported_as})
+
+
+def as_markdown() -> str:
+    """The table as `docs/architecture.md` shows it."""
+    lines = ["| Stored state | Letter | Users see | Meaning | It may become |", "|---|---|---|---|---|"]
+    for name, row in TABLE.items():
+        changes = "; ".join(f"{state} ({when})" for state, when in row.becomes.items())
+        lines.append(f"| {name} | `{row.letter}` | {row.reads_as} | {row.meaning} | {changes or 'nothing'} |")
+    return "\n".join(lines) + "\n"
 
 
 def as_lua() -> str:

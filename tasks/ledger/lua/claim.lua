@@ -1,4 +1,4 @@
--- Grants a worker one lease: a collation, else a stack, else a second copy of a straggler.
+-- Grants a worker one lease: a collation, else a stack, else a hedge.
 -- args: worker, token, host, machine, speed, python, queues, only (batches), free and total (cores, memory, gpus),
 --       busy (batches that it is running), warm (its last batch), seconds_left, fresh, beat_seconds,
 --       apart (it does not share the home)
@@ -31,7 +31,7 @@ local function grant(batch, lease)
   }
 end
 
-local function grant_stack(batch, page, runs, conditions, twin)
+local function grant_stack(batch, page, runs, conditions, hedged)
   -- Slots that were started for certain batches are not the pool's, so they cost no slot time.
   local size, cores = runs_size(runs), args.only and 0 or batch.shape.cores
   local estimate = cores * size * (batch.mean or 1)
@@ -39,7 +39,7 @@ local function grant_stack(batch, page, runs, conditions, twin)
   charge(batch.owner, estimate, size)
   local claim = grant(batch, {
     kind = 'stack', generation = batch.generation, page = page, runs = runs, size = size, taken = 0,
-    conditions = conditions, twin = twin, owner = batch.owner, cores = cores, charged = estimate,
+    conditions = conditions, [HEDGE] = hedged, owner = batch.owner, cores = cores, charged = estimate,
   })
   if call('EXISTS', page_key(batch, page, 'tries')) == 1 then
     local offsets = {}
@@ -186,7 +186,7 @@ local function claim_stack()
   end
 end
 
-local function claim_straggler()
+local function claim_hedge()
   for _, id in ipairs(call('SRANDMEMBER', P .. 'hedged', 8)) do
     local batch = load_batch(id)
     if batch.hedge and pending(batch) == 0 and batch.mean and not batch.resumable and not is_capped(batch.owner)
@@ -195,10 +195,10 @@ local function claim_straggler()
       and not is_shunned(batch, args.worker) then
       for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 32)) do
         local slow = load_lease(token)
-        if slow.kind == 'stack' and is_current(slow, batch) and not slow.twin and not slow.conditions then
+        if slow.kind == 'stack' and is_current(slow, batch) and not slow[HEDGE] and not slow.conditions then
           local early = math.max(1, 2 * batch.mean) - (now - slow.at)
           if early <= 0 and runs_size(slow.runs) == 1 and slow.worker ~= args.worker then
-            slow.twin = args.token
+            slow[HEDGE] = args.token
             save_lease(slow)
             return grant_stack(batch, slow.page, slow.runs, nil, token)
           end
@@ -213,7 +213,7 @@ if not call('ZSCORE', P .. 'workers', args.worker) then return reply({unknown = 
 local unheard = load_lease(args.token) -- the request is being repeated
 if unheard then release(unheard, false) end
 local claim = call('HEXISTS', P .. 'aside', args.worker) == 0
-  and (claim_collation() or claim_stack() or claim_straggler())
+  and (claim_collation() or claim_stack() or claim_hedge())
 if claim then return reply(claim) end
 call('ZADD', P .. 'idle', now, args.worker)
 return reply({look_again = look_again, epoch = tonumber(call('HGET', P .. 'meta', 'epoch') or 0)})

@@ -5,6 +5,7 @@
 --       seconds, longest, measured, peak, resumable, unfit; votes (results that went into verification)
 -- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`.
 
+for i = 1, #args.states, 2 do check_change('r', args.states[i]) end
 local lease = load_lease(args.token)
 if not lease then return reply({}) end
 if lease.taken ~= args.taken then return reply({accepted = lease.taken > args.taken, repeated = true}) end
@@ -14,12 +15,12 @@ if not is_current(lease, batch) or not are_whole(args.uploaded) or call('HEXISTS
   return reply({})
 end
 
-if lease.twin and (#args.states > 0 or args.keep == 0) then
-  if args.states[1] ~= 'd' and yield_to_twin(lease) then return reply({}) end
-  local twin = load_lease(lease.twin)
-  if twin then
-    forget_lease(twin)
-    call('PUBLISH', P .. 'wake:' .. twin.worker, 'check')
+if lease[HEDGE] and (#args.states > 0 or args.keep == 0) then
+  if args.states[1] ~= 'd' and yield_to_hedge(lease) then return reply({}) end
+  local hedge = load_lease(lease[HEDGE])
+  if hedge then
+    forget_lease(hedge)
+    call('PUBLISH', P .. 'wake:' .. hedge.worker, 'check')
   end
 end
 

@@ -19,12 +19,14 @@ for _, segment in ipairs(args.spent) do
     local key, offset = page_key(batch, math.floor(index / PAGE), 'states'), index % PAGE
     local count = math.min(stop - index, PAGE - offset)
     local letters = call('GETRANGE', key, offset, offset + count - 1)
-    if #letters < count or string.find(letters, '[pwrd]') then return reply({behind = true}) end
+    if #letters < count or string.find(letters, '[^xfc]') then return reply({behind = true}) end
     spans[#spans + 1] = {key, offset, count}
     index = index + count
   end
 end
 -- Without their parameters, failed and cancelled points must never be reopened. They still count as what they were.
+check_change('f', 'x')
+check_change('c', 'x')
 for _, span in ipairs(spans) do call('SETRANGE', span[1], span[2], string.rep('x', span[3])) end
 for _, segment in ipairs(args.spent) do call('ZREMRANGEBYSCORE', batch_key(batch, 'segments'), segment[1], segment[1]) end
 while #spans > 0 do

@@ -2,6 +2,7 @@
 -- args: batch, page, runs, from (letters), to (p, c or x), afresh (forget their attempts)
 -- Returns how many moved, how many are running and so could not, and the blobs of blocks that nothing uses now.
 
+for from in string.gmatch(args.from, '.') do check_change(from, args.to) end
 local batch = live_batch(args.batch)
 if not batch then return reply({gone = true}) end
 if batch.stopped and args.to ~= 'x' then return reply({stopped = true}) end

@@ -16,8 +16,14 @@ if voided > 0 then return reply({more = true}) end
 local page = batch.written or 0
 local last = math.min(page + 8, math.ceil(batch.total / PAGE))
 while page < last do
-  local letters, count = string.gsub(page >= (batch.freed_pages or 0) and page_states(batch, page) or '', '[pw]', 'c')
-  if count > 0 then write_states(batch, page, 0, letters, count, 'p', 'c') end
+  local letters = page >= (batch.freed_pages or 0) and page_states(batch, page) or ''
+  for from in string.gmatch(UNSTARTED, '.') do
+    if string.find(letters, from, 1, true) then
+      local count
+      letters, count = string.gsub(letters, from, 'c')
+      write_states(batch, page, 0, letters, count, from, 'c')
+    end
+  end
   call('ZREM', batch_key(batch, 'open'), page)
   page = page + 1
 end

@@ -2,8 +2,10 @@
 
 import struct
 from collections import Counter
+from dataclasses import fields
 
 from support.ledger.desk import offsets_of
+from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import unpack
 
 
@@ -23,6 +25,7 @@ def check(keys, model, page):
     lanes = {}
     for batch in model.live():
         header = unpack(keys[f"b:{batch.id}"])
+        assert header.keys() <= {each.name for each in fields(Header)}, "Header explains every stored field"
         _check_points(keys, batch, header, leases, page)
         _check_outcomes(keys, batch, page)
         _check_table(keys, batch, header, leases)
@@ -69,7 +72,7 @@ def _check_points(keys, batch, header, leases, page):
         if lease["batch"] == batch.id and lease["kind"] == "stack":
             share = 0.5 if "twin" in lease else 1
             held.update({lease["page"] * page + offset: share for offset in offsets_of(lease["runs"])})
-    assert held == dict.fromkeys(having("r"), 1), "a running point has one lease, or two twins"
+    assert held == dict.fromkeys(having("r"), 1), "a running point has one lease, or two that are each other's hedge"
     if not batch.stopped:
         assert {str(index // page) for index in having("p")} <= _texts(keys, f"b:{batch.id}:open")
         later = map(unpack, keys.get(f"b:{batch.id}:later", ()))

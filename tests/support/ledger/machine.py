@@ -101,11 +101,11 @@ class Ledger(RuleBasedStateMachine):
             assert batch.settled
             lease.content = batch.content
         elif "twin" in terms:
-            lease.twin = slow = model.leases[terms["twin"]]
-            assert batch.hedge and slow.is_current and not slow.twin and slow.worker != worker
+            lease.hedge = slow = model.leases[terms["twin"]]
+            assert batch.hedge and slow.is_current and not slow.hedge and slow.worker != worker
             assert slow.points == points and len(points) == 1
-            slow.twin = lease
-            self.met["twin"] += 1
+            slow.hedge = lease
+            self.met["hedge"] += 1
         else:
             assert batch.is_runnable and points and worker not in terms.get("conditions", {}).get("avoid", ())
             for index in points:
@@ -131,14 +131,14 @@ class Ledger(RuleBasedStateMachine):
         self._claim(worker)
 
     @rule(worker=st.sampled_from(["w2", "w3"]), number=picks, letters=endings, keep=st.sampled_from([0, 1]))
-    def race_a_straggler(self, worker, number, letters, keep):
+    def race_a_hedge(self, worker, number, letters, keep):
         self.submit("c", plain(size=2, stack=1, hedge=True), False, None, False)
         self.work("w1", ["d"])
         while self._claim("w1"):
             pass
         self.desk.now += 2
-        if (lease := self._claim(worker)) and lease.twin and number < 8:
-            self._finish(pick([lease, lease.twin], number), letters, keep)
+        if (lease := self._claim(worker)) and lease.hedge and number < 8:
+            self._finish(pick([lease, lease.hedge], number), letters, keep)
 
     @rule(worker=workers, letters=st.text("ddfw", min_size=2, max_size=4))
     def commit_point_by_point(self, worker, letters):

@@ -2,6 +2,23 @@
 
 from dataclasses import dataclass, field
 
+from sweepery.tasks.ledger.states import TABLE
+
+CHANGES = {row.letter + TABLE[state].letter for row in TABLE.values() for state in row.becomes}
+
+
+class Letters(list):
+    """A batch's states. Changing one in a way that the ledger's table lacks is an error."""
+
+    def __init__(self):
+        self.changes = set()
+
+    def __setitem__(self, index, letter):
+        if (change := self[index] + letter) != 2 * letter:
+            assert change in CHANGES, f"the table of states has no change from {change[0]} to {change[1]}"
+            self.changes.add(change)
+        super().__setitem__(index, letter)
+
 
 @dataclass
 class Batch:
@@ -9,7 +26,7 @@ class Batch:
     name: str
     owner: str
     transient: bool
-    letters: list = field(default_factory=list)
+    letters: Letters = field(default_factory=Letters)
     outcomes: dict = field(default_factory=dict)  # index -> the block and the code of its accepted outcome
     due: dict = field(default_factory=dict)  # index -> the earliest time for which it was ever deferred
     blamed: set = field(default_factory=set)  # failures of workers that had done nothing: they may be undone
@@ -48,7 +65,7 @@ class Lease:
     generation: int
     content: tuple | None = None  # of a collation: the batch as it began
     taken: int = 0
-    twin: "Lease | None" = None
+    hedge: "Lease | None" = None
 
     @property
     def token(self):
@@ -108,8 +125,8 @@ class Model:
 
     def release(self, lease):
         del self.leases[lease.token]
-        if lease.twin:
-            lease.twin.twin = None
+        if lease.hedge:
+            lease.hedge.hedge = None
         elif lease.is_stack and not lease.batch.deleted:
             self.hand_back(lease, lease.points)
             self.refresh(lease.batch)
@@ -119,11 +136,11 @@ class Model:
         batch = lease.batch
         if lease.token not in self.leases:
             return False
-        if not lease.is_current or (lease.twin and letters != "d" and (letters or not keep)):
+        if not lease.is_current or (lease.hedge and letters != "d" and (letters or not keep)):
             self.release(lease)
             return False
-        if lease.twin and letters:
-            del self.leases[lease.twin.token]
+        if lease.hedge and letters:
+            del self.leases[lease.hedge.token]
         for index, letter in zip(lease.points, letters, strict=False):
             assert batch.letters[index] == "r" and index not in batch.outcomes
             batch.letters[index] = letter
@@ -158,7 +175,9 @@ class Model:
         if batch.stopped:
             for lease in [each for each in self.leases.values() if each.batch is batch and each.is_stack]:
                 self.release(lease)
-            batch.letters = ["c" if letter in "pw" else letter for letter in batch.letters]
+            for index, letter in enumerate(batch.letters):
+                if letter in "pw":
+                    batch.letters[index] = "c"
             batch.stopped = False
 
     def remove_worker(self, worker):

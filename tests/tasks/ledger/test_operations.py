@@ -32,7 +32,7 @@ def test_a_history_with_every_hard_case_agrees_with_the_model(client):
         (machine.move, 0, 0, [1], ("dfcw", "c")),
         (machine.commit, 0, "", 0, False, False, False),
         (machine.a_new_worker_finishes_everything,),
-        (machine.race_a_straggler, "w2", 0, "d", 0),
+        (machine.race_a_hedge, "w2", 0, "d", 0),
         (machine.a_new_worker_finishes_everything,),
         (machine.a_worker_fails_everything, "w3", "d"),
         (machine.end, 0, "purge"),
@@ -42,7 +42,7 @@ def test_a_history_with_every_hard_case_agrees_with_the_model(client):
         step(*arguments)
         machine.redis_agrees_with_the_model()
     commits = {"void commit", "late commit", "repeated commit", "failure undone", "collation", "late collation"}
-    assert set(+met) == commits | {"after", "twin", "deferred", "second page", "reaped", "resumed", "purged"}
+    assert set(+met) == commits | {"after", "hedge", "deferred", "second page", "reaped", "resumed", "purged"}
 
 
 def test_any_history_of_operations_agrees_with_the_model(client):

@@ -1,4 +1,4 @@
--- The ledger, format 2. Every operation is the files of this folder followed by a file of its own.
+-- The ledger, format 2. Every operation is the table of states, the files of this folder, and a file of its own.
 -- ARGV[1] is the namespace's prefix, ARGV[2] the arguments as MessagePack, the rest binary attachments.
 -- Nothing expires. Times are the server's, in seconds. "Packed" is MessagePack.
 --
@@ -7,7 +7,7 @@
 -- lanes               hash    lane -> packed shape: queue, python, cores, memory, gpus, owner
 -- lane:LANE           zset    runnable batches, by priority and then by when they were last served
 -- collate             zset    settled batches that await their table, by when to try
--- hedged              set     unsettled batches whose stragglers may get second copies
+-- hedged              set     unsettled batches whose slow last points may get hedges
 -- expiries, trash     zset    batches to delete, and the remains of deleted or never submitted ones, by when
 -- shares              hash    owner -> packed weight, cap, usage (slot seconds / weight), joining, seconds, running
 -- workers, idle       zset    live workers by when they count as lost; those that wait to be woken
@@ -19,7 +19,7 @@
 -- records:KIND        hash    name -> packed record: pilots, published tasks, ...
 -- blob:NAME           hash    piece number -> bytes, and "pieces" once whole      blob:NAME:holders   set of batches
 --
--- b:ID                string  packed header: name, counts, settings, measurements
+-- b:ID                string  packed header; header.py explains each field
 -- b:ID:segments       zset    segments, by first index
 -- b:ID:data           hash    spec:DIGEST, code:DIGEST, backfill, files
 -- b:ID:codes          hash    code -> how many points it has done
@@ -32,8 +32,7 @@
 -- b:ID:standing       hash    worker -> proven, suspect, probed or aside      b:ID:blamed:WORKER   list of indices
 --
 -- A page is PAGE consecutive points:
--- b:ID:N:states       string  a letter a point; missing letters are "p"
---                             p pending, w waiting in "later", r running, d done, f failed, c cancelled, x done and freed
+-- b:ID:N:states       string  a letter a point; missing letters are "p". states.py has the letters
 -- b:ID:N:owners       string  4 bytes a point: the number of the block that holds its accepted outcome
 -- b:ID:N:blocks       hash    number -> the done outcomes of one commit; numbers are random, and never 0
 -- b:ID:N:refs         hash    number -> packed: points that still use the block, its code, its blobs

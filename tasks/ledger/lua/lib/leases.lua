@@ -1,6 +1,8 @@
 -- Ending leases, and the workers that hold them.
 
 local LOST_LIMIT, RESUMABLE_LOST_LIMIT = 20, 1000
+-- Two leases on one point are each other's hedge. This stored field of each has the other's token.
+local HEDGE = 'twin'
 
 -- A worker may hold a thousand leases, so they are ended in steps. `effort` is what this call has done of that.
 local effort, MOST_EFFORT = 0, 200
@@ -38,12 +40,12 @@ local function forget_lease(lease)
   if lease.kind == 'stack' then charge(lease.owner, (now - lease.at) * lease.cores - lease.charged, -lease.size) end
 end
 
--- Gives up a lease whose point also runs elsewhere. False if it has no such twin.
-local function yield_to_twin(lease)
-  local twin = load_lease(lease.twin)
-  if not twin then return false end
-  twin.twin = nil
-  save_lease(twin)
+-- Gives up a lease whose point also runs elsewhere. False if it has no hedge.
+local function yield_to_hedge(lease)
+  local hedge = load_lease(lease[HEDGE])
+  if not hedge then return false end
+  hedge[HEDGE] = nil
+  save_lease(hedge)
   forget_lease(lease)
   return true
 end
@@ -87,7 +89,7 @@ local function release(lease, lost)
     end
     return forget_lease(lease)
   end
-  if yield_to_twin(lease) then return end
+  if yield_to_hedge(lease) then return end
   if batch and not batch.deleted then
     if lost and is_current(lease, batch) then
       if runs_size(lease.runs) == 1 then

@@ -1,7 +1,13 @@
 -- The states of points. "Runs" are a flat, ascending list of offset, count, offset, count... within one page.
 
 local HISTORY = 20 -- attempts kept for each point
-local COUNTED = {r = 'running', d = 'done', x = 'done', f = 'failed', c = 'cancelled'}
+
+-- `STATES` and `UNSTARTED` are made from the table in states.py. Redis undoes nothing, so check before writing.
+local function check_change(from, to)
+  if from ~= to and not STATES[from].becomes[to] then
+    error('A ' .. STATES[from].name .. ' point cannot become ' .. (STATES[to] and STATES[to].name or to))
+  end
+end
 
 local function page_states(batch, page)
   local states = call('GET', page_key(batch, page, 'states')) or ''
@@ -23,9 +29,11 @@ end
 -- The only way in which points change state, so that the header's counts and the index of open pages follow.
 -- `letters` are written from `offset` on, and `count` of them differ from what was there.
 local function write_states(batch, page, offset, letters, count, from, to)
+  check_change(from, to)
   call('SETRANGE', page_key(batch, page, 'states'), offset, letters)
-  if COUNTED[from] then batch[COUNTED[from]] = batch[COUNTED[from]] - count end
-  if COUNTED[to] then batch[COUNTED[to]] = batch[COUNTED[to]] + count end
+  local fewer, more = STATES[from].counted, STATES[to].counted
+  if fewer then batch[fewer] = batch[fewer] - count end
+  if more then batch[more] = batch[more] + count end
   if to == 'p' then call('ZADD', batch_key(batch, 'open'), page, page) end
   batch.changed = true
 end
@@ -119,7 +127,7 @@ local function record_attempt(batch, page, offset, tries, attempt, log)
   if oldest > 0 then forget_attempts(batch, page, offset, oldest, oldest) end
 end
 
--- `conditions`: avoid (workers), hosts (to avoid while others exist), machine (class), memory, need (seconds), probe, witness.
+-- Notes when waiting points are due. conditions.py explains `conditions`.
 local function defer(batch, page, runs, conditions, delay)
   local item = {page = page, runs = runs, conditions = conditions, code = batch.code, replicas = batch.replicas}
   call('ZADD', batch_key(batch, 'later'), now + (delay or 0), pack(item))
