@@ -73,7 +73,7 @@ def _await(launcher: Launcher, job: Job, seconds: float) -> tuple[JobStatus, str
             status = launcher.scheduler.query([job.id])[job.id]
             absences = absences + 1 if status.state is JobState.ENDED else 0
             poll_at = waited + min(STEADY_SECONDS, 1 + waited / 2)
-        log = launcher.site.read(job.id, job.log, 40) or ""
+        log = launcher.site.log_end(job.id, job.log, 40).text
         over = absences > (0 if log or status.reason else 1) or status.state is JobState.HELD or waited >= seconds
         if over or re.search(rf"^{probe.MARK}.*\}}\n", log, re.MULTILINE):
             return status, log

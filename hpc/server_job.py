@@ -112,7 +112,7 @@ def start(endpoint: Endpoint, **written: Any) -> None:
             absences = absences + 1 if status.state is JobState.ENDED else 0
             if absences > 1 or status.state is JobState.HELD:
                 withdraw(home)
-                log = launcher.site.read(submitted.id, submitted.log, 8) or "It wrote no log.\n"
+                log = launcher.site.log_end(submitted.id, submitted.log, 8).text or "It wrote no log.\n"
                 raise SchedulerError(
                     f"The server's job {submitted.id} is {status.state}: {status.reason or 'no reason given'}.\n{log}"
                     "`hpc-spawn doctor` checks what jobs need."

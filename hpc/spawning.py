@@ -93,10 +93,11 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
         if failure and not jobs:
             raise failure
         ids = jobs[0].id + (f" to {jobs[-1].id}" if len(jobs) > 1 else "")
-        each = f", each with {size}" if str(size) else ""
+        granted = str(launcher.granted(size))
+        each = f", each with {granted}" if granted else ""
         say(f"Submitted {plural(len(jobs), 'pilot')} to {launcher.title} ({ids}){each}. See `hpc-spawn status`.")
         if failure:
-            advice = " With --auto, more are submitted as these end." * isinstance(failure, SubmitLimitError)
+            advice = " With --auto, more are submitted as these end." if isinstance(failure, SubmitLimitError) else ""
             say(f"Warning: {count - len(jobs)} of {count} were not submitted. {failure}{advice}")
     names = {job.name for job in jobs}
     return [pilot for pilot in list_pilots(ledger, refresh=False) if pilot.name in names]

@@ -56,6 +56,7 @@ class Profile:
     ssh_options: tuple[str, ...] = ()
     via_setup: tuple[str, ...] = ()
     gpu_resource: str | None = None
+    ask_memory: bool = True
     memory_per_core: bool | None = None
     sge_pe: str | None = None
     sge_memory: str = "h_vmem"
@@ -136,7 +137,7 @@ _READERS: dict[str, Callable[[object, str], object]] = {
     **dict.fromkeys(("gpu_resource", "sge_pe", "sge_memory"), _word),
     **dict.fromkeys(("setup", "options", "ssh_options", "via_setup"), _lines),
     **dict.fromkeys(("pilots", "cores", "array_limit", "max_queued"), _count),
-    **dict.fromkeys(("auto", "memory_per_core", "lsf_stdin"), _flag),
+    **dict.fromkeys(("auto", "ask_memory", "memory_per_core", "lsf_stdin"), _flag),
     **dict.fromkeys(("time", "idle", "timeout", "grace"), _time),
     **dict.fromkeys(("hosts", "template"), _path),
     **dict.fromkeys(("folder", "home"), _remote_path),

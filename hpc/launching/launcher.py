@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from functools import cached_property, partial
 
 from sweepery.hpc import schedulers
 from sweepery.hpc.base import records
-from sweepery.hpc.base.orders import IDLE_SECONDS, SERVER_SECONDS, Orders
+from sweepery.hpc.base.orders import IDLE_SECONDS, SERVER_SECONDS, Orders, walltime_reserve
 from sweepery.hpc.base.profiles import Profile
 from sweepery.hpc.base.records import PILOTS, Record
 from sweepery.hpc.launching.sizing import Size
@@ -25,6 +26,7 @@ from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES
 
 PILOT = "sweepery.hpc.pilot"
+_SHORTEST_WARNED_SECONDS = 600  # a warning may come a minute early, which in a shorter job could be during its set-up
 # Celery reads these itself, and they usually hold passwords.
 _CELERY_SECRETS = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
 # No pilot needs these, and a scheduler would keep them with the job.
@@ -92,9 +94,11 @@ class Launcher:
             logs=f"{self._their_home}/logs/{logs}",
             count=count,
             cores=size.cores,
-            memory_bytes=size.memory,
+            memory_bytes=size.memory if options.memory_bytes or options.ask_memory else None,
+            memory_is_least=not options.memory_bytes,
             gpus=size.gpus,
             seconds=size.seconds,
+            warning_seconds=self._warning_seconds(size.seconds),
             queue=options.queue,
             account=options.account,
             setup=options.setup,
@@ -103,6 +107,19 @@ class Launcher:
             environment=environment,
             scrub=[*SECRET_VARIABLES, *(name for name in (*_CELERY_SECRETS, *_OTHER_SECRETS) if name in os.environ)],
         )
+
+    def _warning_seconds(self, seconds: float | None) -> float:
+        """A pilot keeps its own deadline. The warning is for when the scheduler ends the job sooner than it said."""
+        if not seconds or seconds < _SHORTEST_WARNED_SECONDS:
+            return 0
+        return min(sum(walltime_reserve(seconds)), self.scheduler.longest_warning_seconds)
+
+    def granted(self, size: Size) -> Size:
+        """What a pilot that asks for this size will have to work with, which is more where jobs get whole nodes."""
+        if self.options.memory_bytes or not (node := self.scheduler.whole_node(self.request(1, size))):
+            return size
+        memory = size.memory and max(size.memory, node.memory_bytes)
+        return replace(size, cores=max(size.cores or 1, node.cores), memory=memory)
 
     def _orders(self) -> Orders:
         options, patience = self.options, os.environ.get("SWEEPERY_SERVER_PATIENCE")
@@ -147,10 +164,15 @@ class Launcher:
         self.scheduler.render(self.request(1, size))  # bad input is refused before the server is opened to the network
         self.open_the_way()
         request = self.request(count, size)
-        if avoid and self.backend == "slurm" and not any("-x" in each or "--excl" in each for each in request.options):
+        if avoid and self.backend == "slurm" and not re.search(r"(^| )(-x|--exclude)", " ".join(request.options)):
             request = replace(request, options=[*request.options, f"--exclude={','.join(avoid)}"])
         failure, now = None, self.ledger.now()
-        facts = {"backend": self.backend, "site": self.site.encode(), "submitted": now, "asked": asdict(size)}
+        facts = {
+            "backend": self.backend,
+            "site": self.site.encode(),
+            "submitted": now,
+            "asked": asdict(self.granted(size)),
+        }
         facts |= {"auto": auto, "queues": self.options.celery_queues, "app": self.options.app, "plain": self.is_plain}
         try:
             jobs: Sequence[Job] = self.scheduler.submit(request)

@@ -30,6 +30,7 @@ _FINAL = ("idle", "walltime", "the server is gone", "set aside")
 _STARTS, _SOUND_SECONDS = 3, 10
 _RESTARTS = 20  # in a row, of a worker that is killed at once
 _LEAVING_SECONDS = 30
+_EARLY_WARNING_SECONDS = 90  # Slurm's warning of the time limit may come a minute before it was asked for
 _READY_SECONDS = 300  # imports can be very slow when many pilots start on a shared file system
 
 
@@ -47,7 +48,7 @@ class Supervisor:
         reserve: tuple[float, float] = walltime_reserve(job.ends - job.started) if job.ends else (_GRACE_SECONDS, 4)
         self._grace, self._margin = reserve
         self._settings = Settings(
-            slots=max(1, job.cores // threads),
+            slots=max(1, job.slots // threads),
             cores=job.cores,
             memory=job.memory_bytes,
             gpus=list(job.gpus),
@@ -91,7 +92,8 @@ class Supervisor:
 
     def _take_signals(self) -> None:
         def note(number: int, _frame: object) -> None:
-            self._signalled = self._signalled or f"signal {signal.Signals(number).name}"
+            if not self._confirms_deadline(number):
+                self._signalled = self._signalled or f"signal {signal.Signals(number).name}"
 
         os.set_blocking(self._wake_end, False)
         signal.set_wakeup_fd(self._wake_end, warn_on_full_buffer=False)
@@ -100,6 +102,11 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         processes.adopt_orphans()
+
+    def _confirms_deadline(self, number: int) -> bool:
+        """Whether this is Slurm's warning of the limit that the pilot already keeps: no reason to stop sooner."""
+        left = (self._settings.deadline or math.inf) - time.time()
+        return self._orders.backend == "slurm" and number == signal.SIGUSR2 and left < _EARLY_WARNING_SECONDS
 
     def _introduce(self) -> None:
         job = self._job

@@ -49,8 +49,9 @@ class Backlog:
             group = [each for each in ready if not apart or bool(each.gpus) == with_gpus]
             pilots = [pilot for pilot in live if not apart or bool(pilot.gpus) == with_gpus]
             size = sizing.size_for(self._options, self._launcher.backend, group)
-            cores = size.cores or min((node.cpus for node in self._launcher.nodes), default=1)
-            wanted = self._wanted(group, Size(cores, size.memory, size.gpus), pilots)
+            granted = self._launcher.granted(size)
+            cores = granted.cores or min((node.cpus for node in self._launcher.nodes), default=1)
+            wanted = self._wanted(group, Size(cores, granted.memory, size.gpus), pilots)
             if not with_gpus:
                 plain = math.ceil((messages + sum(pilot.busy for pilot in pilots)) / cores) if messages else 0
                 wanted = max(wanted, plain, has_tables and not live)

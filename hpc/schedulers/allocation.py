@@ -1,4 +1,4 @@
-"""What a running job was granted. Pilots import this at start, so it needs only the standard library."""
+"""What a running job was granted. Pilots import this at start, so it imports nothing heavy."""
 
 import os
 import re
@@ -10,7 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweepery.tasks.base.units import format_bytes, plural
 from sweepery.tasks.errors import InputError
+from sweepery.workers.base import devices
 
 STOP_SIGNALS = frozenset(
     {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU}
@@ -18,6 +20,7 @@ STOP_SIGNALS = frozenset(
 """Each means "stop soon" on some scheduler, and most schedulers send it to every process of the job."""
 
 _NO_LIMIT_SECONDS = 364 * 86400  # Slurm gives a job without a limit one that is a year away
+_LEAST_SLOT_BYTES = 256 * 2**20  # a pool process, and a runner that has imported a few libraries
 _CORES = {
     "slurm": ("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK"),
     "sge": ("NSLOTS",),
@@ -35,6 +38,8 @@ class Allocation:
     name: str
     node: str
     cores: int
+    slots: int
+    """The points that it can run at once: one for each core, unless it got more cores than it has memory for."""
     memory_bytes: int | None
     gpus: tuple[str, ...]
     started: float
@@ -54,25 +59,26 @@ def allocation(backend: str, environ: Mapping[str, str] = os.environ) -> Allocat
     default_cores = usable if backend in ("local", "ssh") else 1
     cores = _number(environ, *_CORES.get(backend, ())) or _number(machine, "Cpus") or asked_cores or default_cores
     node = (backend == "slurm" and environ.get("SLURMD_NODENAME")) or socket.gethostname()
-    gpus = _devices(backend, environ) if asked_gpus or backend not in ("local", "ssh") else ()
-    warnings = []
+    memory = _memory(backend, environ, machine, cores)
+    slots = _slots(environ, cores, memory, asked_cores or default_cores)
+    gpus, warnings = _gpus(backend, environ, asked_gpus)
+    if memory and slots < cores:
+        warnings.append(
+            f"The job was granted {cores} cores but only {format_bytes(memory)} of memory, so it runs at most "
+            f"{plural(slots, 'point')} at once. To use them all, give --cores {cores} and the --memory for that many."
+        )
     if asked_cores and cores < asked_cores:
         warnings.append(f"The job asked for {asked_cores} cores and was granted {cores}.")
     if usable < cores:
         warnings.append(f"The job was granted {cores} cores, but its processes can run on only {usable}.")
-    if asked_gpus and not gpus:
-        gpus = tuple(map(str, range(asked_gpus)))
-        warnings.append(
-            f"{backend} did not say which GPUs are this job's, so it takes {','.join(gpus)}. "
-            "If jobs share nodes here, set CUDA_VISIBLE_DEVICES in a set-up line."
-        )
     started = float(_number(environ, "SWEEPERY_JOB_STARTED") or time.time())
     return Allocation(
         id=environ["SWEEPERY_JOB_ID"],
         name=environ.get("SWEEPERY_JOB_NAME", ""),
         node=node,
         cores=cores,
-        memory_bytes=_memory(backend, environ, machine, cores),
+        slots=slots,
+        memory_bytes=memory,
         gpus=gpus,
         started=started,
         ends=_end(backend, environ, started),
@@ -98,18 +104,68 @@ def _class_ad(path: str | None) -> dict[str, str]:
 def _memory(backend: str, environ: Mapping[str, str], machine: Mapping[str, str], cores: int) -> int | None:
     megabytes = _number(machine, "Memory")
     if backend == "slurm":
-        megabytes = _number(environ, "SLURM_MEM_PER_NODE") or (_number(environ, "SLURM_MEM_PER_CPU") or 0) * cores
+        per_core = (_number(environ, "SLURM_MEM_PER_CPU") or 0) * cores
+        per_gpu = (_number(environ, "SLURM_MEM_PER_GPU") or 0) * len(devices.named(environ) or ())
+        megabytes = _number(environ, "SLURM_MEM_PER_NODE") or per_gpu or per_core
     return megabytes * 2**20 if megabytes else _number(environ, "SWEEPERY_JOB_MEMORY")
 
 
-def _devices(backend: str, environ: Mapping[str, str]) -> tuple[str, ...]:
-    listed = environ.get("CUDA_VISIBLE_DEVICES") or environ.get("ROCR_VISIBLE_DEVICES") or ""
-    if not listed and backend == "sge":
-        listed = ",".join(re.findall(r"\d+", environ.get("SGE_HGR_gpu", "")))
-    if not listed and backend == "torque":
-        listed = ",".join(re.findall(r"-gpu(\d+)$", _read(environ.get("PBS_GPUFILE")), re.MULTILINE))
-    # HTCondor and Slurm each have a way of saying "none".
-    return tuple(device for device in re.split(r"[,\s]+", listed) if device not in ("", "-1", "10000", "NoDevFiles"))
+def _slots(environ: Mapping[str, str], cores: int, memory: int | None, asked_cores: int) -> int:
+    """A job on a whole node, or on cores with two threads, gets more CPUs than it asked for, but no more memory."""
+    if cores <= asked_cores or not memory:
+        return cores
+    slot_bytes = _LEAST_SLOT_BYTES
+    if _number(environ, "SWEEPERY_JOB_CORES"):  # then the memory was meant for that many
+        slot_bytes = max(slot_bytes, (_number(environ, "SWEEPERY_JOB_MEMORY") or 0) // asked_cores)
+    return min(cores, max(asked_cores, memory // slot_bytes))
+
+
+def _gpus(backend: str, environ: Mapping[str, str], asked: int) -> tuple[tuple[str, ...], list[str]]:
+    """The job's devices, and a warning if the scheduler left them in doubt."""
+    if not asked and backend in ("local", "ssh"):
+        return (), []
+    if named := devices.named(environ):
+        return tuple(named), []
+    names = list(dict.fromkeys(_gpu_names(backend, environ)))
+    # If it can open no others then these are its own, and CUDA counts them from 0 whatever their names.
+    if (count := len(names) or asked) and len(reachable := devices.reachable()) == count:
+        return tuple(reachable), []
+    if names:
+        found = tuple(dict.fromkeys(filter(None, map(_device, names))))
+        if len(found) == len(names):
+            return found, []
+        return (), [
+            f"{backend} calls this job's GPUs {' '.join(names)}, which does not say which devices they are, so it "
+            "takes none. Set CUDA_VISIBLE_DEVICES in a set-up line."
+        ]
+    if not (guessed := tuple(map(str, range(asked)))):
+        return (), []
+    return guessed, [
+        f"{backend} did not say which GPUs are this job's, so it takes {','.join(guessed)}. "
+        "If jobs share nodes here, set CUDA_VISIBLE_DEVICES in a set-up line."
+    ]
+
+
+def _gpu_names(backend: str, environ: Mapping[str, str]) -> list[str]:
+    """What a scheduler that sets no maker's variable calls the job's devices."""
+    if backend == "torque":
+        return re.findall(r"-gpu(\d+)$", _read(environ.get("PBS_GPUFILE")), re.MULTILINE)
+    if backend != "sge":
+        return []
+    # The variable has the resource's full name, though the job may have asked by its shortcut.
+    own = f"SGE_HGR_{environ.get('SWEEPERY_JOB_GPU_RESOURCE', 'gpu')}"
+    alike = sorted(name for name in environ if re.fullmatch(r"SGE_HGR_(?!TASK_)(?i:(?!.*mem).*(gpu|cuda).*)", name))
+    return next((environ[name].split() for name in (own, *alike) if name in environ), [])
+
+
+def _device(name: str) -> str | None:
+    """The UUID or number in a name that an administrator chose, such as `gpu1` or `A100_0`. `A100` holds neither."""
+    if re.fullmatch(r"(GPU|MIG)-[0-9a-fA-F]{8}\S*", name):
+        return name
+    if re.fullmatch(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", name):
+        return f"GPU-{name}"
+    number = re.fullmatch(r"(?:.*(?:[_:.-]|gpu|cuda|nvidia|card|device|dev))?(\d{1,2})", name, re.IGNORECASE)
+    return str(int(number[1])) if number else None
 
 
 def _end(backend: str, environ: Mapping[str, str], started: float) -> float | None:

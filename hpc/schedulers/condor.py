@@ -1,9 +1,11 @@
 """HTCondor. An id is `CLUSTER.PROCESS`. Its template is a submit description, which runs a script in the log folder."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import ClassVar, NotRequired, TypedDict
 
 from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus, Request, Submission, SubmitError
 from sweepery.hpc.schedulers.base.queued import Listed, QueuedScheduler, is_plain
@@ -19,8 +21,21 @@ _STATES = {
     6: JobState.ENDING,
     7: JobState.SUSPENDED,
 }
-_ATTRIBUTES = "ClusterId,ProcId,JobStatus,JobBatchName,HoldReason,HoldReasonCode,LastRejMatchReason,SweeperyAfter"
 _SUBMITTED_ON_HOLD = 15
+_USUAL_BYTES_A_CORE = 2**30
+
+
+class _Ad(TypedDict):
+    """One job in the answer of `condor_q`, which leaves out attributes that are undefined."""
+
+    ClusterId: int
+    ProcId: int
+    JobStatus: NotRequired[int]
+    JobBatchName: NotRequired[str]
+    HoldReason: NotRequired[str]
+    HoldReasonCode: NotRequired[int]
+    LastRejMatchReason: NotRequired[str]
+    SweeperyAfter: NotRequired[str]
 
 
 class Condor(QueuedScheduler):
@@ -68,6 +83,19 @@ class Condor(QueuedScheduler):
         command = [*self._command(request, name, count), *self._flags(flags), "-"]
         return Submission(name, count, command, description, {path: self._body(request, name, count) + "\n"})
 
+    def _memory_asked(self, request: Request) -> int | None:
+        """Unless told otherwise HTCondor grants 128 MB, and holds a job that uses more, as any pilot does."""
+        if request.memory_bytes or not self.profile.ask_memory:
+            return super()._memory_asked(request)
+        return max(_USUAL_BYTES_A_CORE * (request.cores or 1), self._site_default_bytes)
+
+    @cached_property
+    def _site_default_bytes(self) -> int:
+        """Zero if the pool's default is an expression, or cannot be read."""
+        with contextlib.suppress(SchedulerError, ValueError):
+            return int(self.shell.run(["condor_config_val", "JOB_DEFAULT_REQUESTMEMORY"]).out) * 2**20
+        return 0
+
     def _submit_folder(self, request: Request) -> str:
         return request.folder if is_plain(request.folder) else "/"
 
@@ -95,12 +123,12 @@ class Condor(QueuedScheduler):
     def _ids(self, array: str, count: int) -> list[str]:
         return [f"{array}.{process}" for process in range(count)]
 
-    def _ads(self, *clusters: str) -> list[dict[str, Any]]:
-        reply = self.shell.run(["condor_q", *clusters, "-json", "-attributes", _ATTRIBUTES]).checked()
+    def _ads(self, *clusters: str) -> list[_Ad]:
+        reply = self.shell.run(["condor_q", *clusters, "-json", "-attributes", ",".join(_Ad.__annotations__)]).checked()
         # With no job it prints nothing, not an empty list.
         start = re.search(r"^\[$", reply.out, re.MULTILINE)
         try:
-            ads: list[dict[str, Any]] = json.loads(reply.out[start.start() if start else 0 :].strip() or "[]")
+            ads: list[_Ad] = json.loads(reply.out[start.start() if start else 0 :].strip() or "[]")
         except ValueError:
             raise SchedulerError(f"condor_q did not give a list of jobs: {reply.words[:500]}") from None
         return ads
@@ -124,7 +152,7 @@ def _argument(text: str) -> str:
     return "'" + text.replace("'", "''").replace('"', '""').replace("$", "$(DOLLAR)") + "'"
 
 
-def _status(ad: Mapping[str, Any]) -> JobStatus:
+def _status(ad: _Ad) -> JobStatus:
     state = _STATES.get(ad.get("JobStatus", 0), JobState.UNKNOWN)
     if state is JobState.HELD and ad.get("SweeperyAfter") and ad.get("HoldReasonCode") == _SUBMITTED_ON_HOLD:
         return JobStatus(JobState.PENDING, f"waiting for job {ad['SweeperyAfter']}")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from sweepery.hpc.base.profiles import LSF_UNITS
-from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus, Request, Submission
+from sweepery.hpc.schedulers.base.jobs import JobLog, JobState, JobStatus, Request, Submission, exit_reason
 from sweepery.hpc.schedulers.base.queued import Listed, QueuedScheduler, is_plain
 from sweepery.hpc.schedulers.base.shell import Reply
 from sweepery.tasks.errors import InputError, SchedulerError
@@ -21,6 +21,11 @@ _STATES = {
     "ZOMBI": JobState.ENDING,
 }
 _ROW = re.compile(r"^(\d+)(\[\d+\])? +\S+ +([A-Z_]+) (.*)\n?((?:[ \t]+\S.*\n?)*)", re.MULTILINE)
+# It quotes the job script, and may be cut short if LSF is still writing it.
+_REPORT = re.compile(
+    r"^(?:-{20,}\n)?Sender: \w+ System\b.*?(?:^The output \(if any\)[^\n]*\n(?:\s*PS:\s+[^\n]*)?\s*|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 class Lsf(QueuedScheduler):
@@ -32,6 +37,18 @@ class Lsf(QueuedScheduler):
     full = r"pending job threshold|job slot limit|too many jobs"
     too_large = r"array index too large"
     reserved = ("-J", "-K", "-I", "-Ip", "-Is")
+    # The warning reaches every process of the job and ends most programs, which should have their grace first.
+    longest_warning_seconds = 60
+    report_lines = 400
+
+    def split_log(self, text: str) -> JobLog:
+        report = "".join(_REPORT.findall(text)[-1:])
+        if limit := re.search(r"^TERM_\w+: .*?(?=\.?$)", report, re.MULTILINE):
+            verdict = limit[0]
+        else:
+            status = re.search(r"^Exited with exit code (\d+)", report, re.MULTILINE)
+            verdict = exit_reason(int(status[1])) if status else ""
+        return JobLog(_REPORT.sub("", text), verdict)
 
     def _command(self, request: Request, name: str, count: int) -> list[str]:
         # LSF appends its report, with the reason for the end, to the pilot's log. Without -o it would mail it.
@@ -80,8 +97,8 @@ class Lsf(QueuedScheduler):
 
     def _values(self, request: Request, name: str, count: int) -> dict[str, object]:
         limit, usage = None, []
-        if request.memory_bytes:
-            size = request.memory_bytes / ((request.cores or 1) if self.profile.memory_per_core else 1)
+        if memory := self._memory_asked(request):
+            size = memory / ((request.cores or 1) if self.profile.memory_per_core else 1)
             limit, reserved = (math.ceil(size / 1024 ** (LSF_UNITS.index(u) + 1)) for u in self._units or ("MB", "MB"))
             suffix = "" if self._units else "MB"
             scope = "/job" if self._version >= (10, 1, 0, 9) and self.profile.memory_per_core is None else ""

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from xml.etree import ElementTree
 
@@ -37,16 +38,22 @@ class Sge(QueuedScheduler):
         log = f"{request.logs}/{name}.{'$TASK_ID' if count > 1 else 1}.log" if is_plain(request.logs) else "/dev/null"
         return ["qsub", "-terse", "-N", name, *(["-t", f"1-{count}"] if count > 1 else []), "-j", "y", "-o", log]
 
+    def _body(self, request: Request, name: str, count: int) -> str:
+        if resource := self.profile.gpu_resource:  # it names the variable that lists the job's devices
+            request = replace(request, environment={**request.environment, "SWEEPERY_JOB_GPU_RESOURCE": resource})
+        return super()._body(request, name, count)
+
     def _own_id(self, request: Request, count: int) -> str:
         return self.own_id if count > 1 else "$JOB_ID"
 
     def _values(self, request: Request, name: str, count: int) -> dict[str, object]:
         cores = request.cores or 1
+        memory = self._memory_asked(request)
         slots = 1 if self.profile.memory_per_core is False else cores
         return super()._values(request, name, count) | {
             "pe": self._parallel_environment if cores > 1 and "-pe" not in self._flags(request.options) else None,
             "memory_resource": self.profile.sge_memory,
-            "slot_memory_mb": request.memory_bytes and math.ceil(request.memory_bytes / slots / 2**20),
+            "slot_memory_mb": memory and math.ceil(memory / slots / 2**20),
             "gpu_resource": self.profile.gpu_resource or "gpu",
         }
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from sweepery.hpc.base import records
 from sweepery.hpc.base.records import OVER, PILOTS, POLLS, Record
-from sweepery.hpc.schedulers.base.jobs import JobState, JobStatus
+from sweepery.hpc.schedulers.base.jobs import JobLog, JobState, JobStatus
 from sweepery.hpc.tracking.sites import Site
 from sweepery.tasks.errors import SchedulerError
 from sweepery.tasks.ledger.ledger import Ledger, new_id
@@ -18,6 +18,9 @@ STEADY_SECONDS = 30
 _SOONEST_SECONDS = 2
 _LOGS_READ = 8  # in one poll of a remote site: pilots that fail together mostly fail alike
 _CONFIRM_SECONDS = 120
+_LOG_LINES = 60  # enough to see past a site's epilogue
+# How a job script, bash or Python says that a pilot cannot start.
+_FAILURE = re.compile(r"^sweepery: job |^[\w.]*Error: |No module named|: exec: |No such file|Permission denied")
 
 
 def poll(
@@ -114,8 +117,9 @@ class _Poll:
         certain = bool(said or record.get("cancelled")) or self._site.backend in ("local", "ssh")
         if not certain and self._speaks(name, record):
             return {}
-        log = "" if record.get("cancelled") else self._log(record)
-        if not (certain or record.get("absent") or log):
+        log, verdict = JobLog("") if record.get("cancelled") else self._log(record)
+        said = verdict or said
+        if not (certain or record.get("absent") or log or verdict):
             return {"absent": True}
         ended = {"gone": True, "doubt": None, "busy": 0, "ended": record.get("seen") or self._now}
         if own := re.findall(r"^exit record: (\{.*\})$", log, re.MULTILINE):  # it could not reach the server
@@ -128,14 +132,20 @@ class _Poll:
             return ended | {"state": "ended", "reason": f"{cause} ({said})" if said else cause}
         if not log and (not said or re.search("cancel|remov", said, re.IGNORECASE)):
             return ended | {"state": "failed" if not said else "ended", "reason": said or "it left the queue unstarted"}
-        last_words = [line.strip()[:300] for line in log.splitlines() if line.strip()][-1:]
-        return ended | {"state": "failed", "reason": "; ".join(filter(None, [*last_words, said]))}
+        return ended | {"state": "failed", "reason": "; ".join(filter(None, [_cause(log), said]))}
 
-    def _log(self, record: Record) -> str:
+    def _log(self, record: Record) -> JobLog:
         self._logs_left -= 1
-        with contextlib.suppress(SchedulerError):
-            return (self._logs_left >= 0 and self._site.read(record["id"], record["log"], 5)) or ""
-        return ""
+        if self._logs_left >= 0:
+            with contextlib.suppress(SchedulerError):
+                return self._site.log_end(record["id"], record["log"], _LOG_LINES)
+        return JobLog("")
+
+
+def _cause(log: str) -> str:
+    """The last line that states a failure, or else the last line. Many sites append a summary of the job."""
+    lines = [line.strip()[:300] for line in log.splitlines() if line.strip()]
+    return "".join(([line for line in lines if _FAILURE.search(line)] or lines)[-1:])
 
 
 def _unless_it_spoke(seen: Record, changes: Record, record: Record) -> Record:

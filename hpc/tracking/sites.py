@@ -8,6 +8,7 @@ from typing import Any
 
 from sweepery.hpc import schedulers
 from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.schedulers.base.jobs import JobLog
 from sweepery.hpc.schedulers.base.scheduler import Scheduler
 from sweepery.hpc.schedulers.base.shell import Shell
 from sweepery.tasks.base.home import Home
@@ -78,3 +79,8 @@ class Site:
         if reply.status is None:
             raise SchedulerError(str(reply))
         return None if reply.status else reply.out
+
+    def log_end(self, id: str, path: str, lines: int) -> JobLog:
+        """The last lines that the job `id` wrote itself, and the verdict of the scheduler's report after them."""
+        log = self.scheduler.split_log(self.read(id, path, lines + self.scheduler.report_lines) or "")
+        return log._replace(text="".join(log.text.splitlines(keepends=True)[-lines:]))

@@ -101,7 +101,19 @@ def supervise(job, script, environment):
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     status = process.returncode if process.returncode >= 0 else 256 - process.returncode
+    if BACKEND == "lsf":
+        append_report(job, script, status)
     return save(job, state="ended", status={"pbs": -29, "torque": -11}.get(BACKEND, 140) if overran else status)
+
+
+def append_report(job, script, status):
+    report = recorded("lsf", "cat job.101.0.out").out
+    head, _, rest = report.partition("# LSBATCH: User input\n")
+    rest = rest[rest.index("\n------") : rest.index("pwd=/home")]
+    if status:
+        rest = rest.replace("Successfully completed.", f"Exited with exit code {status}.")
+    with contextlib.suppress(OSError), open(job["output"].replace("%I", str(job["index"])), "a") as file:
+        file.write(f"{head}# LSBATCH: User input\n{script.read_text()}{rest}")
 
 
 def delete(ids, unknown, finished, accepted=None):
@@ -139,7 +151,8 @@ def bsub(arguments):
 
     seconds = int(options.get("-W", 0)) * 60
     indices = range(1, int(size or 0) + 1)
-    number = enqueue(script, indices, variables, name=name, after=after, held="-H" in options, seconds=seconds)
+    fields = {"name": name, "after": after, "held": "-H" in options, "seconds": seconds, "output": options["-o"]}
+    number = enqueue(script, indices, variables, **fields)
     return replay("FOO=bar bsub < job.sh", {"101": number})
 
 

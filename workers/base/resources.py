@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.errors import SweeperyError
+from sweepery.workers.base import devices as gpu_devices
 from sweepery.workers.base.settings import Settings
 
 _FILES, _FILES_A_SLOT = 48, 16
@@ -41,11 +42,8 @@ def machine_memory() -> int:
 
 
 def machine_gpus() -> list[str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return [str(number) for number, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
-    # HTCondor says "none" as 10000, and Slurm as NoDevFiles.
-    return [name for name in visible.replace(" ", "").split(",") if re.fullmatch(r"\d{1,3}|(GPU|MIG)-\S+", name)]
+    listed = gpu_devices.named(os.environ)
+    return gpu_devices.reachable() if listed is None else listed
 
 
 @functools.cache
@@ -127,5 +125,5 @@ class Resources:
         """Set before the runner starts, since libraries read them when they are imported."""
         variables = dict.fromkeys(THREAD_VARIABLES, str(max(1, booking.cores)))
         if booking.devices or self._hide_devices:
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(booking.devices)
+            variables |= gpu_devices.confine(booking.devices, os.environ)
         return variables

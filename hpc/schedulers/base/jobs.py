@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from sweepery.tasks.errors import InputError, SchedulerError
 
@@ -27,6 +28,8 @@ class Request:
     count: int = 1
     cores: int | None = None
     memory_bytes: int | None = None
+    memory_is_least: bool = False
+    """The user did not choose the amount, so a job that gets a whole node should get all of its memory."""
     gpus: int = 0
     seconds: float | None = None
     queue: str | None = None
@@ -86,6 +89,21 @@ class Job:
     id: str
     name: str
     log: str
+
+
+class WholeNode(NamedTuple):
+    """The least that a job gets where it has a node to itself."""
+
+    cores: int
+    memory_bytes: int
+
+
+class JobLog(NamedTuple):
+    """The end of a job's log, split by who wrote it."""
+
+    text: str
+    verdict: str = ""
+    """Why the job ended, if the scheduler appended a report that says so."""
 
 
 class JobState(StrEnum):

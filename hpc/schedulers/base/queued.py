@@ -15,6 +15,7 @@ from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError, SchedulerError
 
 _CUT_OFF = r"timed? ?out|connection reset|end of file|failed receiving|zero bytes were|failed in an LSF library call"
+_MEMORY_ADVICE = "If the site takes no request for memory, set `ask_memory = false` in a profile.\n"
 _LOOKS = 3
 _DETAIL_SECONDS = 300
 
@@ -175,8 +176,9 @@ class QueuedScheduler(Scheduler):
         if reply.status == 127:
             return SubmitError(f"{reply}\nIs this a {self.name} login node? To submit through one, use --via HOST.")
         kind = _ArrayTooLargeError if re.search(self.too_large, reply.words, re.IGNORECASE) else SubmitError
+        memory = _MEMORY_ADVICE if re.search(r"\bmem(ory)?\b|vmem", reply.words, re.IGNORECASE) else ""
         return kind(
-            f"{self.name} rejected the job: {reply.words}\n\n{submission}\n"
+            f"{self.name} rejected the job: {reply.words}\n\n{submission}\n{memory}"
             f"Correct the options, or copy the template {self.template} and name the copy as `template` in a profile."
         )
 

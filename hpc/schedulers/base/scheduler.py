@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from sweepery.hpc.base.profiles import Profile
-from sweepery.hpc.schedulers.base.jobs import Job, JobState, JobStatus, Request, Submission
+from sweepery.hpc.schedulers.base.jobs import Job, JobLog, JobState, JobStatus, Request, Submission, WholeNode
 from sweepery.hpc.schedulers.base.scripts import TEMPLATES, clock, fill
 from sweepery.hpc.schedulers.base.shell import Shell, quote
 from sweepery.tasks.errors import InputError, SchedulerError
@@ -30,6 +30,10 @@ class Scheduler(ABC):
     inherits_environment: ClassVar[bool] = True
     unsupported: ClassVar[Mapping[str, str]] = {}
     """Fields of a request that cannot be honoured, each with the reason."""
+    longest_warning_seconds: ClassVar[float] = math.inf
+    """The earliest that a warning of the time limit should be asked for."""
+    report_lines: ClassVar[int] = 0
+    """The most lines that the scheduler's own report adds to the end of a log."""
 
     def __init__(self, profile: Profile, via: str | None, hosts: Mapping[str, int | None] | None = None) -> None:
         self.profile = profile
@@ -64,6 +68,14 @@ class Scheduler(ABC):
         if wanted := self._checked(ids):
             self._cancel(wanted)
 
+    def whole_node(self, request: Request) -> WholeNode | None:
+        """What each job would get, if the site is known to give it a whole node whatever it asks for."""
+        return None
+
+    def split_log(self, text: str) -> JobLog:
+        """Separate what the job wrote from the scheduler's report."""
+        return JobLog(text)
+
     def place_secret(self, path: str, text: str) -> None:
         """Write an owner-only file where the jobs will find it."""
         self.shell.write(path, text)
@@ -97,14 +109,19 @@ class Scheduler(ABC):
         if reply.status != 0:
             raise SchedulerError(f"Cannot make the log folder {request.logs} on {where}: {reply.words or 'no answer'}")
 
+    def _memory_asked(self, request: Request) -> int | None:
+        """The bytes to ask the scheduler for."""
+        return request.memory_bytes if self.profile.ask_memory else None
+
     def _values(self, request: Request, name: str, count: int) -> dict[str, object]:
         """What templates can use. Every amount is rounded up."""
+        memory = self._memory_asked(request)
         seconds = math.ceil(request.seconds) if request.seconds else None
         return {
             "name": name,
             "count": count,
             "cores": request.cores,
-            "memory_mb": math.ceil(request.memory_bytes / 2**20) if request.memory_bytes else None,
+            "memory_mb": math.ceil(memory / 2**20) if memory else None,
             "gpus": request.gpus,
             "seconds": seconds,
             "minutes": seconds and math.ceil(seconds / 60),

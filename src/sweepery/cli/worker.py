@@ -58,7 +58,7 @@ def worker(
     if gpus and gpus > len(devices):
         raise InputError(
             f"--gpus {gpus} is more than the {len(devices)} that are visible here. "
-            "Ask for fewer, or name the devices in CUDA_VISIBLE_DEVICES."
+            "Ask for fewer, or name the devices in CUDA_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES or ZE_AFFINITY_MASK."
         )
     settings = Settings(
         slots=slots,

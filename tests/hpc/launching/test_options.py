@@ -1,6 +1,7 @@
 """What is asked for: options, profiles, sizes taken from the batches, and how many pilots a backlog needs."""
 
 import re
+import shutil
 
 import pytest
 
@@ -25,7 +26,7 @@ def directives(capsys, **options):
     assert sweepery.hpc.spawn(2, **{"backend": "slurm"} | options, dry_run=True) == []
     script, warnings = capsys.readouterr()
     found = dict(re.findall(r"#SBATCH --([\w-]+)=(\S+)", script))
-    return {name: value for name, value in found.items() if name not in ("nodes", "ntasks")}, warnings
+    return {name: value for name, value in found.items() if name not in ("nodes", "ntasks", "signal")}, warnings
 
 
 def test_no_password_or_token_of_sweeperys_is_left_for_the_scheduler(project):
@@ -110,3 +111,57 @@ def test_a_backlog_gets_pilots_for_its_points_and_gpus_only_for_those_that_use_t
     sweep(project, count=8, gpus=0.25)
     assert lacking() == [(Size(cores=4, gpus=1), 2), (Size(), 10)]
     assert lacking(cores=4, gpus=0) == [(Size(cores=4), 3)]
+
+
+def dry_run(capsys, **options):
+    capsys.readouterr()
+    sweepery.hpc.spawn(1, **{"backend": "slurm"} | options, dry_run=True)
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("time", "warning"), [("1h", ["102"]), ("1d", ["630"]), ("5m", []), (None, [])])
+def test_slurm_is_asked_for_a_warning_at_the_pilots_own_deadline(project, capsys, time, warning):
+    assert re.findall(r"#SBATCH --signal=B:USR2@(\d+)", dry_run(capsys, time=time)) == warning
+
+
+def test_lsf_is_asked_to_warn_only_after_points_have_had_their_grace(lab_on, project, capsys):
+    lab_on("lsf").site.fault("bsub", "echo 'IBM Spectrum LSF Standard 10.1.0.14, Jan 1 2020' >&2")
+    assert "#BSUB -wa USR2\n#BSUB -wt 1\n" in dry_run(capsys, backend="lsf", time="1d")
+
+
+@pytest.fixture
+def whole_nodes(lab_on):
+    """Makes the real partition `main` describe itself in these words."""
+    site = lab_on("slurm").site
+    site.wrap("scontrol", [shutil.which("scontrol")])
+    return lambda words: site.fault("scontrol", f"real \"$@\" | sed '/Name=main/s/OverSubscribe=NO/{words}/'")
+
+
+@pytest.mark.parametrize("words", ["OverSubscribe=EXCLUSIVE", "Exclusive=NODE OverSubscribe=NO"])
+def test_on_a_whole_node_partition_a_pilot_sized_for_its_batch_asks_for_all_memory(whole_nodes, project, capsys, words):
+    whole_nodes(words)
+    sweep(project, memory="1G")
+    assert re.findall(r"--mem=\S+", dry_run(capsys)) == ["--mem=0"]
+    assert re.findall(r"--mem=\S+", dry_run(capsys, queue="short")) == ["--mem=1536M"]
+    assert re.findall(r"--mem=\S+", dry_run(capsys, memory="2G")) == ["--mem=2048M"]
+
+
+def test_a_point_too_large_for_some_whole_nodes_keeps_its_own_amount(whole_nodes, project, capsys):
+    whole_nodes("OverSubscribe=EXCLUSIVE")
+    sweep(project, memory="20G")
+    assert re.findall(r"--mem=\S+", dry_run(capsys)) == ["--mem=20992M"]
+
+
+def test_a_backlog_counts_every_core_of_a_whole_node(whole_nodes, project):
+    whole_nodes("OverSubscribe=EXCLUSIVE")
+    sweep(project, count=20, memory="100M")
+    ((_, pilots),) = Backlog(Launcher(project.ledger, Profile(backend="slurm"))).need([]).lacking
+    assert pilots == 2
+
+
+def test_a_site_that_takes_no_request_for_memory_gets_none_for_a_batchs_sake(project, capsys):
+    project.write("sweepery.toml", "[profile.default]\nask_memory = false\n")
+    sweep(project, memory="1G")
+    script = dry_run(capsys)
+    assert "--mem" not in script
+    assert "SWEEPERY_JOB_MEMORY= " in script

@@ -86,3 +86,16 @@ def test_points_that_fit_no_pilot_are_reported_while_it_is_queued_while_it_runs_
     assert advice() == remedies
     for command in ("hpc-spawn", "sweepery"):
         assert "wide: No pilot so far can take its points: a point needs 2 cores" in lab.run(command, "status").stdout
+
+
+@pytest.mark.parametrize(("time", "reason"), [("1m", "cancelled"), ("10m", "signal SIGUSR2")])
+def test_slurms_warning_stops_a_pilot_unless_its_own_deadline_is_at_hand(lab_on, time, reason):
+    lab = lab_on("slurm")
+    id = lab.spawn("-n", 1, "--time", time).stdout.strip()
+    lab.reach("running")
+    lab.site.run(["scancel", "--batch", "--signal=USR2", id])
+    if reason == "cancelled":
+        lab.submit("square", "x=3")
+        assert [row["result"] for row in lab.rows("square")] == [9]
+        lab.run("hpc-spawn", "cancel")
+    assert [each.reason for each in lab.reach("ended")] == [reason]

@@ -6,6 +6,7 @@ import pytest
 
 from sweepery.hpc.schedulers.allocation import allocation
 from sweepery.tasks.errors import InputError
+from sweepery.workers.base import devices
 
 
 def granted(backend, **variables):
@@ -61,3 +62,54 @@ def test_unnamed_gpus_are_guessed_aloud():
 def test_outside_a_job_there_is_no_allocation():
     with pytest.raises(InputError, match="not started by a pilot's job script"):
         allocation("slurm", {})
+
+
+UUID = "ab3207e3-6dff-fcbe-d93b-0f91cb2d45c3"
+
+
+@pytest.mark.parametrize(
+    ("variables", "gpus"),
+    [
+        ({"SGE_HGR_gpu": "A100_0 A100_2"}, ("0", "2")),
+        ({"SGE_HGR_gpu": f"GPU-{UUID}"}, (f"GPU-{UUID}",)),
+        ({"SGE_HGR_gpu": UUID}, (f"GPU-{UUID}",)),
+        ({"SGE_HGR_gpu": "1 1"}, ("1",)),
+        ({"SGE_HGR_gpu_card": "3", "SGE_HGR_TASK_gpu_card": "3", "SGE_HGR_gpu_mem": "8"}, ("3",)),
+        ({"SGE_HGR_GPU": "2", "SGE_HGR_m_mem_free": "1.000G"}, ("2",)),
+    ],
+)
+def test_grid_engines_names_become_devices(variables, gpus):
+    job = granted("sge", SWEEPERY_JOB_GPUS="1", **variables)
+    assert (job.gpus, job.warnings) == (gpus, ())
+
+
+@pytest.mark.parametrize("names", ["A100", "left right", "A100_0 V100_0"])
+def test_names_that_tell_no_device_are_not_guessed_at(names):
+    job = granted("sge", SWEEPERY_JOB_GPUS="1", SGE_HGR_gpu=names)
+    assert job.gpus == ()
+    assert f"calls this job's GPUs {names}" in job.warnings[0]
+
+
+def test_a_job_that_can_open_only_its_own_devices_counts_them_from_zero(tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "_DEV", tmp_path)
+    (tmp_path / "nvidia3").touch()
+    assert granted("sge", SWEEPERY_JOB_GPUS="1", SGE_HGR_gpu="gpu3").gpus == ("0",)
+
+
+@pytest.mark.parametrize("variable", ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"])
+def test_amd_and_intel_devices_are_found(variable):
+    assert granted("slurm", **{variable: "2,3"}).gpus == ("2", "3")
+
+
+@pytest.mark.parametrize(
+    ("asked", "megabytes", "slots"),
+    [
+        ({"SWEEPERY_JOB_CORES": "4", "SWEEPERY_JOB_MEMORY": str(2**33)}, 8192, 4),
+        ({"SWEEPERY_JOB_CORES": "4", "SWEEPERY_JOB_MEMORY": str(2**33)}, 16384, 8),
+        ({"SWEEPERY_JOB_MEMORY": str(2**31)}, 2048, 8),
+        ({}, 200_000, 128),
+        ({"SWEEPERY_JOB_CORES": "128"}, 2048, 128),
+    ],
+)
+def test_cores_beyond_those_asked_for_are_used_as_far_as_the_memory_goes(asked, megabytes, slots):
+    assert granted("slurm", **asked, SLURM_CPUS_ON_NODE="128", SLURM_MEM_PER_NODE=str(megabytes)).slots == slots

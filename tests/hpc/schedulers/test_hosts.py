@@ -39,9 +39,10 @@ def test_a_job_that_ignores_the_warning_is_killed_with_its_children(bench_for):
     until(lambda: not child.is_running() or child.status() == "zombie", "the child to end")
 
 
-def test_local_jobs_get_gpus_of_their_own(bench_for, monkeypatch):
+@pytest.mark.parametrize("variable", ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"])
+def test_local_jobs_get_gpus_of_their_own(bench_for, monkeypatch, variable):
     bench = bench_for("local")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    monkeypatch.setenv(variable, "4,5,6")
     with pytest.raises(SubmitError, match="has 3 GPUs"):
         bench.submit(gpus=4)
     jobs = bench.submit(gpus=2)

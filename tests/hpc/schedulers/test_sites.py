@@ -10,6 +10,10 @@ from sweepery.hpc.schedulers.base.jobs import JobStatus, SubmitError, SubmitLimi
 from sweepery.tasks.errors import InputError
 
 HELD = ["--hold"]
+POLICY = (
+    "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy "
+    "(job submit limit, user's size and/or time limits)"
+)
 
 
 def script(bench, settings=None, **fields):
@@ -130,6 +134,44 @@ class TestSlurm:
             bench.site.scheduler(timeout_seconds=2).submit(bench.request())
         assert len(bench.site.calls("sbatch")) == 1
 
+    @pytest.mark.parametrize(
+        "limit",
+        [
+            *("AssocGrpSubmitJobsLimit", "QOSGrpSubmitJobsLimit", "AssocMaxSubmitJobLimit"),
+            *("QOSMaxSubmitJobPerUserLimit", "MaxSubmitJobsPerAccount"),
+        ],
+    )
+    def test_each_limit_on_submitted_jobs_is_back_pressure(self, bench, limit):
+        bench.site.fault("sbatch", f"echo 'sbatch: error: {limit}' >&2; echo \"{POLICY}\" >&2; exit 1")
+        with pytest.raises(SubmitLimitError, match=limit):
+            bench.submit()
+
+    def test_a_limit_that_waiting_cannot_lift_is_a_rejection(self, bench):
+        limit = "QOSMaxWallDurationPerJobLimit"
+        bench.site.fault("sbatch", f"echo 'sbatch: error: {limit}' >&2; echo \"{POLICY}\" >&2; exit 1")
+        with pytest.raises(SubmitError, match="Correct the options"):
+            bench.submit()
+
+    def test_a_full_controller_is_back_pressure(self, bench):
+        bench.site.fault("sbatch", "echo 'sbatch: error: Slurm job queue full, sleeping and retrying' >&2; sleep 100")
+        with pytest.raises(SubmitLimitError):
+            bench.site.scheduler(timeout_seconds=1.5).submit(bench.request())
+
+    @pytest.mark.parametrize(
+        ("row", "state", "reason"),
+        [
+            ("FAILED|18176|NonZeroExitCode", "ended", "FAILED: exit status 71: a set-up line failed"),
+            ("FAILED|71:0|NonZeroExitCode", "ended", "FAILED: exit status 71: a set-up line failed"),
+            ("FAILED|0:9|NonZeroExitCode", "ended", "FAILED: signal 9"),
+            ("FAILED|0:9|RaisedSignal:9(Killed)", "ended", "FAILED: RaisedSignal:9(Killed)"),
+            ("FAILED||NonZeroExitCode", "ended", "FAILED: NonZeroExitCode"),
+            ("EXPEDITING|0:0|None", "pending", ""),
+        ],
+    )
+    def test_the_listings_of_old_and_new_versions_are_understood(self, bench, row, state, reason):
+        bench.site.fault("squeue", f"echo '75|{row}|x'")
+        assert bench.scheduler.query(["75"]) == {"75": JobStatus(state, reason)}
+
     def test_an_unannounced_array_limit_is_found(self, bench):
         too_large = "echo 'Batch job submission failed: Invalid job array specification' >&2; exit 1"
         bench.site.fault("sbatch", f'if [[ $* == *--array=1-[4-9]* ]]; then {too_large}; fi; real "$@"')
@@ -155,6 +197,11 @@ class TestGridEngine:
         bench.site.fault("qconf", "[ $1 = -spl ] && echo omp shared || echo 'allocation_rule $pe_slots'")
         with pytest.raises(InputError, match=r"has omp, shared\. Set sge_pe"):
             script(bench, cores=2)
+
+    def test_the_job_is_told_the_name_of_the_sites_gpu_resource(self, bench):
+        setup = ["export SGE_HGR_accelerator=A100_3 SGE_HGR_gpu_licence=7"]  # this Grid Engine has no resource maps
+        (job,) = bench.site.scheduler(gpu_resource="accelerator").submit(bench.request(setup=setup))
+        assert bench.report(job)["gpus"] == ["3"]
 
 
 @pytest.mark.parametrize("backend", ["lsf"])
