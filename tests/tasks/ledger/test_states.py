@@ -55,7 +55,7 @@ def test_the_model_refuses_a_change_that_the_table_lacks():
 
 def test_the_model_and_the_lua_make_every_change_of_the_table(client):
     ledger, page = machine.Ledger(Desk(client, machine.PAGE), Counter()), list(range(machine.PAGE))
-    commit = ledger.work, "w1", ["dfw"]
+    run = [(ledger.claim, "w1", 1, False), (ledger.commit, 0, "dfw", 0, False, False, False)]
     start_over, discard, retry, cancel, free = (
         (ledger.move, 0, 0, page, change)
         for change in [("dfcw", "p"), ("dfcw", "c"), ("fc", "p"), ("pw", "c"), ("dfc", "x")]
@@ -63,7 +63,7 @@ def test_the_model_and_the_lua_make_every_change_of_the_table(client):
     history = [
         (ledger.begin, machine.plain(size=3), True),
         (ledger.release, 0),
-        *(commit, start_over, commit, discard, retry, cancel, retry, commit),
+        *(*run, start_over, *run, discard, retry, cancel, retry, *run),
         (ledger.a_new_worker_finishes_everything,),
         free,
         (ledger.a_worker_fails_everything, "w3", "d"),
