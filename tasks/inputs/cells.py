@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.inputs.values import parse_value, plain_digits, shown
+from sweepery.tasks.inputs.sheet import is_error
+from sweepery.tasks.inputs.values import parse_float, parse_value, plain_digits, shown
 
 Place = Callable[[int], str]
 
@@ -20,7 +21,7 @@ _GROUPED = re.compile(rf"[-+]?[1-9]\d{{0,2}}([.,]|{_SPACE})\d{{3}}(?:\1\d{{3}})*
 _DRESSED = re.compile(
     r"\(\d[\d.,]*\)|\d[\d.,]*-|[-+]?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*\s?[%$€£]|-?\d{1,3}( \d{3})+([.,]\d+)?"
 )
-_ERROR = re.compile(r"#(N/A|NV|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|WERT|BEZUG|ZAHL|VALEUR)!|NAME\?|#{3,})|Err:5\d\d")
+_FORTRAN = re.compile(r"[-+]?(?:(?:\d+\.\d*|\.\d+)[dD][-+]?|\d+[dD](?:[-+]|(?=0+$)))\d+")  # 3d2 may be a label
 _KEPT_AS_TEXT = re.compile(r"'(.*\d.*|#.*|true|false)'|=\"(.*)\"", re.IGNORECASE)
 _TRUTHS = [("WAHR", "FALSCH"), ("VRAI", "FAUX"), ("VERDADERO", "FALSO"), ("VERO", "FALSO"), ("WAAR", "ONWAAR")]
 _AS_TEXT = "or in single quotes if it is text"
@@ -63,6 +64,20 @@ def typed_columns(
                         f"Write it like -1234.5, {_AS_TEXT}."
                     )
     return typed
+
+
+def with_foreign_numbers(cells: list[Any], values: list[Any], *, is_from_r: bool) -> list[Any]:
+    """A column's `values` with Fortran's `1.0d-3` as a number and R's `NA` as missing, unless they stand among text."""
+    if str not in set(map(type, values)):
+        return values
+    texts = {cell for cell, value in zip(cells, values, strict=True) if type(value) is str}
+    meanings: dict[str, float | None] = {}
+    if all(text == "NA" or _FORTRAN.fullmatch(text) for text in texts):
+        meanings = {text: parse_float(text.lower().replace("d", "e")) for text in texts - {"NA"}}
+        is_from_r = is_from_r or any(value not in ("NA", None) for value in values)
+    if is_from_r:
+        meanings["NA"] = None
+    return [meanings.get(cell, value) for cell, value in zip(cells, values, strict=True)]
 
 
 def exported_value(cell: Any) -> Any:
@@ -136,7 +151,7 @@ def _value(cell: str, notation: _Notation, is_prose: bool) -> Any:
         return float(cell)
     if kept := _KEPT_AS_TEXT.fullmatch(cell):
         return kept[1] or kept[2]
-    if _ERROR.fullmatch(cell):
+    if is_error(cell):
         raise InputError(f"{shown(cell)} is a spreadsheet's error. Correct the cell, or put it in single quotes.")
     value = parse_value(notation.plain(cell if cell.isascii() else plain_digits(cell), is_prose))
     return cell if isinstance(value, str) else value

@@ -1,6 +1,8 @@
 """How large and how deep a points file may be, and how its faults and doubts are reported."""
 
 import logging
+import re
+from itertools import islice
 
 from sweepery.tasks.errors import InputError
 
@@ -26,6 +28,12 @@ def check_lines(text: str) -> None:
     """Refuses a file with a line for each point before any of it is parsed."""
     if text.count("\n") - text.count("\n\n") > MAX_POINTS + 100:  # allows for a title and a header
         raise too_much(f"more than {MAX_POINTS:,} lines")
+
+
+def check_words(text: str) -> None:
+    """Refuses a table with spaces between its cells before any of it is parsed."""
+    if len(text) > 2 * MAX_VALUES and next(islice(re.finditer(r"\S+", text), MAX_VALUES + MAX_COLUMNS, None), None):
+        raise too_much(f"more than {MAX_VALUES:,} values")
 
 
 def check_size(points: int, columns: int) -> None:

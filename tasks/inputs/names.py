@@ -41,6 +41,13 @@ def match_names(found: Iterable[str], names: Sequence[str]) -> dict[str, str]:
     return meant
 
 
+def without_dakotas_own(found: Sequence[str], names: Sequence[str] | None) -> list[str]:
+    """The columns, less the two that Dakota's tabular files start with, and their responses where those can be told."""
+    if list(found[:2]) != ["eval_id", "interface"]:
+        return list(found)
+    return list(found[2:]) if names is None else [c for c, name in match_names(found, names).items() if name in names]
+
+
 def is_exported(found: Iterable[str]) -> bool:
     """Whether these are the columns of a batch's own table."""
     return not _BOOKKEEPING.isdisjoint(found)

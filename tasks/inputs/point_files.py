@@ -6,6 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,13 @@ from typing import Any
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs import limits
-from sweepery.tasks.inputs.cells import Place, exported_value, typed_columns
+from sweepery.tasks.inputs.cells import Place, exported_value, typed_columns, with_foreign_numbers
 from sweepery.tasks.inputs.decoding import decode
 from sweepery.tasks.inputs.delimited import read_delimited
 from sweepery.tasks.inputs.documents import Record, not_a_point, read_json, read_toml
-from sweepery.tasks.inputs.names import is_exported, match_names, parameters_among, tidy
+from sweepery.tasks.inputs.names import is_exported, match_names, parameters_among, tidy, without_dakotas_own
 from sweepery.tasks.inputs.sheet import Sheet, find_table, is_numeric
+from sweepery.tasks.inputs.typed import Typed, examples
 from sweepery.tasks.inputs.values import shown, unify_numbers
 
 __all__ = ["match_names", "read_points"]
@@ -41,21 +43,43 @@ Columns = dict[str, list[Any]]
 Warn = Callable[[str], None]
 
 
-def read_points(path: str | os.PathLike[str], names: Sequence[str] | None = None) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class _Content:
+    found: list[str]  # the names in the file; none if it has no points
+    columns: Columns  # by parameter
+    place: Place
+    cells: Columns = field(default_factory=dict)  # the columns as they were typed, where that is known
+
+
+def read_points(
+    path: str | os.PathLike[str],
+    names: Sequence[str] | None = None,
+    *,
+    for_program: bool = False,
+    typed: list[Typed] | None = None,
+) -> list[dict[str, Any]]:
     """The points in a file. `names` are the function's parameters, if they are known.
 
+    With `for_program`, `1.0d-3` and `NA` stay as they were typed. Examples of the values are added to `typed`.
     What was read in a way that the user may not expect is logged as a warning, on `sweepery.inputs`.
     """
     file = Path(path).expanduser()
     doubts: list[str] = []
     try:
-        found, columns, place = _read(file, names, doubts.append)
+        content = _read(file, names, doubts.append, for_program=for_program)
+        found, columns = content.found, content.columns
         if not found:
             raise InputError("it holds no points. Add a row or an object for each.")
         if not columns:
             raise InputError(f"none of its columns is a parameter: {shown(found)}. Check that it is the right file.")
+        if names and not set(columns) & set(names):
+            doubts.append("its first row names no parameter. If that row is a point, put a header above it.")
         for name, values in columns.items():
-            columns[name] = _finish(name, values, place, doubts.append)
+            columns[name] = _finish(name, values, content.place, doubts.append)
+            if typed is not None:
+                pairs = zip(content.cells.get(name, values), columns[name], strict=True)
+                unquoted = ((cell, value) for cell, value in pairs if type(value) is not str or cell == value)
+                typed += examples(name, unquoted, in_file=True)
             if names is not None and name not in names:
                 doubts.append(f"the column {shown(name)} is not one of the parameters.{suggest(name, names)}")
     except InputError as error:
@@ -73,10 +97,9 @@ def read_points(path: str | os.PathLike[str], names: Sequence[str] | None = None
     return points
 
 
-def _read(file: Path, names: Sequence[str] | None, warn: Warn) -> tuple[list[str], Columns, Place]:
-    """The names in the file (none if it has no points), the parameters' columns, and where each point stands."""
+def _read(file: Path, names: Sequence[str] | None, warn: Warn, *, for_program: bool) -> _Content:
     format = _FORMATS.get(file.suffix.lower())
-    data = _content(file, limits.MAX_SLOW_BYTES if format in ("yaml", "toml") else limits.MAX_BYTES)
+    data = _bytes(file, limits.MAX_SLOW_BYTES if format in ("yaml", "toml") else limits.MAX_BYTES)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("it is an old .xls workbook, or has a password. Save it as plain .xlsx or CSV.")
     if format is None:
@@ -86,22 +109,27 @@ def _read(file: Path, names: Sequence[str] | None, warn: Warn) -> tuple[list[str
     if format == "workbook" or data.startswith(b"PK\x03\x04"):
         from sweepery.tasks.inputs.workbook import read_workbook
 
-        return _from_sheet(read_workbook(data, warn), names, warn)
+        return _from_sheet(read_workbook(data, warn), names, warn, for_program=for_program)
     if format == "parquet":
         return _from_records(_read_parquet(data, names), names)
     text = decode(data, warn)
     if format == "yaml":
         from sweepery.tasks.inputs.yaml_documents import read_yaml
 
-        return _from_records(read_yaml(text), names)
+        spellings: dict[int, str] = {}
+        content = _from_records(read_yaml(text, spellings), names)
+        for name, values in content.columns.items():
+            content.cells[name] = [spellings.get(id(each)) if type(each) is float else each for each in values]
+        return content
     if format == "toml":
         return _from_records(read_toml(text), names)
     if format != "table" or re.match(r'\s*(\[\s*)?\{\s*"', text):
         return _from_records(read_json(text, lines=format != "json"), names)
-    return _from_sheet(read_delimited(text), names, warn)
+    sheet = read_delimited(text, names or (), may_be_spaced=file.suffix.lower() != ".csv")
+    return _from_sheet(sheet, names, warn, for_program=for_program)
 
 
-def _content(file: Path, limit: int) -> bytes:
+def _bytes(file: Path, limit: int) -> bytes:
     try:
         with file.open("rb") as stream:
             data = stream.read(limit + 1)
@@ -143,8 +171,8 @@ def _read_parquet(data: bytes, names: Sequence[str] | None) -> list[Record]:
     return records
 
 
-def _from_sheet(sheet: Sheet, names: Sequence[str] | None, warn: Warn) -> tuple[list[str], Columns, Place]:
-    positions, rows = find_table(sheet, names)
+def _from_sheet(sheet: Sheet, names: Sequence[str] | None, warn: Warn, *, for_program: bool) -> _Content:
+    positions, rows = find_table(sheet, names, warn)
     found = list(positions)
 
     def place(at: int) -> str:
@@ -152,16 +180,21 @@ def _from_sheet(sheet: Sheet, names: Sequence[str] | None, warn: Warn) -> tuple[
 
     if len(found) == 1 and (gap := next((row for row in rows if row.after_gap), None)):
         warn(f"the blank before {sheet.place(gap)} was skipped, and is not a point with an empty value.")
-    wanted = parameters_among(found, names)
-    columns = {name: [row.at(positions[column]) for row in rows] for column, name in wanted.items()}
+    wanted = parameters_among(without_dakotas_own(found, names), names)
+    columns = cells = {name: [row.at(positions[column]) for row in rows] for column, name in wanted.items()}
     if not is_exported(found) or sheet.separator == ";":
-        columns = typed_columns(columns, place, sheet.separator, warn)
+        columns = typed_columns(cells, place, sheet.separator, warn)
+        if not for_program:
+            columns = {
+                name: with_foreign_numbers(cells[name], values, is_from_r=sheet.is_from_r)
+                for name, values in columns.items()
+            }
     elif sheet.separator:
-        columns = {name: list(map(exported_value, cells)) for name, cells in columns.items()}
-    return found if rows else [], columns, place
+        columns = {name: list(map(exported_value, each)) for name, each in cells.items()}
+    return _Content(found if rows else [], columns, place, cells)
 
 
-def _from_records(records: list[Record], names: Sequence[str] | None) -> tuple[list[str], Columns, Place]:
+def _from_records(records: list[Record], names: Sequence[str] | None) -> _Content:
     found: dict[str, None] = {}
     columns: Columns = {}
     layouts: dict[tuple[str, ...], dict[str, str]] = {}
@@ -176,7 +209,7 @@ def _from_records(records: list[Record], names: Sequence[str] | None) -> tuple[l
         for key, name in layouts[keys].items():
             value = record[key]
             columns[name][at] = value if type(value) in (int, float, str) else _plain(value, place, 1)
-    return list(found), columns, lambda at: records[at][0]
+    return _Content(list(found), columns, lambda at: records[at][0])
 
 
 def _layout(keys: tuple[str, ...], names: Sequence[str] | None, place: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,14 +11,22 @@ from sweepery.tasks.inputs import limits
 from sweepery.tasks.inputs.names import fold, tidy
 from sweepery.tasks.inputs.values import shown
 
+SPACES = " "  # as a separator: any run of spaces and tabs
+
 _MAX_ROWS_ABOVE = 50
-_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|true|false", re.IGNORECASE)
+_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+|[dD][-+]\d+|(?<=\d)[dD]0+)?|true|false", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[].*[)\]]|-")
+_ERROR = re.compile(r"#(N/A|NV|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|WERT|BEZUG|ZAHL|VALEUR)!|NAME\?|#{3,})|Err:5\d\d")
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
 
 def is_numeric(cell: Any) -> bool:
     return cell is not None and (not isinstance(cell, str) or bool(_NUMERIC.fullmatch(cell)))
+
+
+def is_error(cell: str) -> bool:
+    """Whether it is what a spreadsheet shows for a formula that failed."""
+    return bool(_ERROR.fullmatch(cell))
 
 
 class Row(NamedTuple):
@@ -44,12 +52,15 @@ class Sheet:
     rows: list[Row]
     unit: str  # what a row is called: "line" or "row"
     separator: str = ""  # none in a workbook
+    is_from_r: bool = False  # so every NA is a missing value
 
     def place(self, row: Row) -> str:
         return f"{self.unit} {row.number}"
 
 
-def find_table(sheet: Sheet, names: Sequence[str] | None) -> tuple[dict[str, int], list[Row]]:
+def find_table(
+    sheet: Sheet, names: Sequence[str] | None, warn: Callable[[str], None]
+) -> tuple[dict[str, int], list[Row]]:
     """The position of each named column, and the rows of data."""
     if not sheet.rows:
         raise InputError("it is empty. Write a row of parameter names, then a row for each point.")
@@ -58,9 +69,11 @@ def find_table(sheet: Sheet, names: Sequence[str] | None) -> tuple[dict[str, int
     if start is None:
         start = _header_by_shape(sheet)
     header = sheet.rows[start]
-    columns = _columns(sheet, header)
+    columns = _columns(sheet, header, names or ())
     rows = [row for row in sheet.rows[start + 1 :] if row.cells != header.cells and not _is_comment(row, columns)]
     limits.check_size(len(rows), len(columns))
+    rows = _without_commented_rows(sheet, rows, warn)
+    _check_header_is_no_point(sheet, header, rows, names or ())
     _check_widths(sheet, header, columns, rows)
     _check_one_header(sheet, header, columns, rows)
     _check_no_total(sheet, columns, rows)
@@ -108,16 +121,18 @@ def _heads(row: Row, below: list[Row]) -> int:
     return sum(bool(cells) and all(map(is_numeric, cells)) for cells in columns)
 
 
-def _columns(sheet: Sheet, header: Row) -> dict[str, int]:
+def _columns(sheet: Sheet, header: Row, names: Sequence[str]) -> dict[str, int]:
     columns: dict[str, int] = {}
     for column in header.filled():
         cell = header.cells[column]
         if is_numeric(cell) or (re.fullmatch(r"[-+\d.eE\s]*\d", cell) and not cell[0].isalpha()):
             raise InputError(
                 f"{sheet.place(header)} should name the parameters, but holds {shown(cell)}. "
-                "Put a row of names above the data."
+                "Put a header, which is a row of names, above the data."
             )
         name = tidy(cell if columns else re.sub(r"^#\s*(?=\S)", "", cell))  # as numpy.savetxt writes a header
+        if not columns and name.startswith("%") and fold(name[1:]) in map(fold, names):  # as Dakota and MATLAB do
+            name = tidy(name[1:])
         if name in columns:
             raise InputError(f"{sheet.place(header)} names {shown(name)} twice. Rename or remove one of the columns.")
         columns[name] = column
@@ -125,7 +140,48 @@ def _columns(sheet: Sheet, header: Row) -> dict[str, int]:
 
 
 def _is_comment(row: Row, columns: dict[str, int]) -> bool:
-    return len(row.cells) == 1 < len(columns) and row.first().startswith("#")
+    return len(row.cells) == 1 < len(columns) and row.first().startswith(("#", "%"))
+
+
+def _without_commented_rows(sheet: Sheet, rows: list[Row], warn: Callable[[str], None]) -> list[Row]:
+    """A row that starts with # or % is left out if that cannot be a value, as it can in `#ff0000`. Either is said."""
+    marked = [row for row in rows if type(first := row.cells[0]) is str and first[0] in "#%" and not is_error(first)]
+    if not marked:
+        return rows
+    numbers = {row.number for row in marked}
+    others = [row.cells[0] for row in rows if row.number not in numbers]
+    is_never_value = sheet.separator == SPACES or (bool(others) and all(map(is_numeric, others)))
+    comments = {row.number: row for row in marked if is_never_value or (others and re.match(r"[#%]+\s", row.first()))}
+    if points := [row for row in comments.values() if any(is_numeric(str(cell).lstrip("#% ")) for cell in row.cells)]:
+        warn(f"{sheet.place(points[0])} is commented out, and was left out ({len(points):,} in all).")
+    if others and (kept := next((row for row in marked if row.number not in comments), None)):
+        warn(
+            f"{sheet.place(kept)} runs as a point, with the value {shown(kept.first())}. To comment it out, "
+            f"put a space after the {kept.first()[0]}. If it is a value, put it in single quotes."
+        )
+    return [row for row in rows if row.number not in comments]
+
+
+def _check_header_is_no_point(sheet: Sheet, header: Row, rows: list[Row], names: Sequence[str]) -> None:
+    """Refuse a first row that looks like those below it, as S01 does above S02, or a.h5 above b.h5."""
+    if not rows or not set(map(fold, names)).isdisjoint(fold(str(cell)) for cell in header.cells):
+        return
+    for column in header.filled():
+        pattern = _pattern(header.cells[column])
+        below = [_pattern(row.at(column)) for row in rows[:200]]
+        if pattern and 2 * below.count(pattern) > len(below):
+            raise InputError(
+                f"{sheet.place(header)} should name the parameters, but {shown(header.cells[column])} looks like the "
+                "values below it. Put a header, which is a row of names, above the data."
+            )
+
+
+def _pattern(cell: Any) -> str:
+    """A file's ending or folder, or a label with its digits blanked out. Empty for other text."""
+    text = str(cell)
+    if path := re.search(r"\.[A-Za-z]\w{0,4}$|^.*/", text):
+        return path[0]
+    return re.sub(r"\d+", "0", text) if re.search(r"\d", text) else ""
 
 
 def _check_widths(sheet: Sheet, header: Row, columns: dict[str, int], rows: list[Row]) -> None:
@@ -136,14 +192,19 @@ def _check_widths(sheet: Sheet, header: Row, columns: dict[str, int], rows: list
         if len(row.cells) == width == len(named):
             continue
         if sheet.separator and len(row.cells) < width:
+            how = (
+                'with "" for an empty cell' if sheet.separator == SPACES else f"with {sheet.separator!r} between cells"
+            )
             raise InputError(
                 f"{sheet.place(row)} has only {len(row.cells)} of the {width} cells that {sheet.place(header)} "
-                f"names. Complete it, with {sheet.separator!r} between cells, or remove it."
+                f"names. Complete it, {how}, or remove it."
             )
         if stray := [column for column in row.filled() if column not in named]:
             advice = "Name the column, or remove the cell."
             if sheet.separator == ",":
                 advice += " Write decimals with a point, and put text that holds a comma in double quotes."
+            elif sheet.separator == SPACES:
+                advice += " Put text that holds a space in double quotes."
             raise InputError(
                 f"{sheet.place(row)} has {shown(row.cells[stray[0]])} in column {stray[0] + 1}, "
                 f"which has no name in {sheet.place(header)}. {advice}"
@@ -151,7 +212,10 @@ def _check_widths(sheet: Sheet, header: Row, columns: dict[str, int], rows: list
     if len(columns) == 1 and rows and (count := len(next(iter(columns)).split())) > 1:
         split = [row.first().split() for row in rows]
         if all(len(words) == count and is_numeric(words[-1]) for words in split):
-            raise InputError(f"{sheet.place(header)} seems to have spaces between columns. Use commas or tabs.")
+            raise InputError(
+                f"{sheet.place(header)} seems to have spaces between columns. "
+                "Use commas or tabs, or give the file the ending .dat or .txt."
+            )
 
 
 def _check_one_header(sheet: Sheet, header: Row, columns: dict[str, int], rows: list[Row]) -> None:

@@ -113,7 +113,8 @@ def _value(cell: Any, title: str) -> Any:
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(abs(value.total_seconds()), 60)
-        return f"{'-' * (value.days < 0)}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{'0' * (seconds < 10)}{seconds:g}"
+        sign, padding = "-" if value.days < 0 else "", "0" if seconds < 10 else ""
+        return f"{sign}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{padding}{seconds:g}"
     if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))  # shown as 007
     return value

@@ -21,8 +21,9 @@ _TAG = "tag:yaml.org,2002:"
 _WORDS = {"": None, "~": None, "null": None, ".nan": math.nan, ".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf}
 
 
-def read_yaml(text: str) -> list[Record]:
-    builder = _Builder(yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+def read_yaml(text: str, spellings: dict[int, str]) -> list[Record]:
+    """Notes in `spellings` how each float was written, by its id."""
+    builder = _Builder(yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)), spellings)
     try:
         documents = list(builder.documents())
     except yaml.MarkedYAMLError as error:
@@ -38,7 +39,8 @@ def read_yaml(text: str) -> list[Record]:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, events: Iterator[Any], spellings: dict[int, str]) -> None:
+        self._spellings = spellings
         self.places: dict[int, str] = {}
         self._events = events
         self._anchors: dict[str, tuple[Any, int]] = {}  # each with the number of values that it expands to
@@ -67,6 +69,8 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event, place)
             self._count += len(event.value) // 100
+            if type(value) is float:
+                self._spellings[id(value)] = event.value
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._node(item, depth + 1) for item in self._children()]
         else:

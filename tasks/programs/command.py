@@ -13,7 +13,7 @@ from sweepery.tasks.programs import shell as bash
 from sweepery.tasks.programs.code import Code
 from sweepery.tasks.programs.folder import Contents, Template
 from sweepery.tasks.programs.needs import SHELL, Needs
-from sweepery.tasks.programs.placeholders import BUILT_IN, Field, Text, parse
+from sweepery.tasks.programs.placeholders import BUILT_IN, Field, Text, formulas, parse
 from sweepery.tasks.programs.sources import PathText, Placements, Source, is_inside, placed_files
 from sweepery.tasks.programs.staged import Staged
 from sweepery.tasks.programs.syntax import HOLE, Scan, Word, scan
@@ -44,6 +44,7 @@ class Command:
         source, fields, found = _read(argv_or_string, shell)
         words = found.words
         self._fields = fields
+        self._written = [argv_or_string] if isinstance(argv_or_string, str | os.PathLike) else list(argv_or_string)
         self._words = [] if shell else _texts(words, fields)
         self.text = str(_texts([Word(source)], fields)[0]) if shell else " ".join(map(_quoted, self._words))
 
@@ -69,6 +70,12 @@ class Command:
         names = (field.name for fields in self._places().values() for field in fields)
         return [name for name in dict.fromkeys(names) if name not in BUILT_IN]
 
+    @property
+    def formatted(self) -> set[str]:
+        """The parameters that have a format in each of their placeholders."""
+        fields = [field for fields in self._places().values() for field in fields]
+        return {field.name for field in fields} - {field.name for field in fields if not field.spec}
+
     def _places(self) -> dict[str, list[Field]]:
         places = {"the command": self._fields, "the outputs": [f for text in self.outputs for f in text.fields]}
         return places | {f"the template {name}": template.text.fields for name, template in self._templates.items()}
@@ -85,7 +92,7 @@ class Command:
                     )
         used = self.placeholders
         mentions = self._mentions()
-        warnings = [*self._needs.warnings, *self._cautions]
+        warnings = [*self._needs.warnings, *self._cautions, *self._formulas([*names, *BUILT_IN])]
         for name in names:
             if name in used or name in BUILT_IN or {f"SWEEPERY_PARAM_{name}", "SWEEPERY_PARAM_"} & mentions:
                 continue
@@ -98,6 +105,18 @@ class Command:
                 f"The program gets it only as $SWEEPERY_PARAM_{name}."
             )
         return warnings
+
+    def _formulas(self, names: Sequence[str]) -> list[str]:
+        """A warning for the first formula in braces in the command, and in each template."""
+        sources = {"the command": "\n".join(map(str, self._written))}
+        for name, template in self._templates.items():
+            sources[f"the template {name}"] = template.content.decode(errors="replace")
+        return [
+            f"{formula} in {where} is not computed, and reaches the program as it is written. A placeholder is a "
+            f"bare name, so make the value a parameter. If the braces are meant for the program, double them."
+            for where, source in sources.items()
+            if (formula := next(formulas(source, names), None))
+        ]
 
     def parts(self) -> dict[str, str]:
         """All that counts as this command's code, each as a readable name and a hash."""

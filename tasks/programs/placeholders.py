@@ -1,9 +1,11 @@
 """Text with placeholders such as `{x}` and `{x:.3f}`, which leaves the braces of awk, JSON and `${VAR}` alone."""
 
+import ast
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +15,8 @@ from sweepery.tasks.programs.errors import ProgramError
 BUILT_IN = ("_seed", "_index", "_attempt", "_dir", "_checkpoint")
 
 _FIELD = re.compile(r"\{([^\W\d]\w*(?:[.-]\w+)*)(?::([^\s{}\"']+))?\}")
+_BRACES = re.compile(r"(?<!\$)\{((?:[^{}\n]|\{\w+\}){1,200})\}")
+_AFTER_FORMULA = re.compile(r"=?(![rs])?(:( ?[^\s\"']*[defgEG%]|[<>^]?\d+))?$")  # as in an f-string
 _SPEC = re.compile(r"(.?[<>=^])?[-+]?z?#?\d{0,4}[,_]?(\.\d{1,3})?[bdeEfFgGosxX%]?")
 
 
@@ -96,6 +100,32 @@ def parse(source: str, where: str) -> Text:
         done = end
     pieces.append(source[done:])
     return Text(tuple(piece for piece in pieces if piece))
+
+
+def formulas(source: str, names: Collection[str]) -> Iterator[str]:
+    """What stands in single braces and computes with one of `names`, such as `{10*nx}`. It is never filled in."""
+    for braces in _BRACES.finditer(source):
+        start, end = braces.span()
+        is_doubled = source[start - 1 : start] == "{" and source[end : end + 1] == "}"
+        if is_doubled or _FIELD.fullmatch(braces[0]) or not any(name in braces[1] for name in names):
+            continue
+        inside = _FIELD.sub(r"\1", braces[1])
+        tree = _expression(_AFTER_FORMULA.sub("", inside.strip()), names)
+        is_formula = isinstance(tree, ast.BinOp | ast.UnaryOp | ast.Call | ast.Subscript | ast.IfExp)
+        is_misspelt = isinstance(tree, ast.Name) and inside == braces[1]  # as `{ nx }` and `{nx!r}` are
+        if tree and (is_formula or is_misspelt) and any(getattr(node, "id", "") == "_" for node in ast.walk(tree)):
+            yield braces[0]
+
+
+def _expression(text: str, names: Collection[str]) -> ast.expr | None:
+    """With `_` for each of `names`, since a parameter may be called `lambda` or `opt.lr`."""
+    for name in sorted(names, key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.]){re.escape(name)}(?!\w)", "_", text)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
 
 
 def _edits(source: str) -> Iterator[tuple[int, int, Field | None]]:

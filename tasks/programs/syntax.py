@@ -53,7 +53,8 @@ class _Scanner:
 
     def take(self, text: str) -> bool:
         taken = self.source.startswith(text, self.at)
-        self.at += len(text) * taken
+        if taken:
+            self.at += len(text)
         return taken
 
     def next(self, wanted: str) -> str:
@@ -182,7 +183,10 @@ class _Scanner:
             if self.source.startswith(HOLE, self.at):
                 self.found.arithmetic.add(self.at)
             character = self.source[self.at : self.at + 1]
-            depth += (character == opener) - (character == closer)
+            if character == opener:
+                depth += 1
+            elif character == closer:
+                depth -= 1
             self.piece(Word(""), _DOUBLE, closer)
 
     def read_documents(self) -> None:

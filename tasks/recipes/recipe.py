@@ -12,8 +12,9 @@ from sweepery.tasks.code import package, provenance
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objects, origin
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.programs.command import Command
-from sweepery.tasks.recipes import signatures
+from sweepery.tasks.recipes import signatures, slips
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.spec import Spec
 
@@ -79,6 +80,12 @@ class Recipe:
         missing = [name for name, each in named.items() if each.default is _Kind.empty and name not in names]
         if missing:
             raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
+
+    def slips(self, typed: Sequence[Typed]) -> dict[str, str]:
+        """By parameter, a warning about a value from text that is probably not what was meant."""
+        if isinstance(self.work, Command):
+            return slips.program_slips(typed, self.work.formatted)
+        return slips.function_slips(slips.expectations(self.parameters() or ()), typed) if typed else {}
 
     def admit(self, total: int) -> None:
         """Called with the size that the batch would have. A published task may refuse it."""

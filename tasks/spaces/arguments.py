@@ -3,16 +3,17 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from pathlib import Path
 from typing import Any
 
 from sweepery.tasks import spaces
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.inputs.values import shown
 from sweepery.tasks.spaces import Space
-from sweepery.tasks.spaces.axes import parse_distribution, parse_values
+from sweepery.tasks.spaces.axes import parse_axis, parse_distribution, typed_choices
 from sweepery.tasks.spaces.builders import with_defaults
 
 _ASSIGNMENT = re.compile(r"([^\W\d]\w*(?:[.-]\w+)*)=(.*)", re.DOTALL)
@@ -29,6 +30,7 @@ def space_from_arguments(
     where: str | None = None,
     names: Sequence[str] | None = None,
     defaults: Mapping[str, Any] | None = None,
+    for_program: bool = False,
 ) -> Space:
     """The points of all the files, times the union of the groups of `NAME=VALUES` that a lone `+` separates.
 
@@ -57,11 +59,12 @@ def space_from_arguments(
             if name in space.names:
                 continue
             if sample and name in distributions:
-                space *= spaces.sample(distributions, sample, method=method, seed=seed)
+                typed = [each for key in distributions for each in typed_choices(key, group[key])]
+                space *= _with_typed(spaces.sample(distributions, sample, method=method, seed=seed), typed)
             elif name in together:
                 space *= _zipped({key: group[key] for key in group if key in together[name]})
             else:
-                space *= spaces.grid(**{name: _axis(name, text)})
+                space *= _axis(name, text)
         return space
 
     for distributions in drawn:
@@ -69,7 +72,7 @@ def space_from_arguments(
             raise InputError(f"--zip names {both[0]}, which is sampled. Give it a list of values, or leave it out.")
     space = reduce(add, map(product, groups, drawn))
     if points:
-        listed = reduce(add, (_from_file(path, names) for path in points))
+        listed = reduce(add, (_from_file(path, names, for_program) for path in points))
         if shared := [name for name in space.names if name in listed.names]:
             raise InputError(f"{shared[0]} is given both by --points and as {shared[0]}=.... Remove one of them.")
         space = listed * space
@@ -119,34 +122,42 @@ def _read(parse: Callable[[str], Any], name: str, text: str) -> Any:
         raise InputError(f"In {shown(f'{name}={text}')}: {error}") from None
 
 
-def _axis(name: str, text: str) -> Any:
-    values = _read(parse_values, name, text)
+def _with_typed(space: Space, typed: Sequence[Typed]) -> Space:
+    return Space(space.names, space.boxes, space.headers, typed)
+
+
+def _axis(name: str, text: str) -> Space:
+    values, typed = _read(partial(parse_axis, name), name, text)
     seen = set()
     for value in values if isinstance(values, list) else ():
         key = (type(value), repr(value))
         if key in seen:
+            other = next((each.text for each in typed if each.value == value and each.is_rewritten), None)
+            advice = f" If {other} is not that number, write text({other})." if other else ""
             raise InputError(
                 f"{name} has the value {shown(value)} more than once. Remove one, or use --repeat N to run each "
-                "point several times."
+                f"point several times.{advice}"
             )
         seen.add(key)
-    return values
+    return _with_typed(spaces.grid(**{name: values}), typed)
 
 
 def _zipped(texts: dict[str, str]) -> Space:
-    axes = {name: _read(parse_values, name, text) for name, text in texts.items()}
+    read = {name: _read(partial(parse_axis, name), name, text) for name, text in texts.items()}
+    axes = {name: values for name, (values, _) in read.items()}
     if len(set(map(len, axes.values()))) > 1:
         lengths = ", ".join(f"{name} has {len(values):,}" for name, values in axes.items())
         raise InputError(f"--zip needs lists of one length, but {lengths}. Even them out, or leave out --zip.")
-    return spaces.zipped(**axes)
+    return _with_typed(spaces.zipped(**axes), [each for _, typed in read.values() for each in typed])
 
 
-def _from_file(path: Path, names: Sequence[str] | None) -> Space:
+def _from_file(path: Path, names: Sequence[str] | None, for_program: bool) -> Space:
     from sweepery.tasks.inputs.point_files import read_points
 
-    rows = read_points(path, names)
+    typed: list[Typed] = []
+    rows = read_points(path, names, for_program=for_program, typed=typed)
     try:
-        return spaces.points(rows)
+        return _with_typed(spaces.points(rows), typed)
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from sweepery.tasks import spaces
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.inputs.typed import Typed, examples
 from sweepery.tasks.inputs.values import NUMBER, parse_float, parse_value, shown, unify_numbers
 
 MAX_LISTED = 1_000_000
@@ -45,11 +46,26 @@ _KNOWN = (*_LISTS, *_OURS, "choice", "file", "files", "fixed", "text")
 
 def parse_values(text: str) -> list[Any] | range:
     """An axis. A lone range of integers stays a range, whatever its length."""
-    parts = [_item(item) for item in _split(text)]
+    return parse_axis("", text)[0]
+
+
+def parse_axis(name: str, text: str) -> tuple[list[Any] | range, list[Typed]]:
+    """As `parse_values`, with examples of what was typed. Values in text(), fixed() or quotes give none."""
+    items = [item.strip() for item in _split(text)]
+    parts = list(map(_item, items))
     if len(parts) == 1 and isinstance(parts[0], range):
-        return parts[0]
+        return parts[0], examples(name, ((value, value) for value in parts[0][:1]))
     _check_count(sum(map(len, parts)), text)
-    return unify_numbers([value for part in parts for value in part])
+    values = unify_numbers([value for part in parts for value in part])
+    pairs: list[tuple[object, object]] = []
+    start = 0
+    for item, part in zip(items, parts, strict=True):
+        if ".." in item or item.startswith(_LISTS):
+            pairs += [(value, value) for value in values[start : start + min(len(part), 3)]]
+        elif not item.startswith(("text(", "fixed(", "file(", "files(", "'", '"')):
+            pairs.append((item.replace("\\,", ","), values[start]))
+        start += len(part)
+    return values, examples(name, pairs)
 
 
 def parse_distribution(text: str) -> Any:
@@ -63,6 +79,12 @@ def parse_distribution(text: str) -> Any:
     if name in _OURS:
         return _OURS[name](*_numbers(name, inside, "LOW,HIGH"))
     return None if name in _KNOWN else _from_scipy(name, inside)
+
+
+def typed_choices(name: str, text: str) -> list[Typed]:
+    """Examples of the values in `choice(...)`. Other distributions have none."""
+    call = _CALL.fullmatch(text.strip())
+    return parse_axis(name, call[2])[1] if call and call[1] == "choice" else []
 
 
 def _from_scipy(name: str, inside: str) -> Any:

@@ -11,6 +11,8 @@ from typing import Any
 
 from sweepery.tasks.codec import File, preview
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.inputs.names import match_names
+from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import ABSENT, Given, Listed, Numbers, Steps, from_array, from_range, listed
 from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed, check_points
@@ -48,13 +50,14 @@ def points(source: Any) -> Space:
     if isinstance(source, Space):
         return source
     what, is_file = "points()", isinstance(source, str | os.PathLike)
+    typed: list[Typed] = []
     if is_file:
         from sweepery.tasks.inputs.point_files import read_points
 
-        what, source = os.fspath(source), read_points(Path(source))
+        what, source = os.fspath(source), read_points(Path(source), typed=typed)
     pandas = sys.modules.get("pandas")
     columns = _frame_columns(source) if pandas and isinstance(source, pandas.DataFrame) else _row_columns(source, what)
-    return Space(columns, [Box([table(columns, what)] if columns else [])], columns if is_file else ())
+    return Space(columns, [Box([table(columns, what)] if columns else [])], columns if is_file else (), typed)
 
 
 def combine(spaces: Sequence[Any], axes: Mapping[str, Any], parameters: Sequence[str] = ()) -> Space:
@@ -73,14 +76,13 @@ def combine(spaces: Sequence[Any], axes: Mapping[str, Any], parameters: Sequence
 
 
 def _respelt(space: Space, headers: frozenset[str], parameters: Sequence[str]) -> Space:
-    from sweepery.tasks.inputs.names import match_names
-
     free = [name for name in parameters if name in headers or name not in space.names]
     meant = {name: name for name in space.names} | match_names(sorted(headers), free)
     factors = [
         [{meant[name]: column for name, column in f.columns.items()} for f in box.factors] for box in space.boxes
     ]
-    return Space(meant.values(), [Box(map(Factor, own)) for own in factors])
+    typed = [each._replace(name=meant[each.name]) for each in space.typed]
+    return Space(meant.values(), [Box(map(Factor, own)) for own in factors], typed=typed)
 
 
 def complete(space: Space, defaults: Mapping[str, Any], repeat: int | None) -> Space:
@@ -247,4 +249,4 @@ def _rebuilt(space: Space, renew: Callable[[str, Given], Given], what: str) -> S
     for box in space.boxes:
         if rest := without(Box(map(renewed, box.factors)), boxes):
             boxes.append(rest)
-    return Space(space.names, boxes)
+    return Space(space.names, boxes, typed=space.typed)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box, Factor, restricted
 from sweepery.tasks.spaces.columns import ABSENT, Given, Listed, listed
@@ -25,9 +26,16 @@ class Space:
     iterating gives each point as a dict.
     """
 
-    def __init__(self, names: Iterable[str], boxes: Iterable[Box[Given]], headers: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        names: Iterable[str],
+        boxes: Iterable[Box[Given]],
+        headers: Iterable[str] = (),
+        typed: Iterable[Typed] = (),
+    ) -> None:
         self.names = tuple(names)
         self.headers = frozenset(headers)  # the names that were read from a file, and may be spelt loosely
+        self.typed = tuple(typed)  # examples of the values that were read from text
         self.boxes = tuple(boxes)
         self.size = sum(box.size for box in self.boxes)
         if self.size:
@@ -69,9 +77,8 @@ class Space:
         if len(right) > 1 and self.size > 1:  # a box for each pair would give the right points in the wrong order
             check_listed(other.size, "A union on the right of a product (on the left it would not)")
             right = (_flattened(other.names, right),)
-        return Space(
-            names, [Box(a.factors + b.factors) for a in self.boxes for b in right], self.headers | other.headers
-        )
+        boxes = [Box(a.factors + b.factors) for a in self.boxes for b in right]
+        return Space(names, boxes, self.headers | other.headers, self.typed + other.typed)
 
     def __add__(self, other: "Space") -> "Space":
         if not isinstance(other, Space):
@@ -81,7 +88,7 @@ class Space:
         boxes = ours + [rest for box in other.boxes if (rest := without(_padded(box, names), ours))]
         if len(boxes) > _MOST_BOXES and sum(box.size for box in boxes) <= indexes.SHORT:
             boxes = [_flattened(names, boxes)]
-        return Space(names, boxes, self.headers | other.headers)
+        return Space(names, boxes, self.headers | other.headers, self.typed + other.typed)
 
     def __radd__(self, other: object) -> "Space":
         if type(other) is int and other == 0:  # where sum() starts
@@ -91,7 +98,8 @@ class Space:
     def where(self, predicate: Callable[..., object]) -> "Space":
         """The points for which `predicate` is true. It takes parameters by name, or one argument: the whole point."""
         test = Predicate(predicate, self.names)
-        return Space(self.names, [kept for box in self.boxes if (kept := _filtered(box, test))], self.headers)
+        boxes = [kept for box in self.boxes if (kept := _filtered(box, test))]
+        return Space(self.names, boxes, self.headers, self.typed)
 
 
 def has_gaps(column: Given) -> bool:

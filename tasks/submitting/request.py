@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
@@ -19,6 +20,8 @@ def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
     """The sweep's points, with defaults and repeats. Refuses parameters that do not suit the recipe."""
     space = combine(spaces, axes, [each.name for each in recipe.parameters() or ()])
     recipe.check(space.names)
+    for slip in recipe.slips(space.typed).values():
+        say(f"warning: {slip}")
     space = complete(space, recipe.defaults(), recipe.options.repeat)
     for name in recipe.options.seed_by or ():
         if name not in space.names:

@@ -43,6 +43,7 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
         where=flags.get("where"),
         names=_parameter_names(recipe),
         defaults=recipe.defaults() if "where" in flags else None,
+        for_program=isinstance(recipe.work, Command),
     )
     if "after_failure" in flags and not options.after:
         raise InputError("--after-failure has a meaning only with --after. Add that, or leave it out.")
