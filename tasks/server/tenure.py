@@ -4,19 +4,22 @@ Claims are files named 1, 2, 3, ... and the highest one holds. Taking over is cr
 of any racers one wins, and nobody ever has to break a lock. The highest is never deleted.
 
 A tenure's modification time is its heartbeat, and zero once released. On the holder's own machine its process is
-looked at instead, so that a crash there costs no wait.
+looked at instead, so that a crash there costs no wait. From elsewhere, the age of a heartbeat is only a hint, since
+Lustre dates it by the holder's clock. What counts is whether it is seen to move.
 """
 
 import contextlib
 import errno
 import json
+import math
 import os
 import socket
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sweepery.tasks.base.file_times import file_clock
 from sweepery.tasks.base.home import Home
 from sweepery.tasks.server.files import server_path
 from sweepery.tasks.server.processes import Process, pid_space
@@ -24,6 +27,7 @@ from sweepery.tasks.server.processes import Process, pid_space
 BEAT_SECONDS = 1.0
 LEASE_SECONDS = 30.0
 STOP_SECONDS = 30.0
+_WATCH_SECONDS = 5.0  # for a heartbeat that looks too old
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,28 @@ class Holder:
         self.path.with_suffix(".stop").touch(0o600)
 
 
+@dataclass(frozen=True)
+class _Sighting:
+    """The latest heartbeat of a tenure that this process has seen. Moments are by its own monotonic clock."""
+
+    inode: int
+    date: float
+    after: float  # the last look that showed an earlier beat
+    first_seen: float
+    last_seen: float
+
+
+_sightings: dict[Path, _Sighting] = {}
+
+
 def holder(home: Home) -> Holder | None:
+    """The latest tenure. One that seems to have vanished is watched for a few beats first."""
     folder = server_path(home, "claims")
     while numbers := _numbers(folder):
         if found := _read(folder / str(numbers[-1])):
-            return found
+            if not found.vanished or time.monotonic() - _sightings[found.path].first_seen >= _WATCH_SECONDS:
+                return found
+            time.sleep(BEAT_SECONDS / 10)
     return None
 
 
@@ -85,20 +106,23 @@ def _read(path: Path) -> Holder | None:
             facts.update(json.loads(line))
     host, released = facts.get("host", "an unknown host"), status.st_mtime == 0
     if facts.get("pid_space") != pid_space():
-        return Holder(path, host, None, None, released, 0 if released else _now(path.parent) - status.st_mtime)
+        return Holder(path, host, None, None, released, 0 if released else _silence(path, status))
     if facts["inode"] != status.st_ino:  # The home is a copy, and these processes serve the original.
         return Holder(path, host, None, None, True, 0)
     redis = Process(*facts["redis"]) if "redis" in facts else None
     return Holder(path, host, Process(*facts["keeper"]), redis, released, 0)
 
 
-def _now(folder: Path) -> float:
-    """The file server's time, which also stamps the heartbeats: hosts' clocks need not agree."""
-    try:
-        os.utime(folder)
-        return folder.stat().st_mtime
-    except OSError:
-        return time.time()
+def _silence(path: Path, status: os.stat_result) -> float:
+    """The seconds since the last heartbeat: by its date, within the bounds of what this process has seen itself."""
+    now, last = time.monotonic(), _sightings.get(path)
+    if last and (last.inode, last.date) == (status.st_ino, status.st_mtime):
+        seen = replace(last, last_seen=now)
+    else:
+        after = last.last_seen if last and last.inode == status.st_ino and last.date < status.st_mtime else -math.inf
+        seen = _Sighting(status.st_ino, status.st_mtime, after, now, now)
+    _sightings[path] = seen
+    return min(max(file_clock(path.parent) - seen.date, now - seen.first_seen), now - seen.after)
 
 
 class Tenure:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobFolder
+from sweepery.tasks.base.file_times import file_clock
 from sweepery.tasks.batches import collators
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
@@ -36,7 +37,8 @@ def doubt_inputs(batch: str, root: str | None) -> marked.Marks | None:
     header, known = stored.header, stored.value("files", {})
     with contextlib.suppress(OSError), contextlib.chdir(stored.spec().folder):
         if header.started and header.settled:
-            marks = marked.doubt(known, header.started, header.settled)
+            skew = file_clock(stored.ledger.endpoint.home.path) - stored.ledger.now() if known else 0
+            marks = marked.doubt(known, header.started, header.settled, skew)
             return None if marks == known else marks
     return None
 
