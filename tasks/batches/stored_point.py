@@ -1,6 +1,5 @@
 """One point as the ledger holds it. `sweepery.Point` is its public face."""
 
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,16 +25,13 @@ class RemoteTraceback(Exception):
 
 def raised(attempt: Attempt, batch: StoredBatch, where: str) -> BaseException:
     """What a failed attempt raised, or a PointError if that cannot be raised again here."""
-    error: BaseException = PointError(attempt.error)
-    if data := attempt.exception:
-        try:
-            own = batch.decoding(lambda: pickle.loads(data))
-            error = own if isinstance(own, Exception) else error
-        except Exception:  # such as a class whose __init__ does not take its args
-            pass
+    from sweepery.tasks.code import exceptions
+
+    own = exceptions.unpack(attempt.exception, batch.decoding) if attempt.exception else None
+    error = own if isinstance(own, Exception) else PointError(attempt.error)
     if attempt.traceback:
-        error.__cause__ = RemoteTraceback(f"on {attempt.host}\n{attempt.traceback.rstrip()}")
-    error.add_note(where)
+        exceptions.add_first_cause(error, RemoteTraceback(f"on {attempt.host}\n{attempt.traceback.rstrip()}"))
+    exceptions.add_note(error, where)
     return error
 
 

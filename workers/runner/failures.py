@@ -11,7 +11,7 @@ from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.workers.base.notes import Failure
 
-_MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS, _PICKLE_BYTES = 2000, 16000, 64000
+_MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 2000, 16000
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _MACHINERY = (_OWN_FOLDER, "<frozen ")
 
@@ -37,7 +37,7 @@ def describe(error: BaseException) -> Failure:
     failure: Failure = {"ending": _ending(error), "error": text}
     if isinstance(error, ProgramError | ResultError):
         return failure
-    return failure | {"traceback": _cut(_traceback(error), _TRACEBACK_CHARACTERS), "exception": _pickled(error)}
+    return failure | {"traceback": _cut(_traceback(error), _TRACEBACK_CHARACTERS), "exception": _packed(error)}
 
 
 def _ending(error: BaseException) -> Ending:
@@ -61,11 +61,10 @@ def _traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _pickled(error: BaseException) -> bytes | None:
-    from sweepery.tasks.code.pickling import dumps
+def _packed(error: BaseException) -> bytes | None:
+    from sweepery.tasks.code import exceptions
 
     try:
-        data = dumps(error)
-    except Exception:
+        return exceptions.pack(error)
+    except Exception:  # the failure is recorded all the same, and comes back as a PointError
         return None
-    return data if len(data) <= _PICKLE_BYTES else None
