@@ -16,6 +16,7 @@ from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.pages import Page
+from sweepery.tasks.programs.diagnosis import PLACE
 from sweepery.tasks.tables.regions import Regions
 
 VARIES = "..."
@@ -27,6 +28,7 @@ _MOST_REGIONS = 20  # each takes a pass over the finished points
 _QUICK_REGION_POINTS = 200_000
 
 _FRAME = re.compile(r'^[ |]+File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
+_GROUP_MEMBER = re.compile(r"^ {4,}\| ([\w.<>]+)(:.*)?$", re.MULTILINE)
 _LIBRARY = re.compile(
     r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|[/\\]sweepery[/\\](tasks|workers)[/\\]|^<frozen"
 )
@@ -37,7 +39,8 @@ _OURS_IN_A_CRASH = re.compile(
 )
 # What differs between two tellings of one failure: quoted text, paths, addresses and numbers.
 _DETAIL = re.compile(
-    r"""((?<!\w)'[^'\n]*'|"[^"\n]*"|(?<![\w.])/[^\s:,'"]+|0x[0-9a-f]+|(?:(?<!\w)-)?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?)"""
+    r"""((?<!\w)'[^'\n]*'|"[^"\n]*"|\u2018[^\u2019\n]*\u2019|(?<![\w.])/[^\s:,'"]+"""
+    r"|0x[0-9a-fA-F]+|(?<=\w@)[0-9a-f]{6,}|(?:(?<!\w)-)?\d+(?:[.,]\d+)*(?:[eEdD][-+]?\d+)?)"
 )
 
 
@@ -75,7 +78,7 @@ def causes(batch: BatchView, limit: int | None = None) -> list[Cause]:
     groups: dict[tuple[object, ...], _Group] = {}
     failures = _failures(batch)
     for index, attempt in islice(failures, limit):
-        message, key = _classify(attempt.ending, attempt.error or attempt.ending, attempt.traceback)
+        message, key = classify(attempt.ending, attempt.error or attempt.ending, attempt.traceback)
         if key not in groups:
             groups[key] = _Group(attempt)
         groups[key].add(index, message)
@@ -126,15 +129,19 @@ def _finished(batch: BatchView) -> Iterator[Chunk]:
                 )
 
 
-def _classify(ending: str, error: str, traceback: str | None) -> tuple[str, tuple[object, ...]]:
+def classify(ending: str, error: str, traceback: str | None) -> tuple[str, tuple[object, ...]]:
     """A failure's message on one line, and what it shares with the others of its cause."""
     first, *rest = error.strip().splitlines() or [ending]
     if traceback and (frames := _frames(traceback.rpartition(first)[0] or traceback)):
-        return first, (ending, first.partition(":")[0], frames)
-    # A program's own last words follow the line on how it ended, and our advice may follow those.
-    words = [line.strip() for line in rest if line.strip() and not line.startswith("Each point runs in a folder")]
-    message = " ".join([first, *words[-1:]])
-    return message, (ending, tuple(re.findall(r"exited with status \d+", first)), _DETAIL.sub("", message))
+        key = (ending, first.partition(":")[0], frames)
+        if "+ Exception Group Traceback" in traceback and (members := _GROUP_MEMBER.findall(traceback)):
+            return f"{first}: {''.join(members[-1])}", (*key, frozenset(dict(members)), _frames(traceback))
+        return first, key
+    # A program's telling line is the last after the line on how it ended, but for our advice.
+    words = [line for line in rest if line.strip() and not line.startswith("Each point runs in a folder")]
+    message = " ".join(" ".join([first, *words[-1:]]).split())
+    exact = (*re.findall(r"exited with status \d+", first), *PLACE.findall(message))
+    return message, (ending, exact, _DETAIL.sub("", message))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -38,10 +38,6 @@ class Tail:
     def content(self) -> bytes:
         return b"".join(self._pieces)
 
-    def last_lines(self, count: int) -> str:
-        lines = self.content()[-4096:].decode(errors="backslashreplace").strip().splitlines()
-        return "\n".join(lines[-count:])
-
 
 def result_of(stdout: Tail, program: str) -> dict[str, Any]:
     """The JSON object on the last line that is not blank, or else all the output as the column `stdout`."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from sweepery.tasks.programs.diagnosis import DIAGNOSED_BYTES
 from sweepery.tasks.programs.output import RESULT_BYTES, Tail
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Process:
     def __init__(
         self, argv: Sequence[str], executable: str, folder: str, environment: Mapping[bytes, bytes], on_terminal: bool
     ) -> None:
-        self.stdout, self.stderr = Tail(RESULT_BYTES), Tail(4096)
+        self.stdout, self.stderr = Tail(RESULT_BYTES), Tail(DIAGNOSED_BYTES)
         self.status: int | None = None  # negative for a signal
         self.peak_bytes = 0
         self.stopped = False

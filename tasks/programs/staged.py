@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.codec import File
 from sweepery.tasks.programs.code import Code, Locator
+from sweepery.tasks.programs.diagnosis import evidence, mentions
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.folder import Contents
 from sweepery.tasks.programs.output import result_of
@@ -170,15 +171,16 @@ class Staged:
             number, message = status - 128, f"{self.name} exited with status {status}: {_describe(status - 128)}."
         else:
             message = f"{self.name} exited with status {status}."
-        evidence = process.stderr.last_lines(10) or process.stdout.last_lines(3)
-        lines = [message, evidence]
+        stderr = process.stderr.content()
+        shown = evidence(stderr, process.stdout.content())
+        lines = [message, shown]
         if not self.published:
-            lines.append(self._missing_file(argv, params, evidence, folder))
+            lines.append(self._missing_file(argv, params, f"{shown} {mentions(stderr)}", folder))
         return ProgramError("\n".join(filter(None, lines)), number)
 
-    def _missing_file(self, argv: list[str], params: dict[str, Any], evidence: str, folder: str) -> str:
+    def _missing_file(self, argv: list[str], params: dict[str, Any], output: str, folder: str) -> str:
         words = [word.rpartition("=")[2] for word in argv[1:]] + [v for v in params.values() if isinstance(v, str)]
-        for word in [*words, *(word.strip("'\"‘’`:,") for word in evidence.split())]:  # noqa: RUF001
+        for word in [*words, *(word.strip("'\"‘’`:,") for word in output.split())]:  # noqa: RUF001
             placed = word in self.contents.named or word in self.contents.inputs
             here, there = os.path.join(self.folder, word), os.path.join(folder, word)
             if not placed and os.path.isfile(here) and not os.path.exists(there):

@@ -115,3 +115,27 @@ def test_a_batch_without_failures_says_so(cli, pool, name):
     sweep(pool, name, lambda a: a, a=1)
     assert "no point has failed" in cli("errors", name).out
     assert cli("errors", name, "--json").json == []
+
+
+def test_groups_with_different_members_are_different_causes(pool, name):
+    def f(a):
+        raise ExceptionGroup("some failed", [KeyError(a) if a < 2 else OSError(f"disk {a}")])
+
+    found = causes(sweep(pool, name, f, a=range(5)))
+    assert [cause.message.partition("sub-exception): ")[2] for cause in found] == ["OSError: disk ...", "KeyError: ..."]
+
+
+def test_an_exception_with_a_constructor_and_a_cause_comes_back_as_it_was(pool, name):
+    class Diverged(Exception):
+        def __init__(self, *, step):
+            super().__init__(f"diverged at step {step}")
+            self.step = step
+
+    def f(a):
+        raise Diverged(step=a) from KeyError("dt")
+
+    with pytest.raises(Diverged) as raised:
+        sweep(pool, name, f, a=12).values()
+    assert (str(raised.value), raised.value.step) == ("diverged at step 12", 12)
+    assert repr(raised.value.__cause__) == "KeyError('dt')"
+    assert "raise Diverged(step=a)" in str(raised.value.__cause__.__cause__)

@@ -1,0 +1,10 @@
+how <- commandArgs(TRUE)[1]
+n <- as.integer(commandArgs(TRUE)[2])
+fit <- function(n) stop("diverged at step ", n)
+run <- function(n) fit(n)
+if (how == "stop") run(n)
+if (how == "singular") solve(matrix(0, n + 1, n + 1))
+if (how == "missing") print(nothing)
+if (how == "open") read.csv(paste0("mesh", n, ".csv"))
+if (how == "library") library(nothing)
+if (how == "bare") stop("too few rows: ", n, call. = FALSE)
