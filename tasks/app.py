@@ -39,7 +39,7 @@ class LedgerApp(WiredApp):
                 f"An App sets its own {clash.pop()}. To use your own Redis, pass url= or set SWEEPERY_URL."
             )
         client = celery_options.pop("client", None) or Client(Endpoint(url, home), self.supply, owner)
-        self._unpublished: dict[str, Task] = {}
+        self._unshipped: dict[str, Task] = {}
         self._inherited: dict[str, list[str]] = {}
         super().__init__(client, main, **celery_options)
 
@@ -123,17 +123,17 @@ class LedgerApp(WiredApp):
         return [Batch(self.sweepery_client.open(header)) for header in self.sweepery_client.headers()]
 
     def mention(self, task: Task) -> None:
-        """Note that a plain message may name this task, so that its code is published before one is sent."""
-        if "is_published" not in vars(task) or not vars(task)["is_published"]():
-            self._unpublished[task.name] = task
+        """Note that a plain message may name this task, so that its code is shipped before one is sent."""
+        if "is_shipped" not in vars(task) or not vars(task)["is_shipped"]():
+            self._unshipped[task.name] = task
 
     def send_task(self, *args: Any, **kwargs: Any) -> Any:
-        if self._unpublished:
-            from sweepery.tasks.celery.plain_tasks import publish
+        if self._unshipped:
+            from sweepery.tasks.celery.plain_tasks import ship
 
-            for name, task in list(self._unpublished.items()):
-                publish(self.sweepery_client.ledger, task)
-                self._unpublished.pop(name, None)  # only now, or another thread's message could arrive before the code
+            for name, task in list(self._unshipped.items()):
+                ship(self.sweepery_client.ledger, task)
+                self._unshipped.pop(name, None)  # only now, or another thread's message could arrive before the code
         return super().send_task(*args, **kwargs)
 
     def _sweepery_parts(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from sweepery.hpc.base.orders import PYTHON, walltime_reserve
 from sweepery.hpc.base.profiles import Profile
 from sweepery.tasks.base.units import format_bytes, format_seconds
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.ledger.ledger import Ledger, unpack
+from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.recipes.options import DEFAULT_QUEUE
 
 _OWN_BYTES = 512 * 2**20  # for the pilot and its worker
@@ -57,11 +57,10 @@ def demands(ledger: Ledger, headers: Sequence[Header]) -> list[Demand]:
 
 def _demand(ledger: Ledger, header: Header) -> Demand:
     # Points that outgrew their memory, or were cut off by a walltime, wait with conditions of their own.
-    later = ledger.read(lambda redis: redis.zrange(ledger.key(header.id, "later"), 0, 31))
-    conditions = [unpack(item)["conditions"] or {} for item in later]
+    conditions = [each.conditions for each in ledger.points.waiting(header.id, 32)]
     memory = max([header.shape["memory"], *(each.get("memory", 0) for each in conditions)])
     seconds = header.time_limit or header.mean
-    if not header.counts()["running"] and len(later) >= header.counts()["pending"]:
+    if not header.counts()["running"] and len(conditions) >= header.counts()["pending"]:
         seconds = max(seconds or 0, min((each.get("need", 0) for each in conditions), default=0))
     return Demand(header, header.shape["cores"], memory, header.shape["gpus"], None if header.resumable else seconds)
 

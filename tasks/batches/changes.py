@@ -9,7 +9,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.ledger.pages import BatchGoneError, Page
+from sweepery.tasks.ledger.points import CANCEL, DISCARD, FREE, RETRY, START_OVER, Move
 from sweepery.tasks.ledger.store import Store
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _TRIED_AT_ONCE = 512
 
 def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = False) -> int:
     """Make failed and cancelled points pending. `afresh` takes done and running ones too, and drops all they had."""
-    moved = _start_over(batch, parts, "p") if afresh else sum(_move(batch, part, "fc", "p")[0] for part in parts)
+    moved = _start_over(batch, parts, START_OVER) if afresh else sum(_move(batch, part, RETRY)[0] for part in parts)
     if moved:
         withdraw_table(batch)
     return moved
@@ -39,13 +39,13 @@ def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
     """Drop all that these points have, and leave them cancelled. Their indices stay theirs."""
     parts = list(parts)
     cancel(batch, parts)
-    count = _start_over(batch, parts, "c")
+    count = _start_over(batch, parts, DISCARD)
     withdraw_table(batch)
     batch.ledger.sync()
     return count
 
 
-def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", to: str) -> int:
+def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", move: Move) -> int:
     moved = 0
     for indices in parts:
         chosen = set(indices.tolist())
@@ -55,7 +55,7 @@ def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", to: str) -> int:
         _revoke(batch, indices)
         folders.remove(folders.checkpoints(batch.store.checkpoints, chosen))
         folders.remove(place for place in outputs if place.is_symlink())
-        moved += _move(batch, indices, "dfcw", to, afresh=True)[0]
+        moved += _move(batch, indices, move)[0]
         if outputs:
             batch.ledger.sync()
             folders.remove(place for place in outputs if place.parent != batch.links)
@@ -67,16 +67,16 @@ def cancel(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
     for indices in parts:
         running = 1
         while running and not batch.refresh().stopped:  # a worker may claim a point between the two steps
-            cancelled += _move(batch, indices, "pw", "c")[0]
+            cancelled += _move(batch, indices, CANCEL)[0]
             _revoke(batch, indices)
-            moved, running = _move(batch, indices, "pw", "c")
+            moved, running = _move(batch, indices, CANCEL)
             cancelled += moved
     return cancelled
 
 
 def free(batch: StoredBatch, indices: "Indices") -> None:
     """Drop the outcomes of settled points that their consumer has taken."""
-    _move(batch, indices, "dfc", "x", afresh=True)
+    _move(batch, indices, FREE)
 
 
 def _revoke(batch: StoredBatch, indices: "Indices") -> None:
@@ -92,7 +92,7 @@ def _revoke(batch: StoredBatch, indices: "Indices") -> None:
         batch.ledger.run("release", tokens=tokens[at : at + 100], notify=True)
 
 
-def _move(batch: StoredBatch, indices: "Indices", letters: str, to: str, *, afresh: bool = False) -> tuple[int, int]:
+def _move(batch: StoredBatch, indices: "Indices", move: Move) -> tuple[int, int]:
     """Returns how many points moved, and how many of the chosen are running."""
     import numpy as np
 
@@ -100,17 +100,16 @@ def _move(batch: StoredBatch, indices: "Indices", letters: str, to: str, *, afre
 
     moved = running = 0
     for number, _, offsets in by_page(indices):
-        page = Page.read(batch.ledger, batch.id, number, last=int(offsets.max()), owners=False)
-        found = np.frombuffer(page.letters, np.uint8)[offsets]
-        offsets = np.sort(offsets[np.isin(found, list(letters.encode() + b"r" * (to == "c")))])
-        for runs in _runs(offsets, _TRIED_AT_ONCE if page.has_tries or "d" in letters else PAGE):
-            request = {"batch": batch.id, "page": number, "runs": runs, "from": letters, "to": to, "afresh": afresh}
-            while (reply := batch.ledger.run("move", **request)).get("stopped"):
-                batch.ledger.run_steps("resume", batch=batch.id)
-            if reply.get("gone"):
-                raise BatchGoneError
-            batch.store.forget(reply["blobs"])
-            moved, running = moved + reply["moved"], running + reply["running"]
+        page = batch.ledger.points.page(batch.id, number, last=int(offsets.max()), owners=False)
+        chosen = page.having(*move.sources)
+        if move.target == "cancelled":  # so that the ledger counts them
+            chosen |= page.having("running")
+        offsets = np.sort(offsets[chosen[offsets]])
+        for runs in _runs(offsets, _TRIED_AT_ONCE if page.has_tries or "done" in move.sources else PAGE):
+            while (result := batch.ledger.points.move(batch.id, number, runs, move)) is None:
+                batch.ledger.batches.resume(batch.id)
+            batch.store.forget(result.blobs)
+            moved, running = moved + result.moved, running + result.running
     return moved, running
 
 
@@ -128,28 +127,26 @@ def _runs(offsets: "Indices", most: int) -> Iterator[list[int]]:
 def delete(ledger: Ledger, header: Header) -> None:
     """Free all that the batch alone held, in Redis and in the home."""
     # On disk before the files go, or a crash could bring the batch back without them.
-    if not ledger.durably(lambda: ledger.run("delete", batch=header.id)).get("gone"):
+    if ledger.durably(lambda: ledger.batches.delete(header.id)):
         shutil.rmtree(folders.results_folder(ledger.endpoint.home.path, header.owner, header.name), ignore_errors=True)
     empty_trash(ledger)
     if not header.transient:
-        ledger.read(lambda _: ledger.endpoint.compact())
+        ledger.compact()
 
 
 def empty_trash(ledger: Ledger) -> None:
     """Finish deletions, also those whose client was killed, and drop what abandoned submissions had stored."""
-    now = ledger.now()
-    for batch in ledger.read(lambda redis: redis.zrangebyscore(f"{ledger.prefix}trash", "-inf", now)):
-        purge(ledger, batch.decode())
+    for batch in ledger.batches.in_trash():
+        purge(ledger, batch)
 
 
 def purge(ledger: Ledger, batch: str) -> None:
     Store(ledger, batch).remove()
-    ledger.run_steps("purge", batch=batch)
+    ledger.batches.purge(batch)
 
 
 def expire(ledger: Ledger) -> None:
     """Delete the batches whose time is up."""
-    now = ledger.now()
-    for batch in ledger.read(lambda redis: redis.zrangebyscore(f"{ledger.prefix}expiries", "-inf", now)):
-        if header := ledger.header(batch.decode()):
+    for batch in ledger.batches.expired():
+        if header := ledger.header(batch):
             delete(ledger, header)

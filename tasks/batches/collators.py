@@ -3,27 +3,14 @@
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from operator import methodcaller
 from typing import Any
-
-import msgpack
 
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.blocks import Attempt
-from sweepery.tasks.ledger.ledger import unpack
-
-
-@dataclass(frozen=True)
-class Collator:
-    label: str
-    manifest: bytes
-    folder: str
-    view: bytes | None
-    layout: str  # once the batch has other points or code, what came of it stands and it is not called again
-    registered: float
+from sweepery.tasks.ledger.collators import Collated
+from sweepery.tasks.ledger.collators import Collator as Collator
 
 
 def check_function(function: Any) -> None:
@@ -59,7 +46,7 @@ def register(batch: BatchView, function: Callable[..., Any]) -> str:
             layout=stored.refresh().layout,
             registered=ledger.now(),
         )
-        ledger.run("collator", msgpack.packb(asdict(collator)), batch=stored.id, name=name)
+        ledger.collators.add(stored.id, name, collator)
 
     ledger.durably(store)
     return f"{ID_PREFIX}{stored.id}-{name}"
@@ -67,27 +54,19 @@ def register(batch: BatchView, function: Callable[..., Any]) -> str:
 
 def due(batch: StoredBatch) -> dict[str, Collator]:
     """Those that have yet to see the table as it is, oldest first."""
-    found = {
-        name: Collator(**unpack(data))
-        for name, data in batch.ledger.hash(batch.ledger.key(batch.id, "collators")).items()
-    }
-    ordered = sorted(found.items(), key=lambda item: item[1].registered)
-    return {name: collator for name, collator in ordered if outcome(batch, name) is None}
+    found = batch.ledger.collators.of(batch.id)
+    return {name: collator for name, collator in found.items() if outcome(batch, name) is None}
 
 
 def encode_outcome(revision: int, attempt: Attempt, log: bytes) -> bytes:
-    return bytes(msgpack.packb({"revision": revision, "attempt": attempt.encode(), "log": log}))
+    return Collated(revision, attempt, log).encode()
 
 
 def outcome(batch: StoredBatch, name: str) -> tuple[Attempt, bytes] | None:
     """What came of a collator, and its output. None while it is due."""
-    ledger, header = batch.ledger, batch.header
-    collator, result = (
-        ledger.read(methodcaller("hget", ledger.key(batch.id, part), name)) for part in ("collators", "collated")
-    )
+    collator, result = batch.ledger.collators.find(batch.id, name), batch.ledger.collators.collated(batch.id, name)
     if not collator or not result:
         return None
-    stored = unpack(result)
-    if stored["revision"] != header.revision and unpack(collator)["layout"] == header.layout:
+    if result.revision != batch.header.revision and collator.layout == batch.header.layout:
         return None
-    return Attempt.decode(stored["attempt"]), stored["log"]
+    return result.attempt, result.log

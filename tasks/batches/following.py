@@ -56,7 +56,7 @@ class Follower:
             for number, _, offsets in by_page(part):
                 self._wanted.setdefault(number, np.zeros(PAGE, bool))[offsets] = True
         self._given_done = {number: np.zeros(PAGE, bool) for number in self._wanted}
-        self._versions: dict[int, tuple[bytes | None, str | None]] = {}
+        self._versions: dict[int, tuple[int | None, str | None]] = {}
         self._open = dict.fromkeys(self._wanted, True)
         self._cursors: dict[int, _Cursor] = {}
         self._first = True
@@ -69,23 +69,22 @@ class Follower:
     def poll(self) -> Iterator[Piece]:
         batch, ledger = self._batch, self._batch.ledger
         header = batch.refresh()
-        versions = ledger.hash(ledger.key(batch.id, "versions"))
+        versions = ledger.points.versions(batch.id)
         leased = {lease["page"] for lease in ledger.leases(batch.id)}
         for number in sorted(self._wanted):
-            version = versions.get(str(number)), header.stopped
+            version = versions.get(number), header.stopped
             if self._versions.get(number) != version or number in leased or (header.settled and self._open[number]):
                 self._versions[number] = version
-                yield from self._of_page(Page.read(ledger, batch.id, number), number in leased)
+                yield from self._of_page(ledger.points.page(batch.id, number), number in leased)
         self._first = False
 
     def _of_page(self, page: Page, leased: bool) -> Iterator[Piece]:
-        ledger, states = page.ledger, np.frombuffer(page.states, np.uint8)
+        ledger, states = self._batch.ledger, np.frombuffer(page.states, np.uint8)
         wanted, given_done = (each[page.number][: len(states)] for each in (self._wanted, self._given_done))
         self._open[page.number] = bool((states[wanted] < DONE).any())
         offsets = np.flatnonzero(wanted & ~(given_done & (states == DONE))).tolist()
         given_done[:] = states == DONE
-        has_logs = ledger.read(lambda redis: redis.exists(ledger.key(page.batch, page.number, "logs")))
-        if not (has_logs or leased or self._cursors):
+        if not (page.has_logs() or leased or self._cursors):
             return
         tries = page.tries(offsets)
         # Read last, so that it cannot be the output of an attempt that `tries` counts as ended.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import methodcaller
 
 from sweepery.tasks.base.outcomes import STATES, State
 from sweepery.tasks.batches.reading import by_page
@@ -25,9 +24,10 @@ def logs(batch: BatchView) -> Iterator[Log]:
     live = live_logs(stored.ledger, stored.id)
     for part in batch.parts():
         for number, _, offsets in by_page(part):
-            exists = methodcaller("exists", stored.ledger.key(stored.id, number, "logs"))
-            if stored.ledger.read(exists) or any(index // PAGE == number for index in live):
-                page = Page.read(stored.ledger, stored.id, number, last=int(offsets.max()))
+            if stored.ledger.points.contents(stored.id, number).has_logs() or any(
+                index // PAGE == number for index in live
+            ):
+                page = stored.ledger.points.page(stored.id, number, last=int(offsets.max()))
                 yield from logs_of_page(page, sorted(offsets.tolist()), live)
 
 

@@ -39,7 +39,7 @@ def states(batch: StoredBatch, indices: Indices) -> NDArray[np.uint8]:
     """Positions in `STATES`."""
     found = np.zeros(len(indices), np.uint8)
     for number, rows, offsets in by_page(indices):
-        page = Page.read(batch.ledger, batch.id, number, int(offsets.min()), int(offsets.max()), owners=False)
+        page = batch.ledger.points.page(batch.id, number, int(offsets.min()), int(offsets.max()), owners=False)
         found[rows] = np.frombuffer(page.states, np.uint8)[offsets - page.first]
     return found
 
@@ -48,10 +48,8 @@ def done_by(batch: StoredBatch, indices: Indices, codes: set[str]) -> Indices:
     """Those of `indices` whose accepted outcomes came from one of `codes`."""
     chosen = np.zeros(len(indices), bool)
     for number, rows, offsets in by_page(indices):
-        page = Page.read(batch.ledger, batch.id, number, last=int(offsets.max()))
-        owners = np.where(np.frombuffer(page.letters, np.uint8) == ord("d"), np.frombuffer(page.owners, "<u4"), 0)[
-            offsets
-        ]
+        page = batch.ledger.points.page(batch.id, number, last=int(offsets.max()))
+        owners = page.accepted_blocks()[offsets]
         numbers = np.unique(owners[owners > 0]).tolist()
         wanted = [number for number, code in zip(numbers, page.block_codes(numbers), strict=True) if code in codes]
         chosen[rows] = np.isin(owners, wanted)
@@ -101,14 +99,14 @@ class Outcomes:
             return outcomes
 
     def _read_page(self, number: int, rows: Indices, offsets: Indices) -> None:
-        page = Page.read(self.batch.ledger, self.batch.id, number, int(offsets.min()), int(offsets.max()))
-        if (np.frombuffer(page.letters, np.uint8)[offsets - page.first] == ord("x")).any():
+        page = self.batch.ledger.points.page(self.batch.id, number, int(offsets.min()), int(offsets.max()))
+        if page.having("freed")[offsets - page.first].any():
             raise InputError("These outcomes were freed when their stream or executor handed them over.")
         state = self.state[rows] = np.frombuffer(page.states, np.uint8)[offsets - page.first]
         self.attempts[rows] = (state == DONE) | (state == RUNNING)
 
         done = np.flatnonzero(state == DONE)
-        owners = np.frombuffer(page.owners, "<u4")[offsets[done] - page.first]
+        owners = page.accepted_blocks()[offsets[done] - page.first]
         order = np.argsort(owners, kind="stable")
         numbers, starts = np.unique(owners[order], return_index=True)
         bounds = [*starts.tolist(), len(order)]

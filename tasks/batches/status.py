@@ -6,8 +6,10 @@ from typing import Any
 
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
+from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.ledger.ledger import Ledger, unpack
+from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.ledger.suspects import Standing
 
 Worker = dict[str, Any]  # as `workers.foreman` describes itself
 REPUTATIONS = "reputations"  # the kind of record in which verification keeps each worker's account
@@ -39,9 +41,7 @@ class Status:
         live = [each for each in (ledger.workers() if workers is None else workers) if not each["overdue"]]
         live = [each for each in live if header.id in each.get("only", [header.id])]
         aside = ledger.hash(f"{ledger.prefix}aside")
-        standing = (
-            ledger.hash(ledger.key(header.id, "standing")) if header.failed or header.done or header.replicas else {}
-        )
+        standing = ledger.suspects.standings(header.id) if header.failed or header.done or header.replicas else {}
         misfits = {each["id"]: _misfit(header, each, now, aside, standing) for each in live}
         able = [each for each in live if not misfits[each["id"]]]
         rate = _rate(ledger, header, now) if able or counts["running"] else None
@@ -52,7 +52,7 @@ class Status:
         notes += [
             f"{each['name']} is set aside: {misfits[each['id']]}."
             for each in live
-            if standing.get(each["id"]) == b"aside"
+            if standing.get(each["id"]) == "aside"
         ]
         notes += [f"{each['name']} cannot run points: {each['trouble']}" for each in able if "trouble" in each][:3]
         return Status(header, counts, rate, eta, elapsed, able, notes + _outvoted(ledger, header))
@@ -90,24 +90,21 @@ def _outvoted(ledger: Ledger, header: Header) -> list[str]:
 
 
 def _rate(ledger: Ledger, header: Header, now: float) -> float | None:
-    samples = [
-        unpack(each) for each in ledger.read(lambda redis: redis.lrange(ledger.key(header.id, "progress"), -20, -1))
-    ]
-    recent = [each for each in samples if each[0] >= (header.started or now)]
-    if not recent or now <= recent[0][0]:
+    recent = [each for each in ledger.batches.progress(header.id, latest=20) if each.time >= (header.started or now)]
+    if not recent or now <= recent[0].time:
         return None
     then, done, failed = recent[0]
     return max(0, header.done + header.failed - done - failed) / (now - then) or None
 
 
 def _misfit(
-    header: Header, worker: Worker, now: float, aside: dict[str, bytes], standing: dict[str, bytes]
+    header: Header, worker: Worker, now: float, aside: dict[str, bytes], standing: dict[str, Standing]
 ) -> str | None:
     """Why this worker takes none of the batch's points."""
     shape, has = header.shape, worker["total"]
     if worker["id"] in aside:
         return aside[worker["id"]].decode()
-    if standing.get(worker["id"]) == b"aside":
+    if standing.get(worker["id"]) == "aside":
         return "every point failed on it, and one of them then succeeded elsewhere"
     if shape["python"] != worker["python"]:
         return f"it was submitted with Python {shape['python']}, and the worker has {worker['python']}"
@@ -143,21 +140,15 @@ def _holdups(
         return [f"No worker can take its points: {why}." for why in list(dict.fromkeys(misfits))[:3]]
     if counts["running"]:
         return []
-    waiting = ledger.read(lambda redis: redis.zrange(ledger.key(header.id, "later"), 0, 0, withscores=True))
-    if waiting:
-        return (
-            [note]
-            if (note := _waiting_for(header, unpack(waiting[0][0])["conditions"] or {}, waiting[0][1] - now, able, now))
-            else []
-        )
+    if waiting := ledger.points.waiting(header.id, 1):
+        note = _waiting_for(header, waiting[0].conditions, waiting[0].due - now, able, now)
+        return [note] if note else []
     if all(each["busy"] >= each["slots"] for each in able):
         return ["Its workers are busy with other batches."]
     return []
 
 
-def _waiting_for(
-    header: Header, conditions: dict[str, Any], delay: float, able: list[Worker], now: float
-) -> str | None:
+def _waiting_for(header: Header, conditions: Conditions, delay: float, able: list[Worker], now: float) -> str | None:
     if delay > 0:
         return f"The next retry is due in {format_seconds(delay)}."
     if (memory := conditions.get("memory")) and all(each["total"]["memory"] < memory for each in able):

@@ -8,9 +8,9 @@ from sweepery.tasks import codec
 from sweepery.tasks.base import folders
 from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.ledger.blocks import Block
-from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.header import BatchGoneError, Header
 from sweepery.tasks.ledger.ledger import Ledger, unpack
-from sweepery.tasks.ledger.pages import BatchGoneError, Page
+from sweepery.tasks.ledger.pages import Page
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.spec import Spec
@@ -42,13 +42,16 @@ class StoredBatch:
 
     def layout(self) -> Layout:
         if not self._layout or self._layout[0] != self.header.layout:
-            segments = [(start, Segment.decode(data)) for start, data in self.ledger.segments(self.id)]
-            self._layout = self.header.layout, Layout(segments, self.ledger.data(self.id, "backfill"), self.store)
+            segments = [(start, Segment.decode(data)) for start, data in self.ledger.batches.segments(self.id)]
+            self._layout = (
+                self.header.layout,
+                Layout(segments, self.ledger.batches.data(self.id, "backfill"), self.store),
+            )
         return self._layout[1]
 
     def _constant(self, name: str) -> bytes:
         if name not in self._data:
-            data = self.ledger.data(self.id, name)
+            data = self.ledger.batches.data(self.id, name)
             if data is None:
                 raise BatchGoneError(f"The batch {self.header.name!r} has been deleted.")
             self._data[name] = data
@@ -67,7 +70,7 @@ class StoredBatch:
 
     def value(self, name: str, default: Any) -> Any:
         """One of the things that a later submission may replace."""
-        data = self.ledger.data(self.id, name)
+        data = self.ledger.batches.data(self.id, name)
         return default if data is None else unpack(data)
 
     def block(self, page: Page, number: int) -> Block:
@@ -83,7 +86,7 @@ class StoredBatch:
         self._blocks = {}
 
     def done_by_code(self) -> dict[str, int]:
-        return {code: int(count) for code, count in self.ledger.hash(self.ledger.key(self.id, "codes")).items()}
+        return self.ledger.batches.done_by_code(self.id)
 
     @property
     def links(self) -> Path:

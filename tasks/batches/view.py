@@ -129,7 +129,7 @@ class BatchView:
 
         def cancel() -> int:
             if where is None and self.view().is_everything(self.stored.header.total):
-                return int(ledger.run("stop", batch=self.stored.id, reason="it was cancelled")["cancelled"])
+                return ledger.batches.stop(self.stored.id, "it was cancelled")
             return changes.cancel(self.stored, self.parts() if where is None else self.matching(where))
 
         return ledger.durably(cancel)
@@ -140,15 +140,14 @@ class BatchView:
     def set_priority(self, priority: int) -> None:
         if priority is None:
             raise InputError("priority must be a whole number from 0 to 9, not None.")
-        self.adjust(settings={"priority": Options.parse({"priority": priority}).priority}, unset=[])
+        checked = Options.parse({"priority": priority}).priority
+        self.stored.refresh()
+        self.ledger.durably(lambda: self.ledger.batches.set_priority(self.stored.id, checked))
 
     def expire_after(self, time: str | float | None) -> None:
         seconds = Options.parse({"expire_after": time}).expire_after
-        self.adjust(settings={}, unset=["expires"], expires_in=seconds)
-
-    def adjust(self, **change: Any) -> None:
         self.stored.refresh()
-        self.ledger.durably(lambda: self.ledger.run("adjust", batch=self.stored.id, **change))
+        self.ledger.durably(lambda: self.ledger.batches.set_expiry(self.stored.id, seconds))
 
     def _mention_other_code(self) -> None:
         """Warn if a later sweep of the same name, such as another closure or seed, computed some of these points."""

@@ -31,7 +31,7 @@ def connection_settings(ledger: Ledger) -> dict[str, Any]:
     """Settings that make the broker and the backend connect as the ledger does, with no address or secret in them."""
     _ledgers[id(ledger)] = ledger
     TRANSPORT_ALIASES[SCHEME] = f"{__name__}:Transport"
-    options = {"global_keyprefix": ledger.prefix + KEY_PREFIX, "ledger": id(ledger)}
+    options = {"global_keyprefix": ledger.broker.global_keyprefix, "ledger": id(ledger)}
     return {
         "broker_url": f"{SCHEME}://{ledger.endpoint.namespace}",
         "broker_transport": SCHEME,
@@ -213,7 +213,7 @@ def send_to_inbox(app: Any, ledger: Ledger, inbox: str, name: str, task_id: str,
         "headers": headers,
         "properties": properties | delivery | {"delivery_mode": 2, "priority": 0, "body_encoding": "base64"},
     }
-    ledger.endpoint.client().lpush(ledger.prefix + KEY_PREFIX + inbox, json.dumps(message))
+    ledger.broker.push(inbox, json.dumps(message))
 
 
 def consumed_queues(app: Any) -> list[str]:

@@ -1,9 +1,9 @@
-"""Plain Celery tasks on workers that never imported them: the sender publishes the code, and the worker loads it."""
+"""Plain Celery tasks on workers that never imported them: the sender ships the code, and the worker loads it."""
 
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 import celery
 
@@ -11,15 +11,21 @@ from sweepery.tasks.celery import celery_internals
 from sweepery.tasks.code import package
 from sweepery.tasks.code.fingerprint import rebinding
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.blobs import LASTING
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.ledger.store import LASTING, Store
+from sweepery.tasks.ledger.store import Store
 
 _KIND = "plain-tasks"
 _FRESH_SECONDS = 1
 
 
-def publish(ledger: Ledger, task: Any) -> None:
-    """Also gives the task `is_published()`, which is false once its code may have changed.
+class _Shipped(TypedDict):
+    manifest: bytes  # the task's code
+    folder: str  # the sender's working folder
+
+
+def ship(ledger: Ledger, task: Any) -> None:
+    """Also gives the task `is_shipped()`, which is false once its code may have changed.
 
     A changed helper or global shows at once. An object changed in place would take a walk for each message to see,
     so the code is also sent again after a while.
@@ -29,12 +35,12 @@ def publish(ledger: Ledger, task: Any) -> None:
         manifest = package.pack({"task": task}, Store(ledger, LASTING))
         is_rebound = rebinding(task)
     except InputError:  # then, as in any Celery app, only a worker that imports it can run it
-        task.is_published = lambda: True
+        task.is_shipped = lambda: True
         return
-    ledger.set_record(_KIND, task.name, {"manifest": manifest, "folder": os.getcwd()})
+    ledger.set_record(_KIND, task.name, _Shipped(manifest=manifest, folder=os.getcwd()))
     until = (now := time.monotonic()) + max(_FRESH_SECONDS, 10 * (now - started))
     in_worker = bool(celery.current_task)  # whose copy may be older than the sender's
-    task.is_published = lambda: in_worker or (time.monotonic() < until and not is_rebound())
+    task.is_shipped = lambda: in_worker or (time.monotonic() < until and not is_rebound())
 
 
 def resolver(app: Any) -> Callable[[str], Any]:
@@ -43,12 +49,12 @@ def resolver(app: Any) -> Callable[[str], Any]:
     loaded: dict[bytes, Any] = {}
 
     def run(proxy: Any, *args: Any, **kwargs: Any) -> Any:
-        record = ledger.record(_KIND, proxy.name)
+        record: _Shipped = ledger.record(_KIND, proxy.name)
         if record["manifest"] not in loaded:
             loaded[record["manifest"]] = package.unpack(record["manifest"], Store(ledger, LASTING))["task"]
             app.tasks[proxy.name] = proxy  # importing the user's module may have registered the real one
         task = loaded[record["manifest"]]
-        task.is_published = lambda: True
+        task.is_shipped = lambda: True
         if os.path.isdir(record["folder"]):
             os.chdir(record["folder"])
         with task.as_running(**vars(proxy.request)):
@@ -57,7 +63,7 @@ def resolver(app: Any) -> Callable[[str], Any]:
     def resolve(name: str) -> Any:
         if not isinstance(name, str) or not ledger.record(_KIND, name):
             return None
-        proxy = app.register_task(type("Published", (app.Task,), {"name": name, "run": run, "typing": False})())
+        proxy = app.register_task(type("Shipped", (app.Task,), {"name": name, "run": run, "typing": False})())
         celery_internals.make_traceable(proxy, app)
         return proxy
 

@@ -87,13 +87,13 @@ def as_completed(batch: OpenBatch, workers: int | None, timeout: float | None) -
 
     stored, view = batch.stored, batch.view()
     left = {number: offsets + number * PAGE for number, _, offsets in by_page(view.indices(0, view.size))}
-    seen: dict[int, tuple[bytes | None, str | None]] = {}
+    seen: dict[int, tuple[int | None, str | None]] = {}
     with Watch(batch.client, stored, workers, timeout, pause_seconds=0.01) as watch:
         for _ in watch:
             stopped = stored.refresh().stopped
-            versions = stored.ledger.hash(stored.ledger.key(stored.id, "versions"))
+            versions = stored.ledger.points.versions(stored.id)
             for number, indices in list(left.items()):
-                version = versions.get(str(number)), stopped
+                version = versions.get(number), stopped
                 # A settled batch is read regardless: a count can come round again after Redis lost the end of its log.
                 if seen.get(number) != version or stored.header.settled:
                     seen[number] = version

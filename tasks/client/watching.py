@@ -5,16 +5,13 @@ import time
 from collections.abc import Iterator
 from numbers import Real
 from types import TracebackType
-from typing import Any
-
-from redis import exceptions as redis_errors
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import parse_seconds
 from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client, LocalWorker
-from sweepery.tasks.errors import InputError, ServerError
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS
 
@@ -38,7 +35,7 @@ class Watch:
         self._pause = pause_seconds
         self._started = time.monotonic()
         self._exit = contextlib.ExitStack()
-        self._channel: Any = None
+        self._news = self._ledger.batches.news(batch.id)
         self._tended = -1e9
         self._crowd_seconds = 0.0  # keeps what a watcher costs Redis from growing with the workers
         self._notes: dict[str, float] = {}
@@ -52,8 +49,7 @@ class Watch:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if self._channel:
-            self._channel.close()
+        self._news.close()
         self._exit.close()
 
     def __iter__(self) -> Iterator[None]:
@@ -68,30 +64,9 @@ class Watch:
             if now - self._tended >= min(max(0.5, (now - self._started) / 4), 2) + self._crowd_seconds:
                 self._tended = now
                 self._tend()
-            self._sleep(1 if self._timeout is None else min(1, self._started + self._timeout - now))
+            most = 1 if self._timeout is None else min(1, self._started + self._timeout - now)
+            self._news.wait(most, self._pause)
             yield
-
-    def _sleep(self, most: float) -> None:
-        try:
-            if self._channel is None:
-                self._channel = self._ledger.endpoint.client().pubsub(ignore_subscribe_messages=True)
-                self._channel.subscribe(self._ledger.key(self._batch.id))
-                self._channel.get_message(timeout=1)
-                return  # it may have changed before we listened
-            start = time.monotonic()
-            until = start + most
-            while (left := until - time.monotonic()) > 0:
-                if message := self._channel.get_message(timeout=left):
-                    if message["data"]:
-                        return
-                    until = min(until, start + self._pause)
-            while self._channel.get_message(timeout=0):
-                pass
-        except (redis_errors.RedisError, ServerError, OSError):  # the next read of the ledger deals with it
-            if self._channel:
-                self._channel.close()
-            self._channel = None
-            time.sleep(0.1)
 
     def _tend(self) -> None:
         workers = self._ledger.workers()

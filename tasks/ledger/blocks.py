@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import msgpack
 
@@ -42,6 +42,29 @@ class Attempt:
 _ATTEMPT_FIELDS = {each.name for each in fields(Attempt)}
 
 
+class BlockNote(TypedDict, total=False):
+    """What sets one point apart from the rest of its block."""
+
+    attempts: int  # if more than 1
+    folder: str | None  # of its accepted attempt
+    blob_bytes: int  # of the part of its value that is stored apart
+    worker: str  # with `host`: where the accepted replica ran, if not where the block was committed
+    host: str
+    unchecked: bool  # verification let it pass on its worker's reputation
+
+
+class BlockUse(NamedTuple):
+    """What the ledger keeps beside a block, so that the Lua can free it without reading it."""
+
+    points: int  # that still use it
+    code: str
+    blobs: list[str]
+
+    @staticmethod
+    def decode(data: bytes) -> "BlockUse":
+        return BlockUse(*msgpack.unpackb(data))
+
+
 @dataclass(frozen=True)
 class Block:
     """What one commit accepted. It has a position for each point of `runs`; those not done hold None."""
@@ -55,9 +78,7 @@ class Block:
     memory: int  # the peak of the whole stack
     seconds: bytes  # little-endian float32 for each position
     values: bytes  # a packed value for each position, one after the other
-    notes: dict[
-        int, dict[str, Any]
-    ]  # by position: attempts (if not 1), folder, blob_bytes, worker and host (if others)
+    notes: dict[int, Any]  # by position, for the points that have any
 
     def encode(self) -> bytes:
         compress = len(self.values) > max(512, _COMPRESS_ABOVE * self.size)
@@ -76,6 +97,10 @@ class Block:
     @property
     def size(self) -> int:
         return len(self.seconds) // 4
+
+    def offsets(self) -> list[int]:
+        """The offset at each position."""
+        return [start + at for start, count in zip(self.runs[::2], self.runs[1::2], strict=True) for at in range(count)]
 
     def position(self, offset: int) -> int | None:
         before = 0

@@ -6,10 +6,18 @@ from typing import Annotated, TypedDict, TypeVar, get_origin
 import msgpack
 
 from sweepery.tasks.base.outcomes import State
+from sweepery.tasks.errors import InputError
 
 T = TypeVar("T")
 # A field that speaks of one ledger's workers, clock or other batches, so that exports leave it out.
 Local = Annotated[T, "local"]
+
+
+class BatchGoneError(InputError):
+    """The batch was deleted while it was in use."""
+
+    def __init__(self, message: str = "This batch has been deleted.") -> None:
+        super().__init__(message)
 
 
 class Needs(TypedDict):

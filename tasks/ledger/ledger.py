@@ -7,8 +7,16 @@ from typing import Any, TypeVar
 import msgpack
 
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.batches import Batches
+from sweepery.tasks.ledger.blobs import Blobs
+from sweepery.tasks.ledger.broker import Broker
+from sweepery.tasks.ledger.collators import Collators
 from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
+from sweepery.tasks.ledger.copies import Copies
 from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.points import Points
+from sweepery.tasks.ledger.pool import Pool
+from sweepery.tasks.ledger.suspects import Suspects
 from sweepery.tasks.server.endpoint import Endpoint
 
 __all__ = ["LEASE_SECONDS", "Ledger", "ServerAwayError", "new_id", "unpack"]
@@ -30,7 +38,16 @@ class Ledger:
     def __init__(self, endpoint: Endpoint, *, patience: float = 30) -> None:
         self.endpoint = endpoint
         self._connection = connection = Connection(endpoint, patience)
+        self.batches = Batches(connection)
+        self.points = Points(connection)
+        self.suspects = Suspects(connection)
+        self.blobs = Blobs(connection)
+        self.collators = Collators(connection)
+        self.pool = Pool(connection)
+        self.broker = Broker(connection)
+        self.copies = Copies(connection)
 
+        self.data, self.segments = self.batches.data, self.batches.segments
         self.prefix, self.key, self.hash = connection.prefix, connection.key, connection.hash
         self.run, self.run_steps = connection.run, connection.run_steps
         self.read, self.read_together = connection.read, connection.read_together
@@ -54,6 +71,10 @@ class Ledger:
     def sync(self) -> None:
         """Return once all that was written is on disk."""
         self._connection.read(lambda _: self.endpoint.sync())
+
+    def compact(self) -> None:
+        """Have the home's own server rewrite its log, which frees the disk after a deletion."""
+        self._connection.read(lambda _: self.endpoint.compact())
 
     def durably(self, change: Callable[[], T]) -> T:
         """Make a change, and return once it is on disk."""
@@ -94,22 +115,6 @@ class Ledger:
         keys = [self.key(batch.decode()) for batch in self.read(lambda redis: redis.hvals(f"{self.prefix}names"))]
         found = map(Header.decode, self.read(lambda redis: redis.mget(keys)) if keys else [])
         return sorted(filter(None, found), key=lambda header: header.created)
-
-    def data(self, batch: str, name: str) -> bytes | None:
-        """One of the things that submissions stored with a batch."""
-        value: bytes | None = self.read(lambda redis: redis.hget(self.key(batch, "data"), name))
-        return value
-
-    def segments(self, batch: str, first: int = 0, last: int | None = None) -> list[tuple[int, bytes]]:
-        """The segments that hold the points from `first` to `last`, with their first indices."""
-
-        def queue(pipe: Any) -> None:
-            pipe.zrevrangebyscore(self.key(batch, "segments"), first, "-inf", 0, 1, withscores=True)
-            pipe.zrangebyscore(
-                self.key(batch, "segments"), f"({first}", "+inf" if last is None else last, withscores=True
-            )
-
-        return [(int(start), data) for part in self.read_together(queue) for data, start in part]
 
     def workers(self) -> list[dict[str, Any]]:
         """The descriptions of the workers that are not known to be gone. `overdue` marks the silent ones."""

@@ -5,7 +5,6 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
@@ -14,8 +13,6 @@ from sweepery.tasks.ledger.ledger import Ledger, new_id
 
 # Inputs go to Redis, where any worker can reach them. Larger ones stay in the home if there is one to share.
 INPUT_BYTES_IN_REDIS = 128 * 2**20
-# Stands in for a batch as the holder of what belongs to the whole ledger, such as published tasks.
-LASTING = "lasting"
 _UPLOAD_TRIES = 5
 
 _fetching: dict[tuple[int, Path], threading.Lock] = {}
@@ -66,14 +63,14 @@ class Store:
 
     def _upload(self, name: str, parts: Callable[[], Iterable[Bytes]]) -> None:
         """A Redis that restarts meanwhile may forget the first pieces, and is then sent them all again."""
-        step = partial(self._ledger.run, "blob", batch=self._batch, name=name, lasting=self._batch == LASTING)
-        if step()["whole"]:
+        blobs = self._ledger.blobs
+        if blobs.hold(self._batch, name):
             return
         for _ in range(_UPLOAD_TRIES):
             count = 0
             for count, piece in enumerate(_in_pieces(parts()), 1):
-                step(piece, piece=count)
-            if step(pieces=count)["whole"]:
+                blobs.put_piece(self._batch, name, count, piece)
+            if blobs.finish(self._batch, name, count):
                 return
         raise SweeperyError(
             f"Redis lost part of a large value {_UPLOAD_TRIES} times while it was being stored. See why it restarts."
@@ -89,8 +86,7 @@ class Store:
         return target
 
     def _fetch(self, digest: str, target: Path) -> None:
-        key = f"{self._ledger.prefix}blob:{digest}"
-        count = self._ledger.read(lambda redis: redis.hget(key, "pieces"))
+        count = self._ledger.blobs.piece_count(digest)
         if count is None:
             raise SweeperyError(
                 f"The stored value {target} is missing: it is neither in Redis nor in this machine's view of the home. "
@@ -100,16 +96,16 @@ class Store:
         draft = target.with_name(f".draft-{new_id()}")
         try:
             with draft.open("wb") as file:
-                for number in range(1, int(count) + 1):
-                    file.write(self._piece(key, number))
+                for number in range(1, count + 1):
+                    file.write(self._piece(digest, number))
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
 
-    def _piece(self, key: str, number: int) -> bytes:
-        piece: bytes | None = self._ledger.read(lambda redis: redis.hget(key, number))
+    def _piece(self, name: str, number: int) -> bytes:
+        piece = self._ledger.blobs.piece(name, number)
         if piece is None:
             raise SweeperyError("A stored value was deleted while it was being read.")
         return piece

@@ -14,7 +14,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.stored_point import StoredPoint, raised
 from sweepery.tasks.errors import PointError, ServerError, SweeperyError
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.pages import BatchGoneError, Page
+from sweepery.tasks.ledger.header import BatchGoneError
 
 _NO_PARAMS: dict[str, Any] = {}
 
@@ -91,10 +91,10 @@ def _outcomes(part: Outcomes) -> dict[int, Outcome]:
 def _add_failures_and_logs(batch: StoredBatch, part: Outcomes, found: Mapping[int, Outcome]) -> None:
     ledger, number = batch.ledger, int(part.index[0]) // PAGE
     base = number * PAGE
-    has_logs = ledger.read(lambda redis: redis.exists(ledger.key(batch.id, number, "logs")))
+    has_logs = ledger.points.contents(batch.id, number).has_logs()
     if not (has_logs or part.errors):
         return
-    page = Page.read(ledger, batch.id, number, last=int(part.index.max()) - base)
+    page = ledger.points.page(batch.id, number, last=int(part.index.max()) - base)
     for log in logs_of_page(page, [index - base for index in found], {}) if has_logs else ():
         found[log.index].log = log.text
     failed = (part.index[part.state == FAILED] - base).tolist()

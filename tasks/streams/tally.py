@@ -22,7 +22,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.layout import Segment
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.ledger import new_id
-from sweepery.tasks.ledger.pages import BatchGoneError, Page
+from sweepery.tasks.ledger.points import CANCEL
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS
 from sweepery.tasks.streams import outcome
 from sweepery.tasks.streams.outcome import Outcome
@@ -84,23 +84,19 @@ class Tally:
 
     def _step(self, segment: Segment | None = None, needs: Sequence[str] = (), blobs: Sequence[str] = ()) -> bool:
         layout = new_id() if segment or self._spent else self.layout
-        reply = self._ledger.run(
-            "feed",
-            *([segment.data] if segment else []),
-            batch=self.batch.id,
+        result = self._ledger.batches.feed(
+            self.batch.id,
             seen=self.layout,
             layout=layout,
-            sizes=[segment.size] if segment else [],
+            segments=[segment] if segment else [],
             needs=needs,
-            spent=[[start, self._segments[start].size] for start in self._spent],
+            spent={start: self._segments[start].size for start in self._spent},
             blobs=blobs,
             expires_in=self._expiry,
         )
-        if reply.get("gone"):
-            raise BatchGoneError
-        if reply.get("behind"):
+        if result == "behind":
             self._catch_up()
-        if reply:
+        if result != "taken":
             return False
         self.layout = layout
         while self._spent:
@@ -121,7 +117,7 @@ class Tally:
         self.lost += lost
         for start in [start for start in self._segments if start >= self.total]:
             self._packing.release(self._segments.pop(start).blobs)
-        for start, data in self._ledger.segments(self.batch.id):
+        for start, data in self._ledger.batches.segments(self.batch.id):
             self._segments.setdefault(start, _Sent(Segment.decode(data).size, 0, []))
         self._spent = [start for start, sent in self._segments.items() if not sent.owed]
         for number in range(header.freed_pages, -(-self.total // PAGE)):
@@ -152,7 +148,7 @@ class Tally:
             self._catch_up()
         found: list[tuple[Row, Outcome]] = []
         for number, mask in list(self._pages.items()):
-            states = np.frombuffer(Page.read(self._ledger, self.batch.id, number, owners=False).states, np.uint8)
+            states = np.frombuffer(self._ledger.points.page(self.batch.id, number, owners=False).states, np.uint8)
             settled = np.flatnonzero(mask[: len(states)] & (states >= DONE)) + number * PAGE
             if (states[settled % PAGE] == FAILED).any() and not self.batch.header.stopped:
                 settled = settled[(states[settled % PAGE] != FAILED) | ~np.isin(settled, self._in_doubt())]
@@ -170,29 +166,29 @@ class Tally:
     def _in_doubt(self) -> list[int]:
         """Failures that may be their worker's fault, which the ledger would undo. Handing them over could not be."""
         ledger, batch, now = self._ledger, self.batch.id, time.monotonic()
-        keys = ledger.read(lambda redis: redis.smembers(ledger.key(batch, "keys")))
+        blamed = ledger.suspects.blamed_workers(batch)
+        standing = ledger.suspects.standings(batch) if blamed else {}
         indices: list[int] = []
-        standing = ledger.hash(ledger.key(batch, "standing")) if keys else {}
-        for key in keys:
-            worker = key.decode().rpartition(":blamed:")[2]
-            if standing.get(worker) == b"probed" or now - self._blamed.setdefault(worker, now) < _DOUBT_SECONDS:
-                indices += map(int, ledger.read(lambda redis, key=key: redis.lrange(key, 0, -1)))  # type: ignore[misc]
+        for worker in blamed:
+            if standing.get(worker) == "probed" or now - self._blamed.setdefault(worker, now) < _DOUBT_SECONDS:
+                indices += ledger.suspects.blamed_points(batch, worker)
         return indices if indices and sum(batch in each.get("only", [batch]) for each in ledger.workers()) > 1 else []
 
     def withdraw(self, row: Row) -> bool:
         """Cancel a row in the ledger, unless it has started."""
         if (index := row.index) is None or self.owed.get(index) is not row:
             return False
+        if index >= self.batch.refresh().total:
+            return False
         page, offset = divmod(index, PAGE)
-        request = {"batch": self.batch.id, "page": page, "runs": [offset, 1], "from": "pw", "to": "c", "afresh": False}
-        if index >= self.batch.refresh().total or not self._ledger.run("move", **request).get("moved"):
+        result = self._ledger.points.move(self.batch.id, page, [offset, 1], CANCEL)
+        if not result or not result.moved:
             return False
         self._cross_off([index])
         return True
 
     def _blob_names(self) -> list[str]:
-        key = self._ledger.key(self.batch.id, "blobs")
-        return [name.decode() for name in self._ledger.read(lambda redis: redis.smembers(key))]
+        return list(self._ledger.blobs.held_by(self.batch.id))
 
     def _with_folders(self) -> set[int]:
         names = [place.name for place in _entries(self.batch.store.folder / "points")]

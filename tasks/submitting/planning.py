@@ -62,10 +62,10 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         return pickling.dumps(value, **how)
 
     encoder = Encoder(blobs, dumps)
-    backfill = ledger.data(request.id, "backfill") if old else None
+    backfill = ledger.batches.data(request.id, "backfill") if old else None
     if request.options.backfill:
         backfill = with_backfill(backfill, request.options.backfill, encoder)
-    segments = [(start, Segment.decode(each)) for start, each in ledger.segments(request.id)] if old else []
+    segments = [(start, Segment.decode(each)) for start, each in ledger.batches.segments(request.id)] if old else []
     before = Layout(segments, backfill, blobs)
     added, view = before.extend(request.space, encoder, blobs)
     total = before.total

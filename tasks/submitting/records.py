@@ -1,10 +1,10 @@
 """What a sweep or a stream stores with its batch: header fields, and the record of its code."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.code.fingerprint import callable_digest
+from sweepery.tasks.ledger.header import BatchSettings, Shape
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes import marked
 from sweepery.tasks.recipes.code_record import CodeRecord
@@ -12,14 +12,21 @@ from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
 
 
-def settings(spec: Spec, owner: str) -> dict[str, Any]:
+def settings(spec: Spec, owner: str) -> BatchSettings:
     """The header fields that follow from a spec. None removes one."""
     options = spec.options
-    shape = {"queue": options.queue, "python": PYTHON, "owner": owner}
+    shape = Shape(
+        queue=options.queue,
+        python=PYTHON,
+        owner=owner,
+        cores=options.cores,
+        memory=options.memory or 0,
+        gpus=options.gpus,
+    )
     return {
         "spec": spec.digest,
         "code": spec.code,
-        "shape": shape | {"cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus},
+        "shape": shape,
         "priority": int(options.priority),
         "stack": options.stack,
         "time_limit": options.time_limit,

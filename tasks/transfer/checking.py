@@ -10,6 +10,7 @@ import tarfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, get_type_hints
 
@@ -18,9 +19,11 @@ import msgpack
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Segment
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.blocks import Attempt, Block
-from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse
+from sweepery.tasks.ledger.copies import BATCH_PARTS, PAGE_PARTS
+from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header, Shape
 from sweepery.tasks.ledger.ledger import unpack
+from sweepery.tasks.ledger.pages import PageStates, attempt_name
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.spaces.limits import MAX_POINTS
@@ -40,7 +43,6 @@ _TYPES = {
     "blob": (str,),
     "piece": (bytes,),
 }
-_SHAPE = {"queue": str, "python": str, "cores": int, "memory": int, "gpus": int | float}
 _OF_A_POINT = {b"points": 2, b"checkpoints": 3}  # how many parts the path of a point's own folder has
 
 
@@ -57,6 +59,11 @@ def _need_name(name: str | None) -> None:
     _need(name is None or _NAME.fullmatch(name), f"the name {name!r} would lead out of its folder")
 
 
+def _fits(value: object, kind: Any) -> bool:
+    """Lua keeps no difference between 2 and 2.0."""
+    return isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind))
+
+
 def _objection(check: Callable[..., None], *record: Any) -> str | None:
     try:
         check(*record)
@@ -65,11 +72,6 @@ def _objection(check: Callable[..., None], *record: Any) -> str | None:
     except (ValueError, TypeError, LookupError, AttributeError, zlib.error):
         return "a record is malformed"
     return None
-
-
-def offsets_of(block: Block) -> list[int]:
-    """The offset at each of its positions."""
-    return [start + at for start, count in zip(block.runs[::2], block.runs[1::2], strict=True) for at in range(count)]
 
 
 def check_archive(archive: Path, source: Path) -> None:
@@ -97,10 +99,12 @@ def _archive(path: Path) -> None:
 
 
 class Checker:
-    """Once `read` is exhausted, `header` holds the counts of the points that the file really has."""
+    """`header` is set by the first record. Once `read` is exhausted, it counts the points that the file really has."""
+
+    header: Header
 
     def __init__(self) -> None:
-        self.header: dict[str, Any] = {}
+        self._begun = False
         self.progress: list[bytes] = []
         self.codes: Counter[str] = Counter()
         self.collators = 0
@@ -125,31 +129,31 @@ class Checker:
     def _check(self, record: list[Any]) -> None:
         kind, *values = record
         _need(tuple(map(type, values)) == _TYPES.get(kind), "it holds a record of an unknown form")
-        _need((kind == "batch") != bool(self.header), "it does not begin with one batch")
+        _need((kind == "batch") != self._begun, "it does not begin with one batch")
         if kind != "piece":
             self._end_content()
             self._takes_pieces = kind in ("file", "blob")
         getattr(self, f"_{kind}")(*values)
 
-    def _batch(self, header: dict[str, Any], progress: list[bytes]) -> None:
-        header = {name: value for name, value in header.items() if name not in records.LOCAL_FIELDS}
-        decoded = Header.decode(msgpack.packb(header | {"id": "", "owner": ""}))
+    def _batch(self, stored: dict[str, object], progress: list[bytes]) -> None:
+        stored = {name: value for name, value in stored.items() if name not in LOCAL_FIELDS}
+        header = Header.decode(msgpack.packb(stored | {"id": "", "owner": ""}))
+        assert header  # `deleted` is a local field
         for name, kind in get_type_hints(Header).items():
-            if name in header and name != "shape":
-                value = getattr(decoded, name)
-                # Lua keeps no difference between 2 and 2.0.
-                fits = isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind))
-                _need(fits, f"its header's {name} is {value!r}")
-        _need(all(isinstance(header["shape"][name], kind) for name, kind in _SHAPE.items()), "its shape is malformed")
-        _need(0 <= header["total"] <= MAX_POINTS and len(progress) <= 4000, "its size is impossible")
+            if name in stored and name != "shape":
+                _need(_fits(stored[name], kind), f"its header's {name} is {stored[name]!r}")
+        shape = dict(header.shape) | {"owner": ""}
+        _need(all(_fits(shape[name], kind) for name, kind in get_type_hints(Shape).items()), "its shape is malformed")
+        _need(0 <= header.total <= MAX_POINTS and len(progress) <= 4000, "its size is impossible")
         _need(all(len(unpack(sample)) == 3 for sample in progress), "its progress is malformed")
-        check_name(header["name"], "its name")
-        for name in ("table", "code"):
-            _need_name(header.get(name))
-        self.header, self.progress = header | {"running": 0, "done": 0, "failed": 0, "cancelled": 0}, progress
+        check_name(header.name, "its name")
+        _need_name(header.table)
+        _need_name(header.code)
+        self.header = replace(header, running=0, done=0, failed=0, cancelled=0)
+        self.progress, self._begun = progress, True
 
     def _field(self, part: str, name: str, value: bytes) -> None:
-        _need(part in records.BATCH_PARTS, f"a batch has no part {part!r}")
+        _need(part in BATCH_PARTS, f"a batch has no part {part!r}")
         self.collators += part == "collators"
         if part == "data":
             self._data.add(name)
@@ -165,35 +169,40 @@ class Checker:
 
         self._end_page()
         _need(number > self._page_number, "its pages are out of order")
-        _need(0 < len(states) == min(PAGE, self.header["total"] - number * PAGE), f"page {number} has the wrong size")
-        _need(not states.translate(None, b"pdfc"), f"page {number} holds an unknown state")
+        _need(0 < len(states) == min(PAGE, self.header.total - number * PAGE), f"page {number} has the wrong size")
+        page = PageStates(first=0, letters=states, owners=owners)
+        _need(page.is_as_exported(), f"page {number} holds an unknown state")
         self._page_number = number
-        for name, letter in (("done", b"d"), ("failed", b"f"), ("cancelled", b"c")):
-            self.header[name] += states.count(letter)
-        letters = np.frombuffer(states, np.uint8)
-        used = np.frombuffer(owners.ljust(4 * len(states), b"\0"), "<u4")[letters == ord("d")]
-        self._missing = {(part, str(block)) for block in np.unique(used).tolist() for part in ("blocks", "refs")}
-        self._missing |= {("tries", str(offset)) for offset in np.flatnonzero(letters == ord("f")).tolist()}
+        done, failed, cancelled = page.having("done"), page.having("failed"), page.having("cancelled")
+        self.header = replace(
+            self.header,
+            done=self.header.done + int(done.sum()),
+            failed=self.header.failed + int(failed.sum()),
+            cancelled=self.header.cancelled + int(cancelled.sum()),
+        )
+        used = np.unique(page.accepted_blocks()[done]).tolist()
+        self._missing = {(part, str(block)) for block in used for part in ("blocks", "refs")}
+        self._missing |= {("tries", str(offset)) for offset in np.flatnonzero(failed).tolist()}
 
     def _end_page(self) -> None:
         _need(not self._missing, f"page {self._page_number} lacks some of its outcomes")
 
     def _entry(self, part: str, name: str, value: bytes) -> None:
-        _need(part in records.PAGE_PARTS and self._page_number >= 0, f"a page has no part {part!r}")
+        _need(part in PAGE_PARTS and self._page_number >= 0, f"a page has no part {part!r}")
         awaited = (part, name) in self._missing
         self._missing.discard((part, name))
         if part == "blocks" and name != "last":
             for note in Block.decode(value).notes.values():
                 _need_name(note.get("folder"))
         elif part == "refs":
-            count, code, blobs = unpack(value)
+            count, code, blobs = BlockUse.decode(value)
             self.codes[code] += count
             for blob in blobs:
                 _need_name(blob)
         elif part == "history":
             _need_name(Attempt.decode(value).folder)
         elif part == "tries" and awaited:
-            self._missing.add(("history", f"{name}:{unpack(value)['n']}"))
+            self._missing.add(("history", attempt_name(int(name), unpack(value)["n"])))
 
     def _folder(self, path: bytes, mode: int) -> None:
         self._member(path, is_folder=True)
@@ -232,9 +241,9 @@ class Checker:
         self._content = None
 
     def _finish(self) -> None:
-        _need(self.header, "it holds no batch")
+        _need(self._begun, "it holds no batch")
         self._end_content()
         self._end_page()
-        _need(self._points == self.header["total"], "some of its points are missing")
-        codes = {f"code:{code}" for code in (self.header["code"], *self.codes)}
-        _need({f"spec:{self.header['spec']}", *codes} <= self._data, "its code is missing")
+        _need(self._points == self.header.total, "some of its points are missing")
+        codes = {f"code:{code}" for code in (self.header.code, *self.codes)}
+        _need({f"spec:{self.header.spec}", *codes} <= self._data, "its code is missing")

@@ -17,14 +17,14 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.blocks import Attempt, Block
+from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse
+from sweepery.tasks.ledger.copies import BATCH_PARTS, PageCopy
+from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header
 from sweepery.tasks.ledger.ledger import new_id, unpack
-from sweepery.tasks.ledger.pages import HISTORY, BatchGoneError, Page
+from sweepery.tasks.ledger.pages import Page, attempt_name, kept_attempts
 from sweepery.tasks.transfer import records
-from sweepery.tasks.transfer.checking import offsets_of
 
 _TRIES = 3
-_AS_EXPORTED = bytes.maketrans(b"rw", b"pp")
 _BYTES_AT_ONCE = 4 * 2**20
 
 
@@ -83,81 +83,71 @@ class _Export:
         self._counts = {"done": 0, "failed": 0}
 
     def run(self) -> dict[str, int]:
-        ledger, batch = self._ledger, self._batch
-        stored = ledger.read(lambda redis: redis.get(ledger.key(batch.id)))
-        if not stored or (header := unpack(stored)).get("deleted"):
-            raise BatchGoneError
-        progress = ledger.read(lambda redis: redis.lrange(ledger.key(batch.id, "progress"), 0, -1))
-        self._write("batch", {key: value for key, value in header.items() if key not in records.LOCAL_FIELDS}, progress)
-        for part in records.BATCH_PARTS:
-            for name, value in ledger.hash(ledger.key(batch.id, part)).items():
+        copies, batch = self._ledger.copies, self._batch.id
+        header = self._batch.refresh()
+        portable = {name: value for name, value in header.stored().items() if name not in LOCAL_FIELDS}
+        self._write("batch", portable, copies.progress(batch))
+        for part in BATCH_PARTS:
+            for name, value in copies.part(batch, part).items():
                 self._write("field", part, name, value)
-        self._segments(header["total"])
-        for number in range(-(-header["total"] // PAGE)):
-            self._page(number, min(PAGE, header["total"] - number * PAGE))
+        for start, data in self._ledger.batches.each_segment(batch, header.total):
+            self._write("segment", start, data)
+        for number in range(-(-header.total // PAGE)):
+            if copy := copies.page(batch, number, min(PAGE, header.total - number * PAGE)):
+                self._page(copy)
         self._tree(self._store.checkpoints, b"checkpoints")
         self._blobs()
         self._check_unchanged(header)
         self._write("end")
-        return {"total": header["total"], **self._counts}
+        return {"total": header.total, **self._counts}
 
-    def _segments(self, total: int) -> None:
-        key, after = self._ledger.key(self._batch.id, "segments"), ["-inf"]
-        while found := self._ledger.read(
-            lambda redis: redis.zrangebyscore(key, after[0], f"({total}", 0, 32, withscores=True)
-        ):
-            for data, start in found:
-                self._write("segment", int(start), data)
-                after[0] = f"({int(start)}"
+    def _page(self, copy: PageCopy) -> None:
+        page = copy.page
+        self._counts["done"] += int(page.having("done").sum())
+        self._counts["failed"] += int(page.having("failed").sum())
+        self._write("page", page.number, page.letters, page.owners)
+        numbers = self._blocks[page.number] = array("I", sorted(copy.refs))
+        folder_names = self._accepted(copy, list(numbers))
+        attempts, more_folders = self._attempts(copy)
+        for _ in self._entries(page, "logs", [*numbers, *attempts], required=False):
+            pass
+        for folder in sorted(folder_names | more_folders):
+            self._tree(folders.attempt_folder(self._store.folder, folder), b"points/" + folder.encode())
 
-    def _page(self, number: int, size: int) -> None:
-        import numpy as np
-
-        def queue(pipe: Any) -> None:
-            for part in ("states", "owners"):
-                pipe.get(self._ledger.key(self._batch.id, number, part))
-            for part in ("refs", "tries"):
-                pipe.hgetall(self._ledger.key(self._batch.id, number, part))
-            pipe.hget(self._ledger.key(self._batch.id, number, "blocks"), "last")
-
-        states, owners, refs, tries, last = self._ledger.read_together(queue)
-        if not states:
-            return
-        states, owners = states[:size].translate(_AS_EXPORTED).ljust(size, b"p"), (owners or b"")[: 4 * size]
-        self._counts["done"] += states.count(b"d")
-        self._counts["failed"] += states.count(b"f")
-        self._write("page", number, states, owners)
-        page = Page(self._ledger, self._batch.id, number, 0, states, owners, bool(tries))
-        owner = np.frombuffer(owners.ljust(4 * size, b"\0"), "<u4") * (np.frombuffer(states, np.uint8) == ord("d"))
-        numbers = self._blocks[number] = array("I", sorted(map(int, refs)))
-        folder_names: set[str] = set()
-        for name, data in self._entries(page, "blocks", list(numbers)):
+    def _accepted(self, copy: PageCopy, numbers: list[int]) -> set[str]:
+        """Write a page's blocks. Returns the folders of their points."""
+        owner, folder_names = copy.page.accepted_blocks(), set()
+        for number, data in self._entries(copy.page, "blocks", numbers):
             block = Block.decode(data)
-            offsets = offsets_of(block) if block.notes else []
+            offsets = block.offsets() if block.notes else []
             for position, note in block.notes.items():
                 # A block also holds the old outcomes of points that have since started over.
-                if note.get("folder") and offsets[position] < size and owner[offsets[position]] == name:
-                    folder_names.add(note["folder"])
-            self._write("entry", "refs", str(name), refs[b"%d" % name])
-            self._require(unpack(refs[b"%d" % name])[2])
-        if last:
-            self._write("entry", "blocks", "last", last)
-        attempts = []
-        for offset, data in tries.items():
-            self._write("entry", "tries", offset.decode(), data)
+                if (
+                    (folder := note.get("folder"))
+                    and offsets[position] < len(owner)
+                    and owner[offsets[position]] == number
+                ):
+                    folder_names.add(folder)
+            self._write("entry", "refs", str(number), copy.refs[number])
+            self._require(BlockUse.decode(copy.refs[number]).blobs)
+        return folder_names
+
+    def _attempts(self, copy: PageCopy) -> tuple[list[str], set[str]]:
+        """Write a page's other attempts. Returns their names, and their folders."""
+        failed, names, wanted, folder_names = copy.page.having("failed"), [], set(), set[str]()
+        for offset, data in copy.tries.items():
+            self._write("entry", "tries", str(offset), data)
             count = unpack(data)["n"]
-            attempts += [f"{offset.decode()}:{each}" for each in range(max(1, count - HISTORY + 1), count + 1)]
-        # The oldest attempts of a point that goes on failing are dropped meanwhile, but a failure must have its last.
-        wanted = {f"{int(key)}:{unpack(data)['n']}" for key, data in tries.items() if states.startswith(b"f", int(key))}
-        for name, data in self._entries(page, "history", attempts, required=False):
+            names += [attempt_name(offset, number) for number in kept_attempts(count)]
+            # The oldest attempts of a point that goes on failing are dropped meanwhile, but a failure needs its last.
+            if offset < len(failed) and failed[offset]:
+                wanted.add(attempt_name(offset, count))
+        for name, data in self._entries(copy.page, "history", names, required=False):
             wanted.discard(name)
             folder_names.update(filter(None, [Attempt.decode(data).folder]))
         if wanted:
             raise _MissingError("a failed point started over")
-        for _ in self._entries(page, "logs", [*numbers, *attempts], required=False):
-            pass
-        for folder in sorted(folder_names):
-            self._tree(folders.attempt_folder(self._store.folder, folder), b"points/" + folder.encode())
+        return names, folder_names
 
     def _entries(
         self, page: Page, part: str, names: list[Any], *, required: bool = True
@@ -165,7 +155,7 @@ class _Export:
         """Write these fields and yield them, fetching few at a time while they are large."""
         at, count = 0, 4
         while some := names[at : at + count]:
-            found = page.fields(part, some)
+            found = self._ledger.copies.entries(page.batch, page.number, part, some)
             for name, data in zip(some, found, strict=True):
                 if data is not None:
                     self._write("entry", part, str(name), data)
@@ -175,13 +165,9 @@ class _Export:
             at += count
             count = max(1, min(64, _BYTES_AT_ONCE * len(some) // (1 + sum(len(data or b"") for data in found))))
 
-    def _pieces_in_redis(self, name: str) -> int | None:
-        count = self._ledger.read(lambda redis: redis.hget(f"{self._ledger.prefix}blob:{name}", "pieces"))
-        return None if count is None else int(count)
-
     def _require(self, blobs: list[str]) -> None:
         for name in blobs:
-            if not self._store.local(name).exists() and self._pieces_in_redis(name) is None:
+            if not self._store.local(name).exists() and self._ledger.blobs.piece_count(name) is None:
                 raise _MissingError(f"the stored value {self._store.local(name)} is missing")
 
     def _tree(self, top: Path, name: bytes) -> None:
@@ -212,16 +198,11 @@ class _Export:
 
     def _blobs(self) -> None:
         """After the pages, so that all they name is here. Files come last, as a blob may become one meanwhile."""
-        ledger, cursor = self._ledger, [0]
-        while True:
-            cursor[0], names = ledger.read(lambda redis: redis.sscan(ledger.key(self._batch.id, "blobs"), cursor[0]))
-            for name in map(bytes.decode, names):
-                if not self._store.local(name).exists() and (count := self._pieces_in_redis(name)) is not None:
-                    self._write("blob", name)
-                    for number in range(1, count + 1):
-                        self._write("piece", self._piece(name, number))
-            if not cursor[0]:
-                break
+        for name in self._ledger.blobs.held_by(self._batch.id):
+            if not self._store.local(name).exists() and (count := self._ledger.blobs.piece_count(name)) is not None:
+                self._write("blob", name)
+                for number in range(1, count + 1):
+                    self._write("piece", self._piece(name, number))
         folder = self._store.folder / "blobs"
         for name in os.listdir(folder) if folder.exists() else ():
             try:
@@ -231,19 +212,19 @@ class _Export:
                 continue
 
     def _piece(self, name: str, number: int) -> bytes:
-        piece: bytes | None = self._ledger.read(lambda redis: redis.hget(f"{self._ledger.prefix}blob:{name}", number))
+        piece = self._ledger.blobs.piece(name, number)
         if piece is None:
             raise _MissingError("a stored value was removed while it was read")
         return piece
 
-    def _check_unchanged(self, then: dict[str, Any]) -> None:
+    def _check_unchanged(self, then: Header) -> None:
         now = self._batch.refresh()
-        if now.layout != then["layout"]:
+        if now.layout != then.layout:
             raise _MissingError("it was submitted again")
-        if then.get("table") and now.table != then["table"]:
+        if then.table and now.table != then.table:
             raise _MissingError("its table was written again")
         for number, blocks in self._blocks.items():
-            if None in Page(self._ledger, now.id, number, 0, b"", b"", False).block_codes(list(blocks)):
+            if None in self._ledger.points.contents(now.id, number).block_codes(list(blocks)):
                 raise _MissingError("a finished point started over")
-        if then.get("table_revision") == then["revision"]:
-            self._require([then["table"]] if then.get("table") else [])
+        if then.table_revision == then.revision:
+            self._require([then.table] if then.table else [])

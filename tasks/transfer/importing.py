@@ -5,24 +5,21 @@ import os
 import shutil
 import tarfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
-
-import msgpack
+from typing import IO
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.batches import changes
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.header import BatchGoneError, Header
 from sweepery.tasks.ledger.ledger import new_id
-from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS, Store
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.transfer import records
-from sweepery.tasks.transfer.checking import DIGEST, Checker, check_archive, offsets_of
+from sweepery.tasks.transfer.checking import DIGEST, Checker, check_archive
 
 HELD = "it was imported unfinished, and `sweepery retry` resumes it"
 _FIELDS_AT_ONCE, _BYTES_AT_ONCE = 500, 4 * 2**20
@@ -46,7 +43,7 @@ def import_batch(client: Client, source: Path, name: str | None = None) -> Impor
         first = Checker()
         for record in first.read(file, source):
             if record[0] == "batch":
-                name = name or first.header["name"]
+                name = name or first.header.name
                 if any((each.owner, each.name) == (client.owner, name) for each in client.headers()):
                     raise _name_taken(client, name)
         assert name
@@ -87,8 +84,8 @@ class _Staging:
 
     def run(self, file: IO[bytes]) -> Imported:
         self._ledger.endpoint.home.ensure()
-        server = self._server()
-        self._step()  # from here on, whatever a killed import leaves is in the trash
+        server = self._ledger.run_id()
+        self._ledger.copies.begin(self._id)
         checker = Checker()
         for kind, *values in checker.read(file, self._source):
             if kind != "piece":
@@ -96,14 +93,13 @@ class _Staging:
             if kind != "batch":
                 getattr(self, f"_{kind}")(*values)
         self._end_content()
-        for code, count in checker.codes.items():
-            self._field("codes", code, b"%d" % count)
+        self._ledger.copies.put_done_by_code(self._id, checker.codes)
         self._flush()
         header = self._header(checker.header)
         self._place_folders(header)
-        if self._server() != server:  # it may have lost some steps with the end of its log
+        if self._ledger.run_id() != server:  # it may have lost some steps with the end of its log
             raise ServerError("Redis restarted during the import. Nothing was imported; try again.")
-        if self._step(msgpack.packb(header), *checker.progress, finish=True).get("conflict"):
+        if not self._ledger.copies.finish(header, checker.progress):
             raise _name_taken(self._client, self._name)
         self._ledger.sync()
         if self._draft_links.exists():
@@ -121,22 +117,15 @@ class _Staging:
             if not self._ledger.header(self._id):
                 changes.purge(self._ledger, self._id)
 
-    def _server(self) -> str:
-        return str(self._ledger.read(lambda redis: redis.info("server"))["run_id"])
-
-    def _step(self, *attachments: bytes, **step: Any) -> dict[str, Any]:
-        return self._ledger.run("restore", *attachments, batch=self._id, **step)
-
-    def _header(self, exported: dict[str, Any]) -> dict[str, Any]:
-        owner = self._client.owner
-        header = exported | {"id": self._id, "name": self._name, "owner": owner}
-        header["shape"] = exported["shape"] | {"owner": owner}
-        if header["done"] + header["failed"] + header["cancelled"] < header["total"]:
-            header["stopped"] = header.get("stopped") or HELD
-        if not exported.get("settled"):  # it was running, so that run has no end and no table
-            header["started"] = header["table_revision"] = None
-        header["collated"] = header["revision"]
-        return {name: value for name, value in header.items() if value is not None}
+    def _header(self, exported: Header) -> Header:
+        owner, shape = self._client.owner, exported.shape.copy()
+        shape["owner"] = owner
+        header = replace(exported, id=self._id, name=self._name, owner=owner, shape=shape, collated=exported.revision)
+        if header.done + header.failed + header.cancelled < header.total:
+            header = replace(header, stopped=header.stopped or HELD)
+        if not header.settled:  # it was running, so that run has no end and no table
+            header = replace(header, started=None, table_revision=None)
+        return header
 
     def _field(self, part: str, name: str, value: bytes, page: int | None = None) -> None:
         self._fields.setdefault((page, part), {})[name] = value
@@ -146,15 +135,15 @@ class _Staging:
 
     def _flush(self) -> None:
         for (page, part), fields in self._fields.items():
-            self._step(*fields.values(), page=page, part=part, names=list(fields))
+            self._ledger.copies.put_entries(self._id, page, part, fields)
         self._fields, self._held, self._held_bytes = {}, 0, 0
 
     def _segment(self, start: int, data: bytes) -> None:
-        self._step(data, starts=[start])
+        self._ledger.copies.put_segment(self._id, start, data)
 
     def _page(self, number: int, states: bytes, owners: bytes) -> None:
         self._page_number = number
-        self._step(states, owners, page=number)
+        self._ledger.copies.put_page(self._id, number, states, owners)
 
     def _entry(self, part: str, name: str, value: bytes) -> None:
         self._field(part, name, value, self._page_number)
@@ -202,7 +191,7 @@ class _Staging:
         self._store.upload(name)
         self._store.forget([name])
 
-    def _place_folders(self, header: dict[str, Any]) -> None:
+    def _place_folders(self, header: Header) -> None:
         """Put points' folders where workers of this ledger would have: in the home with links, or else in Redis."""
         store = self._store
         if not store.shared:
@@ -211,11 +200,11 @@ class _Staging:
                 self._upload(archive)
                 folders.remove([folder])
             return
-        if header.get("table") and header.get("table_revision") == header["revision"]:
-            folders.link_table(self._draft_links, store.local(header["table"]))
+        if header.table and header.table_revision == header.revision:
+            folders.link_table(self._draft_links, store.local(header.table))
         if not (store.folder / "points").exists() and not any((store.folder / "blobs").glob("*.tar")):
             return
-        for index, name in self._accepted_folders(header["total"]):
+        for index, name in self._accepted_folders(header.total):
             if folders.attempt_folder(store.folder, name).exists() or store.local(folders.archive_name(name)).exists():
                 try:
                     folder = folders.fetch_folder(store.folder, name, store)
@@ -226,12 +215,11 @@ class _Staging:
 
     def _accepted_folders(self, total: int) -> Iterator[tuple[int, str]]:
         for number in range(-(-total // PAGE)):
-            keys = [self._ledger.key(self._id, number, part) for part in ("states", "owners")]
-            states, owners = self._ledger.read(lambda redis, keys=keys: redis.mget(keys))  # type: ignore[misc]
-            page = Page(self._ledger, self._id, number, 0, states or b"", owners or b"", False)
-            owner = {offset: page.owner(offset) for offset, letter in enumerate(page.letters) if letter == ord("d")}
-            numbers = sorted(set(owner.values()))
-            for own, block in zip(numbers, page.blocks(numbers), strict=True):
-                for position, offset in enumerate(offsets_of(block) if block.notes else ()):
+            if not (copy := self._ledger.copies.page(self._id, number, min(PAGE, total - number * PAGE))):
+                continue
+            owner = dict(enumerate(copy.page.accepted_blocks().tolist()))
+            numbers = sorted(set(owner.values()) - {0})
+            for own, block in zip(numbers, copy.page.blocks(numbers), strict=True):
+                for position, offset in enumerate(block.offsets() if block.notes else ()):
                     if (name := block.notes.get(position, {}).get("folder")) and owner.get(offset) == own:
                         yield number * PAGE + offset, name

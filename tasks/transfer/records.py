@@ -27,13 +27,6 @@ import msgpack
 from sweepery.tasks.errors import InputError
 
 FORMAT = 2
-BATCH_PARTS = ("data", "collators", "collated")
-PAGE_PARTS = ("blocks", "refs", "tries", "history", "logs")
-# Header fields that speak of one ledger's queues, workers, clock or other batches.
-LOCAL_FIELDS = (
-    *("id", "owner", "lane", "served", "noted", "collation", "collation_failures", "blockers", "expires", "written"),
-    *("suspects", "probing", "witness", "changed", "deleted", "open", "transient", "freed_pages", "after"),
-)
 
 _FIRST_LINE = re.compile(rb"Sweepery export, format (\d{1,9})\n")
 _MOST_RECORD_BYTES = 2**29 + 2**20  # what Redis takes as one value

@@ -11,7 +11,7 @@ import pytest
 import sweepery
 from support.projects import Project
 from support.waiting import until
-from sweepery.pool.shares import set_share, shares
+from sweepery.pool.shares import set_share
 
 SLOTS = 8
 
@@ -49,7 +49,7 @@ def sweep(site, tmp_path):
     for app, batch in made:
         batch.delete()  # a cancelled one would be collated
         app.close()
-    until(lambda: not any(each.running for each in shares(site.ledger).values()))
+    until(lambda: not any(each.running for each in site.ledger.pool.shares().values()))
 
 
 def done(batch, count):

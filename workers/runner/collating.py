@@ -14,7 +14,7 @@ from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import View
-from sweepery.tasks.ledger.pages import BatchGoneError
+from sweepery.tasks.ledger.header import BatchGoneError
 from sweepery.tasks.recipes import marked
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.workers.runner.failures import ResultError

@@ -13,7 +13,6 @@ from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches import collators
 from sweepery.tasks.client.waiting import wait
 from sweepery.tasks.client.watching import Watch
-from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.tables.writers import write
 
 if TYPE_CHECKING:
@@ -81,13 +80,13 @@ def current_collators(batch: "OpenBatch") -> dict[str, str]:
     A function that was edited and given again stands for its earlier versions, which may have failed.
     """
     stored = batch.stored
-    found = {name: unpack(data) for name, data in stored.ledger.hash(stored.ledger.key(stored.id, "collators")).items()}
+    found = stored.ledger.collators.of(stored.id)
     latest = {
-        name if each["label"] == "<lambda>" else each["label"]: name
-        for name, each in sorted(found.items(), key=lambda item: item[1]["registered"])
-        if each["layout"] == stored.header.layout or collators.outcome(stored, name) is None
+        name if each.label == "<lambda>" else each.label: name
+        for name, each in found.items()
+        if each.layout == stored.header.layout or collators.outcome(stored, name) is None
     }
-    return {name: found[name]["label"] for name in latest.values()}
+    return {name: found[name].label for name in latest.values()}
 
 
 def verdict(attempt: "Attempt") -> str:

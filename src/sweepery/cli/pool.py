@@ -49,14 +49,15 @@ def share(owner: str, weight: float | None, cap: int | None, no_cap: bool) -> No
     """Set an owner's weight or cap. What is not given stays."""
     from sweepery.pool import shares
     from sweepery.tasks.base.messages import say
+    from sweepery.tasks.ledger.pool import Share
 
     if cap and no_cap:
         raise InputError("--cap and --no-cap contradict each other. Give one.")
     if weight is None and not cap and not no_cap:
         raise InputError("Give --weight, --cap or --no-cap. `sweepery pool shares` shows what is set.")
     ledger = shared.open_client().ledger
-    known = shares.shares(ledger)
-    old = known.get(owner) or shares.Share(owner)
+    known = ledger.pool.shares()
+    old = known.get(owner) or Share(owner)
     weight, cap = old.weight if weight is None else weight, None if no_cap else cap or old.cap
     shares.set_share(ledger, owner, weight, cap)
     say(f"{owner}: weight {weight:g}, {f'at most {cap:,} in progress' if cap else 'no cap'}.")
@@ -68,9 +69,7 @@ def share(owner: str, weight: float | None, cap: int | None, no_cap: bool) -> No
 @_json_flag
 def list_shares(as_json: bool) -> None:
     """List the owners, with their weights and the slot time that they have had."""
-    from sweepery.pool.shares import shares
-
-    found = list(shares(ledger).values()) if (ledger := _existing_ledger()) else []
+    found = list(ledger.pool.shares().values()) if (ledger := _existing_ledger()) else []
     rows = [
         [each.owner, f"{each.weight:g}", str(each.cap or "-"), str(each.running), format_seconds(each.seconds)]
         for each in found

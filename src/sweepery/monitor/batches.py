@@ -10,8 +10,8 @@ from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batches.edits import edited_files
 from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
 from sweepery.tasks.client.client import DEFAULT_OWNER, Client, OpenBatch
+from sweepery.tasks.ledger.batches import Progress
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.ledger.ledger import unpack
 
 
 def shell_name(header: Header) -> str:
@@ -40,11 +40,10 @@ def details(batch: OpenBatch, pilots: Pilots) -> dict[str, Any]:
 def progress(batch: OpenBatch) -> dict[str, list[float]]:
     """How many points were done and failed, at times up to now or to when it settled."""
     ledger, header = batch.ledger, batch.stored.header
-    stored = ledger.read(lambda redis: redis.lrange(ledger.key(header.id, "progress"), 0, -1))
-    samples = [unpack(each) for each in stored]
+    samples = ledger.batches.progress(header.id)
     header = batch.stored.refresh()
     if samples:
-        samples.append([max(header.settled or ledger.now(), samples[-1][0]), header.done, header.failed])
+        samples.append(Progress(max(header.settled or ledger.now(), samples[-1].time), header.done, header.failed))
     return {name: [sample[at] for sample in samples] for at, name in enumerate(("time", "done", "failed"))}
 
 

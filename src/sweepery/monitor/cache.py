@@ -6,7 +6,6 @@ import math
 import sys
 import threading
 import time
-import zlib
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +33,7 @@ log = logging.getLogger("sweepery.monitor")
 
 
 @dataclass(frozen=True)
-class _Page:
+class _KeptPage:
     version: Hashable
     parts: list[Rows]
     weight: int
@@ -47,7 +46,7 @@ class _Kept:
     def __init__(self, stored: StoredBatch) -> None:
         self.stored = stored
         self.lock = threading.Lock()
-        self.pages: dict[int, _Page] = {}
+        self.pages: dict[int, _KeptPage] = {}
         self.limit = MOST_POINTS
         self.used_at = 0.0
         self._parquet: str | None = None  # the last one tried
@@ -79,24 +78,11 @@ class _Kept:
         return True
 
     def _versions(self) -> tuple[Header, list[Hashable]]:
-        """Taken before the pages are read, so that a change in between is read again. A claim changes only states."""
-        ledger, batch = self.stored.ledger, self.stored.id
+        """Taken before the pages are read, so that a change in between is read again."""
         header = self.stored.refresh()
-        numbers = range(math.ceil(self.covered / PAGE))
-
-        def request(redis: Any) -> Any:
-            pipe = redis.pipeline(transaction=False)
-            pipe.hgetall(ledger.key(batch, "versions"))
-            for number in numbers:
-                pipe.get(ledger.key(batch, number, "states"))
-            return pipe.execute()
-
-        counts, *states = ledger.read(request)
+        stamps = self.stored.ledger.points.stamps(header.id, math.ceil(self.covered / PAGE))
         common = header.layout, header.code, bool(header.stopped)
-        return header, [
-            (common, min(PAGE, header.total - at * PAGE), counts.get(b"%d" % at), zlib.crc32(states[at] or b""))
-            for at in numbers
-        ]
+        return header, [(common, min(PAGE, header.total - at * PAGE), stamp) for at, stamp in enumerate(stamps)]
 
     def _take_collated(self, header: Header, versions: list[Hashable]) -> bool:
         current = header.settled and header.table_revision == header.revision and header.total == self.covered
@@ -106,7 +92,7 @@ class _Kept:
         if not (pages := collated.read_pages(self.stored.store, header.table, MOST_BYTES // 2)):
             return False
         now = time.monotonic()
-        self.pages = {at: _Page(versions[at], [rows], _weigh(rows), now) for at, rows in enumerate(pages)}
+        self.pages = {at: _KeptPage(versions[at], [rows], _weigh(rows), now) for at, rows in enumerate(pages)}
         return True
 
     def _read(self, number: int, version: Hashable) -> None:
@@ -118,7 +104,7 @@ class _Kept:
             if weight > room:
                 self.limit = int(part.index[-1]) + 1
                 break
-        pages = self.pages | {number: _Page(version, parts, weight, time.monotonic())}
+        pages = self.pages | {number: _KeptPage(version, parts, weight, time.monotonic())}
         while max(pages) > number and sum(page.weight for page in pages.values()) > MOST_BYTES:
             self.limit = min(self.limit, max(pages) * PAGE)
             del pages[max(pages)]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from celery import exceptions, states
-from kombu.transport.redis import PRIORITY_STEPS, Channel
 
 from sweepery.monitor.values import as_json
 from sweepery.tasks import codec
@@ -28,18 +27,7 @@ class MonitorApp(LedgerApp):
         self.set_default()  # Flower asks for results through the current app, from any thread
 
     def queue_lengths(self, names: Sequence[str]) -> dict[str, int]:
-        ledger = self.sweepery_client.ledger
-
-        def request(redis: Any) -> list[int]:
-            pipe = redis.pipeline(transaction=False)
-            for name in names:
-                for priority in PRIORITY_STEPS:
-                    ending = f"{Channel.sep}{priority}" if priority else ""
-                    pipe.llen(f"{ledger.prefix}{celery_internals.KEY_PREFIX}{name}{ending}")
-            return list(pipe.execute())
-
-        lengths = iter(ledger.read(request))
-        return {name: sum(next(lengths) for _ in PRIORITY_STEPS) for name in names}
+        return self.sweepery_client.ledger.broker.lengths(names)
 
 
 class Backend(celery_internals.Backend):

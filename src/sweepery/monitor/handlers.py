@@ -14,7 +14,7 @@ from sweepery.monitor.cache import Tables
 from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError, suggest
-from sweepery.tasks.ledger.pages import BatchGoneError
+from sweepery.tasks.ledger.header import BatchGoneError
 
 T = TypeVar("T")
 

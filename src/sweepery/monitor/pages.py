@@ -17,7 +17,7 @@ _POLICY = (
 )
 
 
-class Page(FlowerPage):
+class TemplateHandler(FlowerPage):
     def initialize(self, template: str) -> None:
         self._template = template
 
@@ -54,10 +54,10 @@ def _compressed_plotly() -> bytes:
 def routes(url_prefix: str) -> list[Route]:
     return [
         ("/", web.RedirectHandler, {"url": f"{url_prefix}/batches", "permanent": False}),
-        ("/batches/?", Page, {"template": "batches.html"}),
-        ("/batches/([^/]+)", Page, {"template": "batch.html"}),
-        (r"/batches/([^/]+)/points/(\d+)", Page, {"template": "point.html"}),
-        ("/pilots", Page, {"template": "pilots.html"}),
+        ("/batches/?", TemplateHandler, {"template": "batches.html"}),
+        ("/batches/([^/]+)", TemplateHandler, {"template": "batch.html"}),
+        (r"/batches/([^/]+)/points/(\d+)", TemplateHandler, {"template": "point.html"}),
+        ("/pilots", TemplateHandler, {"template": "pilots.html"}),
     ]
 
 

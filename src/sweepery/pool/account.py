@@ -11,9 +11,7 @@ from sweepery.pool.publishing import Publication
 from sweepery.pool.recipes import PublishedRecipe
 from sweepery.pool.refusals import ConflictError, LimitError, NotFoundError
 from sweepery.pool.sandbox import Sandbox
-from sweepery.pool.shares import Share, shares
 from sweepery.pool.tokens import Grant
-from sweepery.tasks.base.blobs import PIECE_BYTES
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.batches import changes
@@ -23,8 +21,8 @@ from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import CodeChangedError, InputError, suggest
 from sweepery.tasks.inputs.values import shown
-from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.ledger.pages import BatchGoneError
+from sweepery.tasks.ledger.header import BatchGoneError, Header
+from sweepery.tasks.ledger.pool import Share
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.columns import ABSENT
@@ -42,7 +40,7 @@ class Account:
         self._client.owner = grant.owner
 
     def describe(self) -> dict[str, Any]:
-        share = shares(self.ledger).get(self.grant.owner) or Share(self.grant.owner)
+        share = self.ledger.pool.shares().get(self.grant.owner) or Share(self.grant.owner)
         return asdict(share) | {"limits": asdict(self.grant.limits), "expires": self.grant.expires}
 
     def tasks(self) -> list[Publication]:
@@ -142,9 +140,7 @@ class Account:
             )
 
     def _stored_size(self, key: str) -> int:
-        blob = f"{self.ledger.prefix}blob:{delivery.blob_name(key)}"
-        pieces = int(self.ledger.read(lambda redis: redis.hget(blob, "pieces")) or 0)
-        return max(0, pieces - 1) * PIECE_BYTES + int(self.ledger.read(lambda redis: redis.hstrlen(blob, pieces)))
+        return self.ledger.blobs.size(delivery.blob_name(key))
 
 
 def _check_files(task: Publication, space: Space, options: Options) -> None:

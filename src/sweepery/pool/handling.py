@@ -23,7 +23,7 @@ from sweepery.pool.refusals import LimitError, NotFoundError, ReadOnlyError, Ref
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, ServerError
-from sweepery.tasks.ledger.pages import BatchGoneError
+from sweepery.tasks.ledger.header import BatchGoneError
 
 T = TypeVar("T")
 

@@ -21,6 +21,7 @@ from sweepery.tasks.code.fingerprint import fingerprint
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.ledger.ledger import Ledger, new_id
+from sweepery.tasks.ledger.pool import PUBLISHED
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import check_name
@@ -29,7 +30,7 @@ from sweepery.tasks.recipes.spec import Spec
 
 ORIGIN = "the published task "
 
-_KIND = "published"  # `publish.lua` writes these records
+
 _Kind = inspect.Parameter
 
 
@@ -122,10 +123,10 @@ def publish(
             holder=sink.holder,
             blobs=sorted(sink.names),
         )
-        reply = ledger.run("publish", msgpack.packb(asdict(publication)), name=name, holder=sink.holder)
+        replaced = ledger.pool.publish(name, msgpack.packb(asdict(publication)), sink.holder)
     finally:
         changes.purge(ledger, sink.holder)  # once it is published, this takes only its local copies
-    _free(ledger, reply)
+    _free(ledger, replaced)
     return publication
 
 
@@ -134,26 +135,26 @@ def unpublish(ledger: Ledger, name: str) -> None:
     if not find(ledger, name):
         known = [each.name for each in publications(ledger)]
         raise InputError(f"No task {name!r} is published.{suggest(name, known)} `sweepery pool tasks` lists them.")
-    _free(ledger, ledger.run("publish", b"", name=name))
+    _free(ledger, ledger.pool.unpublish(name))
 
 
 def find(ledger: Ledger, name: str) -> Publication | None:
-    record = ledger.record(_KIND, name)
+    record = ledger.record(PUBLISHED, name)
     return _decoded(record) if record else None
 
 
 def publications(ledger: Ledger) -> list[Publication]:
-    return [_decoded(record) for _, record in sorted(ledger.records(_KIND).items())]
+    return [_decoded(record) for _, record in sorted(ledger.records(PUBLISHED).items())]
 
 
 def _decoded(record: dict[str, Any]) -> Publication:
     return Publication(**{name: value for name, value in record.items() if name in Publication.__dataclass_fields__})
 
 
-def _free(ledger: Ledger, reply: dict[str, Any]) -> None:
+def _free(ledger: Ledger, holder: str | None) -> None:
     ledger.sync()
-    if "replaced" in reply:
-        changes.purge(ledger, reply["replaced"])
+    if holder:
+        changes.purge(ledger, holder)
 
 
 class _Recorder:

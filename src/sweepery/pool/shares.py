@@ -1,31 +1,11 @@
-"""Owners' shares of the pool's slot time. The ledger's `claim` enforces them."""
-
-from dataclasses import dataclass
+"""Setting owners' shares of the pool's slot time. The ledger's `claim` enforces them."""
 
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.ledger.ledger import Ledger, unpack
+from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.recipes.options import check_name
 
 # Usage is slot time divided by weight. Beyond these, one owner's would drown the others' in rounding.
 LEAST_WEIGHT, MOST_WEIGHT = 0.01, 10_000
-
-
-@dataclass(frozen=True)
-class Share:
-    owner: str
-    weight: float = 1
-    cap: int | None = None  # on points in progress
-    running: int = 0  # points that workers hold
-    seconds: float = 0  # of slot time so far; what is running counts by its estimate
-
-
-def shares(ledger: Ledger) -> dict[str, Share]:
-    """Of every owner that has a share set, or has submitted."""
-    stored = {owner: unpack(data) for owner, data in sorted(ledger.hash(f"{ledger.prefix}shares").items())}
-    return {
-        owner: Share(owner, each["weight"], each.get("cap"), each["running"], max(0, each["seconds"]))
-        for owner, each in stored.items()
-    }
 
 
 def set_share(ledger: Ledger, owner: str, weight: float, cap: int | None = None) -> None:
@@ -35,4 +15,4 @@ def set_share(ledger: Ledger, owner: str, weight: float, cap: int | None = None)
         raise InputError(f"A weight is from {LEAST_WEIGHT} to {MOST_WEIGHT:,}, not {weight:g}. Only ratios matter.")
     if cap is not None and not 1 <= cap <= 10**9:
         raise InputError(f"A cap is from 1 to {10**9:,} points, not {cap}. To stop an owner's batch, cancel it.")
-    ledger.durably(lambda: ledger.run("share", owner=owner, weight=weight, cap=cap))
+    ledger.durably(lambda: ledger.pool.set_share(owner, weight, cap))

@@ -79,7 +79,7 @@ def test_keys_do_not_grow_with_the_number_of_points(pool):
         if len(seen) == total - 1:
             header = pool.app.batches()[0]._stored.header
             until(lambda id=header.id: pool.ledger.header(id).freed_pages >= 3, "pages to be dropped")
-            samples = keys(pool), pool.ledger.segments(header.id)
+            samples = keys(pool), pool.ledger.batches.segments(header.id)
     assert len(seen) == total
     assert not [key for key in samples[0] if key.split(":")[2:3] in (["0"], ["1"], ["2"])]
     assert all(start >= 3 * PAGE for start, _ in samples[1])

@@ -1,0 +1,32 @@
+"""Celery's queues, which lie in the ledger's namespace."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sweepery.tasks.ledger.connection import Connection
+
+CELERY_PREFIX = "celery:"  # of all Celery's keys, after the namespace's
+PRIORITY_ENDINGS = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # kombu keeps a queue as one list for each
+
+
+class Broker:
+    def __init__(self, connection: Connection) -> None:
+        self._redis = connection
+        self.global_keyprefix = connection.prefix + CELERY_PREFIX  # for kombu's setting of that name
+
+    def push(self, queue: str, message: str) -> None:
+        """Add a message at the highest priority. Tried only once, since a repeat could deliver it twice."""
+        self._redis.endpoint.client().lpush(self.global_keyprefix + queue, message)
+
+    def lengths(self, queues: Sequence[str]) -> dict[str, int]:
+        """How many messages wait in each queue."""
+
+        def request(redis: Any) -> list[int]:
+            pipe = redis.pipeline(transaction=False)
+            for queue in queues:
+                for ending in PRIORITY_ENDINGS:
+                    pipe.llen(self.global_keyprefix + queue + ending)
+            return list(pipe.execute())
+
+        found = iter(self._redis.read(request))
+        return {queue: sum(next(found) for _ in PRIORITY_ENDINGS) for queue in queues}
