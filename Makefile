@@ -4,14 +4,27 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo quick test coverage lint chaos bench
 
 demo: $(VENV)/.installed
 	"$(BIN)/python" examples/mandelbrot.py
 
 # Much of a test is waiting, so three at once keep two cores busy.
+PYTEST := -m pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+
+quick: $(VENV)/.installed-test
+	"$(BIN)/python" $(PYTEST) --quick $(ARGS)
+
 test: $(VENV)/.installed-test
-	"$(BIN)/python" -m pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	"$(BIN)/python" $(PYTEST) $(ARGS)
+
+# Measuring slows every process and adds to its memory, so the report is made even if a test fails.
+coverage: $(VENV)/.installed-coverage
+	rm -rf build/coverage
+	-"$(BIN)/coverage" run $(PYTEST) $(ARGS)
+	"$(BIN)/coverage" combine --quiet
+	"$(BIN)/coverage" html --quiet
+	"$(BIN)/coverage" report
 
 lint: $(VENV)/.installed-lint
 	"$(BIN)/ruff" check .

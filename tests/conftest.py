@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from support.projects import Pool, Project
+from support.quick import Quick
 from support.waiting import until
 
 for name in [name for name in os.environ if name.startswith("SWEEPERY_") and not name.startswith("SWEEPERY_TEST")]:
@@ -49,6 +50,15 @@ def pool(tmp_path_factory):
     """A project with a running two-slot worker, shared by a module's tests, which must name their batches apart."""
     with Pool(tmp_path_factory.mktemp("pool")) as made:
         yield made
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only tests that start no subprocess, or are marked quick")
+
+
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        config.pluginmanager.register(Quick())
 
 
 def pytest_collection_modifyitems(items):
