@@ -49,7 +49,7 @@ def pilot(site: Site, plan: Plan) -> Figures:
         head = psutil.Process(int(worker["process"].split("/")[1]))
         while head.ppid() not in older:
             head = psutil.Process(head.ppid())
-        until(lambda: site.redis.zcard(f"{site.ledger.prefix}idle"), "the pilot to ask for work", 120)
+        until(lambda: site.redis.zcard(f"{site.ledger._connection.prefix}idle"), "the pilot to ask for work", 120)
         fresh = processes.pss_bytes(fresh_family := processes.family(head.pid))
         batch = site.task(nap).sweep(x=[1, 2], seconds=0)
         check(batch.values() == [2, 4], "the values are not those of the points")
@@ -99,6 +99,6 @@ def constant(site: Site, plan: Plan) -> Figures:
 
 def _stored_bytes(site: Site) -> int:
     """Of blobs, in Redis and in the home."""
-    keys = site.redis.scan_iter(f"{site.ledger.prefix}blob:*", _type="hash")
+    keys = site.redis.scan_iter(f"{site.ledger._connection.prefix}blob:*", _type="hash")
     in_redis = sum(site.redis.hstrlen(key, piece) for key in keys for piece in site.redis.hkeys(key))
     return in_redis + sum(path.stat().st_size for path in site.home.glob("batches/*/blobs/*"))

@@ -13,7 +13,6 @@ from sweepery.hpc.tracking.pilots import Pilot
 from sweepery.tasks.recipes.options import DEFAULT_QUEUE
 
 _WORTH_SECONDS = 20  # the least work for which a slot is worth starting
-_PRIORITY_QUEUES = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # the suffixes of the lists that make one Celery queue
 
 
 @dataclass
@@ -82,8 +81,7 @@ class Backlog:
         """Plain Celery tasks that wait in the queues."""
         names = self._options.celery_queues
         if not self._options.app:
-            keys = [f"{self._ledger.prefix}celery:{n}{p}" for n in names or [DEFAULT_QUEUE] for p in _PRIORITY_QUEUES]
-            return sum(self._ledger.read(lambda redis: [redis.llen(key) for key in keys]))
+            return sum(self._ledger.broker.lengths(names or [DEFAULT_QUEUE]).values())
         from kombu.exceptions import ChannelError
 
         count = 0

@@ -15,7 +15,6 @@ from sweepery.tasks.batches.stored_point import StoredPoint
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.ledger.blocks import Attempt
-from sweepery.tasks.ledger.pages import Page
 from sweepery.tasks.programs.diagnosis import PLACE
 from sweepery.tasks.tables.regions import Regions
 
@@ -94,7 +93,7 @@ def _failures(batch: BatchView) -> Iterator[tuple[int, Attempt]]:
         return
     for part in batch.parts():
         for number, rows, offsets in by_page(part):
-            page = Page.read(stored.ledger, stored.id, number, owners=False)
+            page = stored.ledger.points.page(stored.id, number, owners=False)
             failed = np.frombuffer(page.states, np.uint8)[offsets] == FAILED
             indices = dict(zip(offsets[failed].tolist(), part[rows[failed]].tolist(), strict=True))
             last = [(offset, tries["n"]) for offset, tries in page.tries(list(indices)).items()]

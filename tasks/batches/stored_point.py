@@ -13,7 +13,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import PointError
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.blocks import Attempt, Block
+from sweepery.tasks.ledger.blocks import Attempt, Block, BlockNote
 from sweepery.tasks.ledger.pages import Page, PageChangedError, live_logs
 
 ID_PREFIX = "sweepery-"
@@ -170,17 +170,17 @@ class StoredPoint:
         stopped = self.batch.refresh().stopped
         return PointError(f"{where} is {self.state}{f': {stopped}' if stopped else ''}, so it has no value.")
 
-    def _note(self, reading: _Reading) -> dict[str, Any]:
+    def _note(self, reading: _Reading) -> BlockNote:
         return reading.block.notes.get(reading.position, {}) if reading.block else {}
 
     def _page(self) -> Page:
-        return Page.read(self.batch.ledger, self.batch.id, self.index // PAGE, self._offset, self._offset)
+        return self.batch.ledger.points.page(self.batch.id, self.index // PAGE, self._offset, self._offset)
 
     def _read(self) -> _Reading:
         while True:
             page = self._page()
             earlier = page.tries([self._offset]).get(self._offset, {}).get("n", 0)
-            if page.letters != b"d":
+            if not page.is_in(self._offset, "done"):
                 return _Reading(page, STATES[page.states[0]], earlier)
             try:
                 block = self.batch.block(page, page.owner(self._offset))

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from typing import Any
+from typing import Any, TypedDict
 
 from celery import exceptions, states
 
@@ -33,7 +33,18 @@ def locate(client: Client, task_id: str) -> tuple[StoredBatch | None, str]:
     return StoredBatch(client.ledger, header) if header and known else None, part
 
 
-def meta(client: Client, task_id: str) -> dict[str, Any]:
+class Meta(TypedDict):
+    """What Celery's result backends say of a task."""
+
+    task_id: str
+    status: str  # one of Celery's states
+    result: Any  # the value, or the exception
+    traceback: str | None
+    children: list[Any]
+    date_done: datetime.datetime | None
+
+
+def meta(client: Client, task_id: str) -> Meta:
     """As Celery's backends give it. What is unknown is pending, as in Celery."""
     from sweepery.tasks.batches.stored_point import StoredPoint, raised
 
@@ -65,7 +76,7 @@ def meta(client: Client, task_id: str) -> dict[str, Any]:
     }
 
 
-def await_meta(client: Client, task_id: str, timeout: float | None) -> dict[str, Any]:
+def await_meta(client: Client, task_id: str, timeout: float | None) -> Meta:
     batch, _ = locate(client, task_id)
     if batch is None:
         raise InputError(f"No point or collation has the id {task_id}. Its batch may have been deleted.")

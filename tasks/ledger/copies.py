@@ -24,6 +24,11 @@ class PageCopy:
     refs: dict[int, bytes]  # by block
     tries: dict[int, bytes]  # by offset
 
+    @property
+    def stored_states(self) -> tuple[bytes, bytes]:
+        """What `put_page` takes back."""
+        return self.page.letters, self.page.owners
+
 
 class Copies:
     """A batch that is being restored is in the trash and out of sight, until `finish`."""

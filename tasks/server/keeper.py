@@ -1,6 +1,6 @@
 """The keeper: a small process that holds the home's tenure and runs Redis under it.
 
-It publishes the server's address, opens it to the network on request, and stops it when asked, when succeeded or when
+It advertises the server's address, opens it to the network on request, and stops it when asked, when succeeded or when
 the home is gone. It does not restart a Redis that died: the next command, or a supervisor, does.
 """
 
@@ -104,7 +104,7 @@ class _Keeper:
                 fresh.write(self.home)
         record.write(self.home)
         ready()
-        published = record.wish
+        advertised = record.wish
         while not self._must_stop():
             if (status := redis.child.poll()) is not None:
                 if status == 0:
@@ -113,10 +113,10 @@ class _Keeper:
                 raise ServerError(f"Redis ended with status {status}. Its log is {self.log_path}.")
             if (wish := Wish.read(self.home)) and wish.id != record.wish:
                 self._grant(wish, redis, record)
-            if published != record.wish:
+            if advertised != record.wish:
                 with contextlib.suppress(OSError):  # A full disk is no reason to drop the clients; try again.
                     record.write(self.home)
-                    published = record.wish
+                    advertised = record.wish
             self.signals.wait(BEAT_SECONDS)
 
     def write_log(self, message: str) -> None:
@@ -217,7 +217,7 @@ class _Keeper:
         self.write_log(record.refusal or f"Listening with TLS on port {record.port} of {', '.join(record.addresses)}.")
 
     def _listen(self, bind: list[str], redis: Instance, record: Record) -> None:
-        listen, publish = network.plan(bind)
+        listen, advertise = network.plan(bind)
         certificate, key, port_path = (server_path(self.home, name) for name in ("certificate.pem", "key.pem", "port"))
         network.ensure_certificate(certificate, key)
         tls = ("tls-cert-file", str(certificate), "tls-key-file", str(key), "tls-auth-clients", "no")
@@ -236,7 +236,7 @@ class _Keeper:
                 if not tries_left:
                     raise
                 port = network.free_port(listen[0])
-        record.port, record.addresses, record.certificate = port, publish, certificate.read_text()
+        record.port, record.addresses, record.certificate = port, advertise, certificate.read_text()
         write_private(port_path, str(port).encode())
 
 

@@ -28,16 +28,16 @@ def wanted_bind() -> list[str] | None:
 def plan(bind: list[str]) -> tuple[list[str], list[str]]:
     """The addresses for Redis to listen on, and those for clients to try, best first."""
     listen: list[str] = []
-    publish: list[str] = []
+    advertise: list[str] = []
     for name in bind or ["*"]:
         if name in _EVERYWHERE:
             listen += _EVERYWHERE[name]
-            publish += _own_addresses(ipv4=name != "::", ipv6=name != "0.0.0.0")
+            advertise += _own_addresses(ipv4=name != "::", ipv6=name != "0.0.0.0")
         else:
             own = _resolve(name)
             listen += own
-            publish += [*own, name]
-    return list(dict.fromkeys(listen)), list(dict.fromkeys(publish))
+            advertise += [*own, name]
+    return list(dict.fromkeys(listen)), list(dict.fromkeys(advertise))
 
 
 def _resolve(name: str) -> list[str]:

@@ -90,7 +90,7 @@ def _has_tls(path: Path) -> bool:
 
 
 def _fetch() -> Path:
-    """Install into a folder of its own, then publish that by a link: racers and interruptions leave nothing half done.
+    """Install into a folder of its own, then show that by a link: racers and interruptions leave nothing half done.
 
     The folder itself cannot be renamed, because conda packages have their prefix written into them.
     """

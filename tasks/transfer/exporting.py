@@ -105,7 +105,7 @@ class _Export:
         page = copy.page
         self._counts["done"] += int(page.having("done").sum())
         self._counts["failed"] += int(page.having("failed").sum())
-        self._write("page", page.number, page.letters, page.owners)
+        self._write("page", page.number, *copy.stored_states)
         numbers = self._blocks[page.number] = array("I", sorted(copy.refs))
         folder_names = self._accepted(copy, list(numbers))
         attempts, more_folders = self._attempts(copy)

@@ -154,12 +154,12 @@ def lose_replies_and_reset(trial, host, random):
     with host.cut_off("deaf"):
         time.sleep(0.5)
         request = ("CLIENT", "KILL", "LADDR", f"{SERVER_ADDRESS}:{port}")
-        return trial.ledger.read(lambda redis: redis.execute_command(*request)) > 0
+        return trial.ledger._connection.read(lambda redis: redis.execute_command(*request)) > 0
 
 
 def _intercept(trial, host, copies):
     """Wait at the worker's Celery queue as the worker does, take a message, and put back so many copies."""
-    redis, inbox = trial.server.endpoint.client(), f"{trial.ledger.prefix}celery:sweepery.{host.worker}"
+    redis, inbox = trial.server.endpoint.client(), f"{trial.ledger._connection.prefix}celery:sweepery.{host.worker}"
     with contextlib.suppress(RedisError):
         if caught := redis.brpop([inbox], 3):
             for _ in range(copies):

@@ -50,7 +50,7 @@ class Server:
         draft.touch(0o600)
         draft.write_bytes(self.endpoint.ticket())
         draft.replace(self._ticket)
-        assert self.ledger.read(lambda redis: redis.config_get(_REWRITING)) == {_REWRITING: "0"}
+        assert self.ledger._connection.read(lambda redis: redis.config_get(_REWRITING)) == {_REWRITING: "0"}
         holder = control.status(self.home).holder
         self.keeper, self.redis = psutil.Process(holder.keeper.pid), psutil.Process(holder.redis.pid)
 
@@ -72,10 +72,12 @@ class Server:
         What was forced to disk meanwhile is never cut. Forcing also restarts the regular syncs, whose progress Redis
         does not tell, so after it nothing is cut at all.
         """
-        self.ledger.read(lambda redis: redis.config_set("appendfsync", "no"))
-        until(lambda: not self.ledger.read(lambda redis: redis.info("persistence"))["aof_pending_bio_fsync"])
+        self.ledger._connection.read(lambda redis: redis.config_set("appendfsync", "no"))
+        until(
+            lambda: not self.ledger._connection.read(lambda redis: redis.info("persistence"))["aof_pending_bio_fsync"]
+        )
         safe = self.log().stat().st_size
-        late = self.ledger.read(lambda redis: redis.config_get("appendfsync")) == {"appendfsync": "no"}
+        late = self.ledger._connection.read(lambda redis: redis.config_get("appendfsync")) == {"appendfsync": "no"}
         yield
         self.kill(self.redis, self.keeper)
         with self.log().open("rb") as file:

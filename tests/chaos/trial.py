@@ -209,8 +209,10 @@ class Trial:
             return None
         if header.is_collated:
             return True
-        token = msgpack.unpackb(self.ledger.read(lambda redis: redis.get(self.ledger.key(header.id)))).get("collation")
-        lease = self.ledger.read(lambda redis: redis.get(f"{self.ledger.prefix}lease:{token}"))
+        token = msgpack.unpackb(
+            self.ledger._connection.read(lambda redis: redis.get(self.ledger._connection.key(header.id)))
+        ).get("collation")
+        lease = self.ledger._connection.read(lambda redis: redis.get(f"{self.ledger._connection.prefix}lease:{token}"))
         return lease and self.seize(
             fault, [each for each in self.hosts if each.worker == msgpack.unpackb(lease)["worker"]]
         )

@@ -38,7 +38,7 @@ def debug(pool, name, tmp_path):
 
 def snapshot(pool, batch):
     redis, stored = pool.ledger.endpoint.client(), batch._stored
-    keys = {key: redis.dump(key) for key in redis.scan_iter(pool.ledger.key(stored.id) + "*")}
+    keys = {key: redis.dump(key) for key in redis.scan_iter(pool.ledger._connection.key(stored.id) + "*")}
     return keys, sorted(stored.store.folder.rglob("*"))
 
 

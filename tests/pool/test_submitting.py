@@ -85,10 +85,10 @@ def test_a_batch_keeps_the_upload_that_it_was_given(site, tmp_path):
         with pytest.raises(InputError, match="left no file"):
             batch.save_file(0, name, tmp_path / "out")
 
-    blobs = [f"{site.ledger.prefix}blob:upload-{name.rpartition('@')[2]}" for name in column(batch, "data")]
-    assert site.ledger.read(lambda redis: redis.exists(*blobs)) == 2
+    blobs = [f"{site.ledger._connection.prefix}blob:upload-{name.rpartition('@')[2]}" for name in column(batch, "data")]
+    assert site.ledger._connection.read(lambda redis: redis.exists(*blobs)) == 2
     batch.delete()
-    assert site.ledger.read(lambda redis: redis.exists(*blobs)) == 0
+    assert site.ledger._connection.read(lambda redis: redis.exists(*blobs)) == 0
     assert [each.name for each in ada.batches()] == ["hold"]
 
 
@@ -151,8 +151,8 @@ def test_publishing_again_is_a_change_of_code_and_withdrawing_spares_batches(sit
     for refused in (lambda: scale.sweep(x=1), waiting.retry):
         with pytest.raises(InputError, match="No task 'scale' is published for you"):
             refused()
-    blobs = [f"{site.ledger.prefix}blob:{name}:holders" for name in last.blobs]
-    assert last.holder.encode() not in site.ledger.read(lambda redis: redis.sunion(blobs))
+    blobs = [f"{site.ledger._connection.prefix}blob:{name}:holders" for name in last.blobs]
+    assert last.holder.encode() not in site.ledger._connection.read(lambda redis: redis.sunion(blobs))
 
 
 def test_a_default_that_stays_with_the_function_counts_as_code(site):

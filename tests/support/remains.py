@@ -4,8 +4,8 @@ from support.waiting import until
 
 
 def keys(project):
-    found = project.ledger.read(lambda redis: redis.keys(f"{project.ledger.prefix}b*"))
-    return sorted(key.decode().removeprefix(project.ledger.prefix) for key in found)
+    found = project.ledger._connection.read(lambda redis: redis.keys(f"{project.ledger._connection.prefix}b*"))
+    return sorted(key.decode().removeprefix(project.ledger._connection.prefix) for key in found)
 
 
 def stored_files(project):

@@ -161,7 +161,7 @@ def test_bad_parameters_are_refused_and_nothing_is_stored(pool, axes, message):
     with pytest.raises(sweepery.InputError, match=message):
         pool.app.task(refused).sweep(**axes)
     assert "refused" not in [batch.name for batch in pool.app.batches()]
-    assert not pool.ledger.endpoint.client().exists(f"{pool.ledger.prefix}trash")
+    assert not pool.ledger.endpoint.client().exists(f"{pool.ledger._connection.prefix}trash")
 
 
 @pytest.mark.parametrize(

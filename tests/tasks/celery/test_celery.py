@@ -164,7 +164,7 @@ def test_a_task_may_call_another_and_mention_the_app_without_storing_the_passwor
     client = pool.ledger.endpoint.client()
     blobs = [client.hvals(key) for key in client.keys("*:blob:*") if not key.endswith(b":holders")]
     assert len(password) > 20 and not any(password in piece for blob in blobs for piece in blob)
-    assert all(key.startswith(pool.ledger.prefix.encode()) for key in client.scan_iter())
+    assert all(key.startswith(pool.ledger._connection.prefix.encode()) for key in client.scan_iter())
 
 
 def test_settings_made_after_a_task_was_defined_apply_to_it(project):

@@ -124,7 +124,7 @@ print(json.dumps([Record.read(endpoint.home).addresses, errors]))
 """
 
 
-def test_every_interface_is_published_and_a_partition_raises():
+def test_every_interface_is_advertised_and_a_partition_raises():
     need_namespaces()
     need(any(os.path.exists(f"{folder}/ip") for folder in os.get_exec_path()), "needs iproute2")
     isolate = [*UNSHARE, "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]

@@ -196,7 +196,9 @@ def test_a_worker_on_which_everything_fails_does_not_fail_the_stream(pool):
         values = []
         for outcome in pool.app.task(picky, stack=1).stream(itertools.count(), window=20):
             values.append(outcome.result())
-            standing = pool.ledger.hash(pool.ledger.key(pool.ledger.headers()[0].id, "standing"))
+            standing = pool.ledger._connection.hash(
+                pool.ledger._connection.key(pool.ledger.headers()[0].id, "standing")
+            )
             if b"aside" in standing.values() and {*range(30)} <= {*values}:
                 break
     finally:

@@ -38,7 +38,9 @@ def contents(project):
     """All that batches have in Redis and in the home."""
     ledger = project.ledger
     keys = {
-        key for part in ("b*", "names", "trash") for key in ledger.read(lambda r, p=part: r.keys(ledger.prefix + p))
+        key
+        for part in ("b*", "names", "trash")
+        for key in ledger._connection.read(lambda r, p=part: r.keys(ledger._connection.prefix + p))
     }
     return keys, {path for part in ("batches", "results") for path in (project.home / part).rglob("*")}
 
@@ -123,7 +125,7 @@ def test_a_running_batch_is_exported_with_running_points_pending_and_waits_to_be
     pool.app.task(lambda x: x).sweep(x=[1]).wait()  # the worker has been looking for work
     copy = pool.app.batch("copy")
     assert [(each.state, each.attempts) for each in copy] == [("done", 1), ("cancelled", 0), ("done", 1)]
-    assert not pool.ledger.hash(pool.ledger.key(copy._stored.id, "collated"))
+    assert not pool.ledger._connection.hash(pool.ledger._connection.key(copy._stored.id, "collated"))
     assert copy.retry().values() == [0, 1, 2]
     until(lambda: copy.table_path)
 

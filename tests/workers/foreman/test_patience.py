@@ -14,7 +14,7 @@ def test_patience_grows_with_the_work_at_stake(project):
         due, stored = pipe.zscore(f"{prefix}workers", name).get(f"{prefix}worker:{name}").execute()
         return due - unpack(stored)["seen"]
 
-    prefix = project.ledger.prefix
+    prefix = project.ledger._connection.prefix
     assert patience() == pytest.approx(3, abs=1e-3)
     batch = project.app.task(lambda x: time.sleep(600)).sweep(x=[1])
     until(lambda: patience() > 3.02, "patience to grow")

@@ -60,4 +60,4 @@ def test_a_broken_connection_closes_with_a_message_in_hand(project):
     assert queue.get(timeout=30).payload == "message"
     connection._do_close_transport()
     queue.channel.close()
-    assert project.ledger.endpoint.client().hlen(f"{project.ledger.prefix}celery:unacked") == 1
+    assert project.ledger.endpoint.client().hlen(f"{project.ledger._connection.prefix}celery:unacked") == 1
