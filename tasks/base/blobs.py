@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
+from sweepery.tasks.base.home import make_folder
 from sweepery.tasks.errors import SweeperyError
 
 PIECE_BYTES = 2**20
@@ -43,7 +44,7 @@ class BlobFolder:
         self.written: list[str] = []
 
     def put(self, parts: Iterable[Bytes]) -> str:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(self.folder, 3)  # batches/ID/blobs
         draft = self.folder / f".draft-{os.urandom(8).hex()}"
         content = hashlib.sha256()
         try:

@@ -15,6 +15,7 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.base.home import make_folder
 
 
 def attempt_name(index: int, token: str) -> str:
@@ -45,12 +46,35 @@ def results_folder(home: Path, owner: str, name: str) -> Path:
     return home / "results" / (name if owner == "default" else f"{name}@{owner}")
 
 
-def link(place: Path, target: Path) -> None:
-    """Make or replace a relative link in one step."""
-    place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+def make_in_batch(folder: str | Path) -> None:
+    """Make `batches/ID/NAME`, but not the home."""
+    make_folder(folder, 3)
+
+
+def make_attempt(folder: str | Path) -> None:
+    """Make `batches/ID/points/INDEX-TOKEN`, but not the home."""
+    make_folder(folder, 4)
+
+
+def make_checkpoint(folder: str, nearby: str) -> None:
+    """A worker that is apart from the home may need a home of its own for it.
+
+    `nearby` is a folder of the same worker's batches, which is missing too if the home was moved.
+    """
+    try:
+        make_folder(folder, 5)
+    except FileNotFoundError:
+        if not os.path.isdir(nearby):
+            raise
+        os.makedirs(folder, 0o700, exist_ok=True)
+
+
+def link(place: Path, target: Path, home: int | None = None) -> None:
+    """Make or replace a relative link in one step. With `home`, a descriptor, both paths are relative to that."""
+    make_folder(place.parent, 2, dir_fd=home)  # results/NAME
     draft = place.with_name(f".draft-{os.urandom(8).hex()}")
-    draft.symlink_to(os.path.relpath(target, place.parent))
-    draft.replace(place)
+    os.symlink(os.path.relpath("/" / target, "/" / place.parent), draft, dir_fd=home)
+    os.replace(draft, place, src_dir_fd=home, dst_dir_fd=home)
 
 
 def link_table(links: Path, table: Path) -> None:

@@ -25,6 +25,7 @@ class _Stamp(NamedTuple):
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._had_project = os.path.isdir(path.parent)
 
     def __repr__(self) -> str:
         return f"Home({str(self.path)!r})"
@@ -50,6 +51,10 @@ class Home:
         """Random, and fixed for the home's life."""
         self.ensure()
         return stamp.id if (stamp := self._stamp()) else self.id
+
+    def known_id(self) -> str | None:
+        """Like `id`, but None if the home has none yet. Nothing is made."""
+        return stamp.id if (stamp := self._stamp()) else None
 
     def check(self) -> None:
         """Refuse a home that cannot be trusted or understood. One that does not exist passes, and is not made."""
@@ -79,7 +84,7 @@ class Home:
         self.check()
         try:
             if not self.exists:
-                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._make()
                 self.check()
             if (mode := self.path.stat().st_mode) & 0o077:
                 self.path.chmod(stat.S_IMODE(mode) & ~0o077)
@@ -96,10 +101,18 @@ class Home:
         self.ensure()
         path = self.path.joinpath(*parts)
         try:
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(path, sum(len(Path(part).parts) for part in parts))
         except OSError as error:
             raise self._unusable(error) from None
         return path
+
+    def _make(self) -> None:
+        """A project that has gone is not made again: it was probably renamed, and work would go on in two places."""
+        try:
+            self.path.mkdir(mode=0o700, parents=not self._had_project, exist_ok=True)
+        except FileNotFoundError:
+            raise project_gone(self.path.parent) from None
+        self._had_project = True
 
     def _write_stamp(self, id: str, *, replace: bool) -> None:
         write_private(self.path / "home.json", json.dumps(_Stamp(FORMAT, id)._asdict()).encode(), replace=replace)
@@ -126,6 +139,26 @@ class Home:
     def _unusable(self, error: OSError) -> SweeperyError:
         remedy = "Free some space" if is_full(error) else "Work in a folder that you can write to"
         return SweeperyError(f"Cannot use the home {self.path}: {error.strerror}. {remedy}, or {_ELSEWHERE}.")
+
+
+def project_gone(project: Path) -> InputError:
+    return InputError(
+        f"The project {project} has been moved, renamed or deleted. If it was moved, nothing is lost: "
+        "run the same command, or start Python again, in its new place."
+    )
+
+
+def make_folder(path: str | Path, levels: int, *, mode: int = 0o700, dir_fd: int | None = None) -> None:
+    """Make a folder and at most `levels` - 1 above it, so that a home that was moved away is never made again."""
+    try:
+        os.mkdir(path, mode, dir_fd=dir_fd)
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        if levels <= 1:
+            raise
+        make_folder(os.path.dirname(path), levels - 1, mode=mode, dir_fd=dir_fd)
+        make_folder(path, 1, mode=mode, dir_fd=dir_fd)
 
 
 def is_full(error: OSError) -> bool:

@@ -15,8 +15,10 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
+from sweepery.tasks.base.places import pretended
 from sweepery.tasks.code import bytecode, caches, classes, identity, ownership, sources
 from sweepery.tasks.code.bytecode import checksum
+from sweepery.tasks.code.moving import moved
 from sweepery.tasks.code.ownership import Namespace, is_module, is_own, label, namespace_of
 from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, own_spec, reach
 from sweepery.tasks.code.rebuild import LRU_CACHE, SCALARS, is_dispatcher
@@ -36,6 +38,8 @@ class Walk:
 
     def __init__(self, digest: Callable[[Any], bytes] = identity.digest) -> None:
         self._digest = digest
+        self._move = pretended()
+        self._is_moved = bool(self._move)
         self.parts: dict[str, str] = {}
         self.found: list[Any] = []  # the user's functions and classes
         self.files: set[str] = set()  # the marked input files that they hold
@@ -66,6 +70,8 @@ class Walk:
         return self._names[key]
 
     def value(self, value: Any) -> str:
+        if self._is_moved:
+            value = moved(value, self._move)
         kind = type(value)
         if kind in SCALARS:
             return ascii(value) if kind in (bool, float, type(None)) else self._digest(value).hex()
@@ -84,7 +90,7 @@ class Walk:
         return text
 
     def _each(self, values: Iterable[Any]) -> str:
-        items = list(values)
+        items = [moved(each, self._move) for each in values] if self._is_moved else list(values)
         if len(items) > 16 and SCALARS.issuperset(map(type, items)):
             return self._digest(items).hex()
         return checksum([self.value(item) for item in items])

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, new_id
@@ -113,7 +114,7 @@ class Store:
     def _make_folder(self) -> None:
         if not self._own_root:
             self._ledger.endpoint.home.ensure()
-        self._files.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folders.make_in_batch(self._files.folder)
 
     def forget(self, names: Iterable[str]) -> None:
         """Remove this machine's files of blobs that the ledger has let go."""

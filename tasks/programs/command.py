@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import BlobSink, pieces
+from sweepery.tasks.base.places import pretended
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.programs import shell as bash
@@ -120,12 +121,13 @@ class Command:
 
     def parts(self) -> dict[str, str]:
         """All that counts as this command's code, each as a readable name and a hash."""
-        needs = self._needs
-        parts = {"the command": _hash(f"{self.shell}{self._identity}")}
+        needs, move = self._needs, pretended()
+        identity = self._identity.replace(f"{move.old}/", f"{move.new}/")
+        parts = {"the command": _hash(f"{self.shell}{identity}")}
         parts |= {f"program {os.path.basename(path)}": source.digest for path, source in needs.installed.items()}
         for path, source in needs.code.items():
             inside = is_inside(relative := os.path.relpath(path, self.folder))
-            parts[f"{'program' if source.compiled else 'script'} {relative if inside else path}"] = source.digest
+            parts[f"{'program' if source.compiled else 'script'} {relative if inside else move(path)}"] = source.digest
         parts |= {f"input {name}": source.digest for name, source in (needs.named | needs.inputs).items()}
         parts |= {f"template {name}": template.digest for name, template in self._templates.items()}
         if self.outputs:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSink, BlobSource
+from sweepery.tasks.base.home import make_folder
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.placeholders import Text, parse
 from sweepery.tasks.programs.sources import Source
@@ -118,7 +119,7 @@ class Contents:
 def _prepare(folder: str, name: str) -> str:
     target = os.path.join(folder, name)
     if "/" in name:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
+        make_folder(os.path.dirname(target), name.count("/"), mode=0o777)
     return target
 
 

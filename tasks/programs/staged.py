@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.base.folders import make_checkpoint
 from sweepery.tasks.codec import File
 from sweepery.tasks.programs.code import Code, Locator
 from sweepery.tasks.programs.diagnosis import evidence, mentions
@@ -59,6 +60,7 @@ class Staged:
     checkpoints: bool  # whether anything mentions the checkpoint folder; if not, it is made only on a stop
     signals_children: bool
     published: bool = False  # its errors go to submitters, who must not learn which files the folder has
+    working_folder: str | None = None  # of the points that it runs now, where marked files are; by default `folder`
     _locator: Locator | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,7 +77,7 @@ class Staged:
         values.update(_seed=context.seed, _index=context.index, _attempt=context.attempt, _dir=folder)
         values["_checkpoint"] = os.path.abspath(context.checkpoint_path)
         if self.checkpoints:
-            os.makedirs(values["_checkpoint"], exist_ok=True)
+            make_checkpoint(values["_checkpoint"], folder)
         argv = self.script.argv if self.script else [word.fill(values) for word in self.argv]
         failed = True
         try:
@@ -95,7 +97,7 @@ class Staged:
 
     def _absolute(self, value: Any) -> Any:
         if isinstance(value, File):
-            return os.path.join(self.folder, value)
+            return os.path.join(self.working_folder or self.folder, value)
         if type(value) in (list, tuple):
             return [self._absolute(item) for item in value]
         if type(value) is dict:
@@ -148,7 +150,7 @@ class Staged:
     def _attend(self, process: Process, context: Context, checkpoint: str) -> None:
         def stop() -> None:
             with contextlib.suppress(OSError):
-                os.makedirs(checkpoint, exist_ok=True)
+                make_checkpoint(checkpoint, context.folder)
             process.stop(children=self.signals_children)
 
         context.on_stop(stop)

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from sweepery.tasks.base.file_times import MOST_SKEW_SECONDS, await_next_date, is_coarse
@@ -16,15 +16,28 @@ _CLOCK_LAG_SECONDS = 0.01  # of the coarse clock that dates files
 _LEAST_SKEW_SECONDS = 0.5  # less may be only the time that it took to measure
 
 
-def mark(paths: Iterable[str], known: Mapping[str, list[str]]) -> Marks:
+# From a key of `Marks`: the path as the points name it, which is part of the digest, and where the file is now.
+Locate = Callable[[str], tuple[str, str]]
+
+
+def _as_named(path: str) -> tuple[str, str]:
+    return path, path
+
+
+def mark(keys: Iterable[str], known: Mapping[str, list[str]], locate: Locate = _as_named) -> Marks:
     """Content is read only where the file system shows a change. A file that is gone keeps its last mark."""
     try:
-        found = {path: _statuses(path) for path in paths if os.path.exists(path)}
-        stale = {path: files for path, files in found.items() if path not in known or known[path][0] != _stamp(files)}
+        found = {key: _statuses(place) for key in keys if os.path.exists(place := locate(key)[1])}
+        stale = {key: files for key, files in found.items() if key not in known or known[key][0] != _stamp(files)}
         await_next_date(status for files in stale.values() for status in files.values())
-        return dict(known) | {path: [_stamp(files), _content(list(files))] for path, files in stale.items()}
+        return dict(known) | {key: [_stamp(files), _content(files, *locate(key))] for key, files in stale.items()}
     except OSError as error:
         raise InputError(f"Cannot read the input file {error.filename}: {error.strerror}.") from None
+
+
+def combined(one: list[str], other: list[str]) -> list[str]:
+    """The mark of a path that some points read as `one`, and others as `other`."""
+    return one if one[1] == other[1] else _DOUBTED
 
 
 def _statuses(path: str) -> dict[Path, os.stat_result]:
@@ -40,7 +53,7 @@ def _members(path: str) -> list[Path]:
     return sorted(each for each in Path(path).rglob("*") if each.is_file()) if os.path.isdir(path) else [Path(path)]
 
 
-def doubt(known: Marks, started: float, ended: float, skew: float = 0) -> Marks:
+def doubt(known: Marks, started: float, ended: float, skew: float = 0, locate: Locate = _as_named) -> Marks:
     """The marks after a run. A file that was written before its end counts as changed, even if it is put back.
 
     `skew` is the clock that dates files less the one that timed the run. Where a write cannot be placed in time, it is
@@ -48,7 +61,8 @@ def doubt(known: Marks, started: float, ended: float, skew: float = 0) -> Marks:
     """
     marks = dict(known)
     skew = skew if abs(skew) > _LEAST_SKEW_SECONDS else 0
-    for path, (stamp, content) in known.items():
+    for key, (stamp, content) in known.items():
+        name, path = locate(key)
         with contextlib.suppress(OSError):
             if _stamp(files := _statuses(path)) == stamp:
                 continue
@@ -57,16 +71,17 @@ def doubt(known: Marks, started: float, ended: float, skew: float = 0) -> Marks:
             slack = MOST_SKEW_SECONDS if all(map(is_coarse, statuses)) else 0
             first, last = started + min(0, skew) - slack, ended + max(0, skew) + slack - _CLOCK_LAG_SECONDS
             written = any(first < each.st_mtime < last for each in files.values())
-            if written or (all(each.st_ctime < last for each in statuses) and _content(list(files)) != content):
-                marks[path] = _DOUBTED
+            if written or (all(each.st_ctime < last for each in statuses) and _content(files, name, path) != content):
+                marks[key] = _DOUBTED
     return marks
 
 
-def _content(members: list[Path]) -> str:
+def _content(members: Iterable[Path], name: str, place: str) -> str:
     whole = hashlib.sha256()
     for member in members:
         with member.open("rb") as file:
-            whole.update(os.fsencode(member) + hashlib.file_digest(file, "sha256").digest())
+            named = Path(name, member.relative_to(place))
+            whole.update(os.fsencode(named) + hashlib.file_digest(file, "sha256").digest())
     return whole.hexdigest()[:32]
 
 
