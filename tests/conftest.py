@@ -12,6 +12,7 @@ from support.waiting import until
 for name in [name for name in os.environ if name.startswith("SWEEPERY_") and not name.startswith("SWEEPERY_TEST")]:
     del os.environ[name]
 os.environ["SWEEPERY_BIND"] = "127.0.0.1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle threads that spin are a third of what importing NumPy costs
 # A shell starts its background jobs with these ignored, which the commands under test would inherit.
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:

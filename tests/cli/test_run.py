@@ -52,6 +52,7 @@ def columns(done, *names):
     return [tuple(row[name] for name in names) for row in json.loads(done.stdout)]
 
 
+@pytest.mark.quick
 def test_a_sweep_on_local_slots_prints_its_rows_and_nothing_else(project):
     project.write("sim.py", SIM)
     argv = ("sweepery", "run", "sim.py:f", "a=1..12", "b=0.1,0.2", "-j", "2", "--format", "csv")

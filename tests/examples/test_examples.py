@@ -1,4 +1,5 @@
 import csv
+import functools
 import io
 import shutil
 from pathlib import Path
@@ -22,7 +23,7 @@ def escape_step(a, b):
     return 0
 
 
-@pytest.fixture(scope="module")
+@functools.cache
 def serial_image():
     """One pixel at a time in plain Python, with no tiles. The lower half mirrors the upper."""
     upper = [[escape_step((2 * i - 2047) / 2048, (1023 - 2 * j) / 2048) for i in range(2048)] for j in range(512)]
@@ -35,26 +36,26 @@ def pixels(path):
         return np.asarray(image)
 
 
-def test_the_demo_draws_the_serial_image_and_draws_it_again_from_the_stored_tiles(project, serial_image):
+def test_the_demo_draws_the_serial_image_and_draws_it_again_from_the_stored_tiles(project):
     script, image = shutil.copy(EXAMPLES / "mandelbrot.py", project.folder), project.folder / "mandelbrot.png"
     first = project.run("python", script)
     assert first.stdout == f"Wrote {image}\n"
-    assert np.array_equal(pixels(image), serial_image)
+    assert np.array_equal(pixels(image), serial_image())
 
     command = ("sweepery", "run", f"{script}:tile", "row=0..7", "column=0..15", "-j", 2, "--collate", f"{script}:join")
     for again in (("python", script), command):
         image.unlink()
         assert "128 points, 0 new" in project.run(*again).stderr
-        assert np.array_equal(pixels(image), serial_image)
+        assert np.array_equal(pixels(image), serial_image())
     assert set(project.app.batch("tile").to_pandas()["_attempts"]) == {1}
 
 
-def test_the_troy_application_description_yields_the_demos_image(project, serial_image):
+def test_the_troy_application_description_yields_the_demos_image(project):
     done = project.run("sweepery", "troy", EXAMPLES / "troy" / "1-application.json", "-j", 2)
     assert [line.split()[:2] for line in done.stdout.splitlines()[1:]] == [
         [f"workers.{n}", "done"] for n in range(1, 11)
     ]
-    assert np.array_equal(pixels(project.folder / "mb.png"), serial_image)
+    assert np.array_equal(pixels(project.folder / "mb.png"), serial_image())
 
 
 def test_the_digits_table_matches_grid_search(project):

@@ -11,7 +11,9 @@ from support.waiting import until
 from sweepery.hpc.base.backends import BACKENDS
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "backend", [pytest.param(each, marks=pytest.mark.quick) if each == "local" else each for each in BACKENDS]
+)
 def test_pilots_drain_batches_in_order_in_the_submitters_folder_and_leave_when_idle(lab_on, backend):
     lab = lab_on(backend, folder_name="""it's a "study" $x""")
     lab.submit("meet", "x=1..6", "count=2")

@@ -17,7 +17,7 @@ _SERVERS = ("redis-server", "valkey-server")
 
 class Quick:
     def __init__(self):
-        self.guarding = False
+        self.guarding = self.refused = False
         sys.addaudithook(self.audit)
 
     def audit(self, event, arguments):
@@ -26,6 +26,7 @@ class Quick:
         # A library may run a helper as it is imported, as matplotlib does to find fonts.
         importing = any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(sys._getframe()))
         if not importing and os.path.basename(os.fsdecode(arguments[0])) not in _SERVERS:
+            self.refused = True
             pytest.skip(_REASON)
 
     def pytest_collection_modifyitems(self, config, items):
@@ -36,7 +37,14 @@ class Quick:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item):
-        self.guarding = not item.get_closest_marker("quick")
+        self.guarding, self.refused = not item.get_closest_marker("quick"), False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item):
+        report = yield
+        if report.failed and self.refused:  # it failed as it tidied up after the refusal
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, _REASON)
+        return report
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self):

@@ -24,6 +24,7 @@ class Fit:
     label: str
 
 
+@pytest.mark.quick
 def test_a_grid_gives_one_row_a_point_with_the_last_axis_fastest(pool, capsys):
     @pool.app.task
     def train(lr, depth, data, scale=10):
@@ -48,6 +49,7 @@ def test_a_grid_gives_one_row_a_point_with_the_last_axis_fastest(pool, capsys):
     assert "6/6 done" in repr(batch) and "<table" in batch._repr_html_()
 
 
+@pytest.mark.quick
 def test_a_failure_in_a_stack_fails_that_point_alone(pool):
     @pool.app.task
     def fragile(x):
@@ -93,6 +95,7 @@ def test_points_cannot_disturb_each_other(pool):
     assert values == [[2, 90_000.0 * x, os.getcwd()] for x in range(5)]
 
 
+@pytest.mark.quick
 def test_results_keep_their_types(pool):
     @pool.app.task
     def various(kind):
@@ -229,6 +232,7 @@ def test_cancelling_a_view_leaves_the_rest_of_its_batch(pool):
     assert whole.to_pandas().query("_state == 'cancelled'").x.tolist() == [0, 1, 3, 12]
 
 
+@pytest.mark.quick
 def test_the_chord_writes_parquet_and_calls_collate_with_failed_points_present(pool):
     @pool.app.task
     def collated(x):
@@ -271,7 +275,7 @@ def test_torch_is_seeded_even_when_the_point_is_the_first_to_import_it(pool, tmp
 
     @pool.app.task(seed=1, stack=2)
     def lazy(x, where):
-        sys.path.append(where)
+        sys.path.insert(0, where)
         return __import__("to" + "rch").last
 
     batch = lazy.sweep(x=[1, 2], where=str(tmp_path))
@@ -331,6 +335,7 @@ def test_after_waits_for_other_batches_and_says_what_their_failure_means(pool, t
     assert "after first-0, which did not finish" in capsys.readouterr().err
 
 
+@pytest.mark.quick
 def test_a_program_runs_in_its_own_folder_and_its_outputs_are_collected(pool):
     program = pool.app.command(
         "echo {word} > out.txt; test {word} != bad && echo '{{\"n\": 1}}'", shell=True, outputs=["out.txt"], name="prog"

@@ -45,10 +45,10 @@ def test_a_history_with_every_hard_case_agrees_with_the_model(client):
     assert set(+met) == commits | {"after", "hedge", "deferred", "second page", "reaped", "resumed", "purged"}
 
 
-def test_any_history_of_operations_agrees_with_the_model(client):
+def test_any_history_of_operations_agrees_with_the_model(client, pytestconfig):
     desk, met = Desk(client, PAGE), Counter()
     how = settings(
-        max_examples=HISTORIES,
+        max_examples=15 if pytestconfig.getoption("--quick") else HISTORIES,
         stateful_step_count=50,
         deadline=None,
         database=None,
