@@ -43,7 +43,7 @@ def examine(wait_seconds: float, **written: Any) -> list[Finding]:
     size = sizing.size_for(options, launcher.backend, [])
     size = replace(size, seconds=size.seconds or _PROBE_SECONDS)
     launcher.scheduler.render(launcher.request(1, size))
-    launcher.open_the_way()
+    launcher.open_server()
     try:
         (job,) = launcher.scheduler.submit(launcher.request(1, size, probe.__name__, "doctor"))
     except SchedulerError as error:

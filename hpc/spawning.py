@@ -55,10 +55,12 @@ def spawn(
         ledger, app = app.sweepery_client.ledger, None
     else:
         raise InputError("Pilots must import a Celery app themselves, so give its name, as in app='proj.celery'.")
-    written: dict[str, Any] = {"n": n, "backend": backend, "cores": cores, "memory": memory, "gpus": gpus, "time": time}
-    written |= {"queue": queue, "account": account, "setup": setup, "option": option, "after_job": after_job}
-    written |= {"idle": idle, "auto": auto, "via": via, "hosts": hosts, "app": app, "celery_queues": celery_queues}
-    return launch(ledger, combine(ledger.endpoint.home, profile, **written, **aliases), dry_run=dry_run)
+    options = combine(
+        ledger.endpoint.home, profile, n=n, backend=backend, cores=cores, memory=memory, gpus=gpus, time=time,
+        queue=queue, account=account, setup=setup, option=option, after_job=after_job, idle=idle, auto=auto, via=via,
+        hosts=hosts, app=app, celery_queues=celery_queues, **aliases,
+    )  # fmt: skip
+    return launch(ledger, options, dry_run=dry_run)
 
 
 def prepare(ledger: Ledger, celery_queue: str, **written: Any) -> Profile:
@@ -104,5 +106,5 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
 
 
 def has_ledger(ledger: Ledger) -> bool:
-    """Merely looking should not leave a home and a server in a folder."""
+    """Whether there is a ledger to read. Opening one that does not exist would make a home and start a server."""
     return not ledger.endpoint.embedded or ledger.endpoint.home.exists

@@ -179,7 +179,7 @@ def load(name: str | None, project: Path) -> Profile:
     return Profile(name=name, **profiles[name])
 
 
-def _read(path: Path) -> dict[str, dict[str, Any]]:
+def _read(path: Path) -> dict[str, dict[str, object]]:
     try:
         data = path.read_bytes()
         utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -1,25 +1,11 @@
-"""What the ledger keeps about pilots. Times are the server's.
-
-pilots    job name -> a record, which three parties change, each atomically:
-            the submitter  id, backend, site, log, submitted, asked (cores, memory, gpus, seconds), queues, app, plain
-                           (the app is known to take no points), auto, cancelled
-            the pilot      state, reason, node, cores, slots, memory, gpus, started, deadline, seen, healthy, busy,
-                           used (core seconds), points, samples, warnings, unfit, ended
-            a poller       state and reason while the pilot cannot speak, polled, absent, doubt
-          `gone` says that the job has left the queue for good; one that was signalled may yet be requeued.
-polls     site key -> when its scheduler was last asked
-autos     site key -> the state of `hpc-spawn --auto`
-usage     "pilots" -> count, used and idle core seconds of the records that have been dropped
-"""
+"""What the ledger keeps about pilots, polls and `--auto`. Times are the server's."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from sweepery.tasks.ledger.ledger import Ledger
-
-Record = dict[str, Any]
 
 PILOTS, POLLS, AUTOS, USAGE = "pilots", "polls", "autos", "usage"
 OVER = ("ended", "failed")
@@ -29,26 +15,144 @@ SILENT_SECONDS = 3 * BEAT_SECONDS
 _FORGOTTEN_SECONDS = 30 * 86400
 
 
-def amend(ledger: Ledger, name: str, change: Callable[[Record], Record]) -> Record:
+class SiteRecord(TypedDict):
+    """A `Site`, as it is stored."""
+
+    backend: str
+    via: str | None
+    home: str
+    host: str | None
+    ssh_options: Sequence[str]
+    via_setup: Sequence[str]
+    timeout_seconds: float
+    grace_seconds: float
+
+
+class SizeRecord(TypedDict):
+    """A `Size`, as it is stored."""
+
+    cores: int | None
+    memory: int | None
+    gpus: int
+    seconds: float | None
+
+
+class PilotRecord(TypedDict, total=False):
+    """One pilot, by its job's name. Three parties add to it, each atomically, so any field may still be absent."""
+
+    # From the submitter.
+    id: str  # the scheduler's
+    backend: str
+    site: SiteRecord
+    log: str
+    submitted: float
+    asked: SizeRecord
+    queues: Sequence[str]
+    app: str | None  # given by -A
+    plain: bool  # that app is known to take no points
+    auto: str | None  # the key of the `--auto` that submitted it
+    cancelled: float  # when
+
+    # From the pilot. A poller also sets `state`, `reason` and `ended` while the pilot cannot.
+    state: str
+    reason: str
+    home: str  # its id
+    node: str
+    cores: int
+    slots: int
+    memory: int | None
+    gpus: int
+    started: float
+    deadline: float | None  # the end of its walltime
+    ended: float | None
+    seen: float  # when it last wrote here
+    healthy: bool  # a worker of its has been ready
+    worker: str  # the id of its present worker
+    earlier: tuple[float, int]  # `used` and `points` of its earlier workers
+    busy: int  # slots
+    used: float  # core seconds
+    points: int
+    samples: Sequence[tuple[float, int, float]]  # time, `busy` and `used`
+    warnings: Sequence[str]
+    unfit: bool  # another node may do better
+    gone: bool  # the job has left the queue for good; one that was signalled may yet be requeued
+
+    # From a poller.
+    polled: float
+    absent: bool | None  # one listing has lacked it
+    doubt: str | None  # why the last poll told nothing
+
+
+class PollRecord(TypedDict):
+    """The last poll of a site, by the site's key."""
+
+    at: float
+    by: str  # a random id, by which a process knows that the turn is its own
+
+
+class AutoRecord(TypedDict, total=False):
+    """One `hpc-spawn --auto`, by its site's key and its profile."""
+
+    token: str  # of the process that is in charge
+    home: str
+    backend: str
+    title: str
+    most: int  # pilots at once
+    plain: bool  # its pilots run an app that takes no points
+    host: str
+    pid_space: str
+    process: tuple[int, str | None]
+    log: str
+    seen: float
+    note: str  # why it holds back, or why it ended
+    stop: bool  # it has been asked to
+    ended: bool
+
+
+class UsageRecord(TypedDict):
+    """The sum of the pilots whose records have been dropped. Times are core seconds."""
+
+    count: int
+    used: float
+    idle: float
+
+
+def pilots(ledger: Ledger) -> dict[str, PilotRecord]:
+    return ledger.records(PILOTS)
+
+
+def autos(ledger: Ledger) -> dict[str, AutoRecord]:
+    return ledger.records(AUTOS)
+
+
+def dropped_usage(ledger: Ledger) -> UsageRecord:
+    return ledger.record(USAGE, PILOTS) or _NO_USAGE
+
+
+_NO_USAGE = UsageRecord(count=0, used=0, idle=0)
+
+
+def amend(ledger: Ledger, name: str, change: Callable[[PilotRecord], PilotRecord]) -> PilotRecord:
     """Add the fields that `change` returns to a pilot's record, if there is one."""
-    return ledger.update_record(PILOTS, name, lambda old: old and old | change(old)) or {}
+    amended: PilotRecord | None = ledger.update_record(PILOTS, name, lambda old: old and old | change(old))
+    return amended or {}
 
 
-def last_news(record: Record) -> float:
-    return float(max(record.get(key) or 0 for key in ("submitted", "seen", "polled", "ended")))
+def last_news(record: PilotRecord) -> float:
+    return max(record.get("submitted", 0), record.get("seen", 0), record.get("polled", 0), record.get("ended") or 0)
 
 
-def runs_app(record: Record) -> bool:
-    """Whether an app given by -A got to work in it. If that is a plain one, the ledger never lists its worker."""
+def runs_app(record: PilotRecord) -> bool:
+    """Whether the pilot has started the worker of an app given by -A. The ledger never lists a plain app's worker."""
     return bool(record.get("app") and record.get("healthy"))
 
 
-def core_seconds(record: Record, until: float) -> float:
-    """All that the pilot was granted."""
+def core_seconds(record: PilotRecord, until: float) -> float:
+    """The core seconds that the pilot was granted up to that time."""
     return float(max(0, until - record["started"]) * record["cores"]) if record.get("started") else 0
 
 
-def prune(ledger: Ledger, records: dict[str, Record], now: float) -> None:
+def prune(ledger: Ledger, records: dict[str, PilotRecord], now: float) -> None:
     """Drop the oldest pilots that are over, and any of which nobody has had news for a month. Logs stay."""
     over = sorted((name for name in records if records[name]["state"] in OVER), key=lambda n: last_news(records[n]))
     forgotten = [name for name, record in records.items() if now - last_news(record) > _FORGOTTEN_SECONDS]
@@ -57,14 +161,18 @@ def prune(ledger: Ledger, records: dict[str, Record], now: float) -> None:
 
 
 def _drop(ledger: Ledger, name: str) -> None:
-    seen: list[Record | None] = []
+    seen: list[PilotRecord | None] = []
     ledger.update_record(PILOTS, name, seen.append)
     if not (record := seen[-1]):  # another process was first
         return
     used = record.get("used", 0)
     idle = max(0, core_seconds(record, record.get("ended") or record.get("seen") or 0) - used)
-    more = {"count": 1, "used": used, "idle": idle}
-    ledger.update_record(USAGE, PILOTS, lambda old: {key: (old or {}).get(key, 0) + more[key] for key in more})
+
+    def add(old: UsageRecord | None) -> UsageRecord:
+        old = old or _NO_USAGE
+        return UsageRecord(count=old["count"] + 1, used=old["used"] + used, idle=old["idle"] + idle)
+
+    ledger.update_record(USAGE, PILOTS, add)
     if record.get("log") and record["backend"] in ("local", "ssh"):
         with contextlib.suppress(OSError):  # these back ends read every such file at each submission
             Path(record["log"].removesuffix(".1.log") + ".pid").unlink()

@@ -7,14 +7,14 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 from sweepery.hpc import schedulers
 from sweepery.hpc.base import records
 from sweepery.hpc.base.orders import IDLE_SECONDS, SERVER_SECONDS, Orders, walltime_reserve
 from sweepery.hpc.base.profiles import Profile
-from sweepery.hpc.base.records import PILOTS, Record
+from sweepery.hpc.base.records import PILOTS, PilotRecord, SizeRecord
 from sweepery.hpc.launching.sizing import Size
 from sweepery.hpc.schedulers.base.jobs import Job, Request, SubmitError
 from sweepery.hpc.schedulers.base.shell import Shell
@@ -42,7 +42,7 @@ print("takes points:", hasattr(app, "sweepery_client"))
 
 
 class Launcher:
-    """Making one finds the scheduler, and changes nothing."""
+    """Submits pilots with one set of options. Making one finds the scheduler, and changes nothing."""
 
     def __init__(self, ledger: Ledger, options: Profile) -> None:
         from sweepery.hpc.base.hosts import read_hosts
@@ -137,7 +137,7 @@ class Launcher:
             nodes={node.name: (node.threads_per_job, float(node.weight)) for node in self.nodes},
         )
 
-    def open_the_way(self) -> None:
+    def open_server(self) -> None:
         """Have the server listen, and put its credentials where the nodes will look."""
         endpoint = self.ledger.endpoint
         self.ledger.open()
@@ -162,28 +162,32 @@ class Launcher:
     ) -> tuple[list[Job], SubmitError | None]:
         """The jobs that went in, and why the others did not. Slurm can be told to `avoid` nodes."""
         self.scheduler.render(self.request(1, size))  # bad input is refused before the server is opened to the network
-        self.open_the_way()
+        self.open_server()
         request = self.request(count, size)
         if avoid and self.backend == "slurm" and not re.search(r"(^| )(-x|--exclude)", " ".join(request.options)):
             request = replace(request, options=[*request.options, f"--exclude={','.join(avoid)}"])
         failure, now = None, self.ledger.now()
-        facts = {
-            "backend": self.backend,
-            "site": self.site.encode(),
-            "submitted": now,
-            "asked": asdict(self.granted(size)),
-        }
-        facts |= {"auto": auto, "queues": self.options.celery_queues, "app": self.options.app, "plain": self.is_plain}
+        granted = self.granted(size)
+        facts = PilotRecord(
+            backend=self.backend,
+            site=self.site.encode(),
+            submitted=now,
+            asked=SizeRecord(cores=granted.cores, memory=granted.memory, gpus=granted.gpus, seconds=granted.seconds),
+            auto=auto,
+            queues=self.options.celery_queues,
+            app=self.options.app,
+            plain=self.is_plain,
+        )
         try:
             jobs: Sequence[Job] = self.scheduler.submit(request)
         except SubmitError as error:
             jobs, failure = error.jobs, error
         for job in jobs:
             self.ledger.update_record(PILOTS, job.name, partial(_entered, facts | {"id": job.id, "log": job.log}))
-        records.prune(self.ledger, self.ledger.records(PILOTS), now)
+        records.prune(self.ledger, records.pilots(self.ledger), now)
         return list(jobs), failure
 
 
-def _entered(facts: Record, old: Record | None) -> Record:
-    """The pilot may have been quicker."""
-    return {"state": "pending", "reason": ""} | (old or {}) | facts
+def _entered(facts: PilotRecord, old: PilotRecord | None) -> PilotRecord:
+    """Add the submitter's fields to a record, which the pilot may have started already."""
+    return PilotRecord(state="pending", reason="") | (old or PilotRecord()) | facts

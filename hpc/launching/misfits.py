@@ -1,7 +1,8 @@
-"""Why a batch waits although pilots were asked for. A worker can say so only while it lives; records can afterwards."""
+"""Explains from pilots' records why none takes a batch's points, so also before their workers start and after."""
 
+from sweepery.hpc.base import records
 from sweepery.hpc.base.profiles import Profile
-from sweepery.hpc.base.records import OVER, PILOTS, Record
+from sweepery.hpc.base.records import OVER, PilotRecord
 from sweepery.hpc.launching import sizing
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
@@ -11,9 +12,11 @@ def misfit(ledger: Ledger, header: Header) -> str | None:
     """A sentence, if none of the pilots that there are, or else of those that left it waiting, fits its points."""
     if header.settled or header.counts()["running"] or not header.counts()["pending"]:
         return None
-    found = [each for each in ledger.records(PILOTS).values() if "asked" in each and not each.get("plain")]
+    found = [each for each in records.pilots(ledger).values() if "asked" in each and not each.get("plain")]
     pilots = [each for each in found if each["state"] not in OVER] or [
-        each for each in found if each["state"] == "ended" and each.get("started") and each["ended"] > header.created
+        each
+        for each in found
+        if each["state"] == "ended" and each.get("started") and (each["ended"] or 0) > header.created
     ]
     if not pilots:
         return None
@@ -22,16 +25,17 @@ def misfit(ledger: Ledger, header: Header) -> str | None:
     return f"No pilot so far can take its points: {whys[-1]}." if all(whys) else None
 
 
-def _as_options(record: Record) -> Profile:
-    """What it was granted, or until it starts, what was asked for."""
-    size, seconds = record["asked"], record["asked"]["seconds"]
+def _as_options(record: PilotRecord) -> Profile:
+    """The options that describe a pilot: what it was granted, or until it starts, what was asked for."""
+    size = record["asked"]
     if record.get("started"):
-        size, seconds = record, record["deadline"] and record["deadline"] - record["started"]
+        seconds = record["deadline"] and record["deadline"] - record["started"]
+        size = {"cores": record["cores"], "memory": record["memory"], "gpus": record["gpus"], "seconds": seconds}
     return Profile(
         cores=size["cores"],
         memory_bytes=size["memory"],
         gpus=size["gpus"],
-        seconds=seconds,
+        seconds=size["seconds"],
         app=record.get("app"),
         celery_queues=tuple(record["queues"]),
     )

@@ -57,8 +57,9 @@ def combine(home: Home, profile: str | None = None, **written: Any) -> Profile:
     return options
 
 
-def _by_name(written: dict[str, Any]) -> dict[str, Any]:
-    given: dict[str, Any] = {}
+def _by_name(written: dict[str, object]) -> dict[str, Any]:
+    """The options that were given, under their main names. Their values are not checked yet."""
+    given: dict[str, object] = {}
     for spelling, value in written.items():
         name = _ALIASES.get(spelling, spelling)
         if name not in _NAMES:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sweepery.hpc.base.orders import PYTHON, walltime_reserve
 from sweepery.hpc.base.profiles import Profile
-from sweepery.tasks.base.units import format_bytes, format_seconds
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.recipes.options import DEFAULT_QUEUE
@@ -18,7 +18,7 @@ _USUAL_SECONDS = 1800  # a site's default walltime is taken to be at least twice
 
 @dataclass(frozen=True)
 class Size:
-    """None leaves it to the scheduler."""
+    """What one pilot asks for. None leaves an amount to the scheduler."""
 
     cores: int | None = None
     memory: int | None = None
@@ -26,9 +26,9 @@ class Size:
     seconds: float | None = None
 
     def __str__(self) -> str:
-        parts = [f"{self.cores} core{'s' * (self.cores > 1)}"] if self.cores else []
+        parts = [plural(self.cores, "core")] if self.cores else []
         parts += [format_bytes(self.memory)] if self.memory else []
-        parts += [f"{self.gpus} GPU{'s' * (self.gpus > 1)}"] if self.gpus else []
+        parts += [plural(self.gpus, "GPU")] if self.gpus else []
         parts += [format_seconds(self.seconds)] if self.seconds else []
         return ", ".join(parts)
 
@@ -66,7 +66,7 @@ def _demand(ledger: Ledger, header: Header) -> Demand:
 
 
 def serves(options: Profile, header: Header) -> bool:
-    """Which queues an app given by -A consumes is its own affair."""
+    """Whether such pilots have the batch's queue and Python. An app given by -A is taken to serve any queue."""
     queues = options.celery_queues or ([header.shape["queue"]] if options.app else [DEFAULT_QUEUE])
     return header.shape["queue"] in queues and header.shape["python"] == PYTHON
 
@@ -78,14 +78,14 @@ def size_for(options: Profile, backend: str, waiting: Sequence[Demand]) -> Size:
     gpus = options.gpus if options.gpus is not None else math.ceil(max((each.gpus for each in waiting), default=0))
     if options.hosts:  # a pilot takes its whole node
         return Size(given.cores, given.memory, gpus, given.seconds)
-    # Devices are dear, so there are cores enough to keep them all busy.
+    # GPUs cost most, so ask for cores enough to keep them all busy.
     cores = given.cores or max(
         (each.cores * (int(gpus / each.gpus + 1e-9) if each.gpus else 1) for each in waiting), default=1
     )
     if backend == "local":
         return Size(cores, given.memory, gpus, given.seconds)
     memory = max((each.memory * each.at_once(Size(cores, None, gpus)) for each in waiting), default=0)
-    memory = memory and max(memory + _OWN_BYTES, _LEAST_ADDRESS_SPACE * (backend == "sge"))
+    memory = memory and max(memory + _OWN_BYTES, _LEAST_ADDRESS_SPACE if backend == "sge" else 0)
     longest = max((each.seconds or 0 for each in waiting), default=0)
     seconds = 1.25 * longest + 900 if longest > _USUAL_SECONDS and backend != "condor" else None
     return Size(

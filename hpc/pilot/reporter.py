@@ -1,44 +1,31 @@
 """A pilot's side of its record. It works in a thread, so that a silent server never delays a signal or the deadline."""
 
-import contextlib
-import json
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Unpack, cast
 
 from redis import RedisError
 
-from sweepery.hpc.base.records import BEAT_SECONDS, PILOTS, Record
+from sweepery.hpc.base.records import BEAT_SECONDS, PILOTS, PilotRecord
+from sweepery.hpc.pilot.progress import Progress, live_file, read_json
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, unpack
 from sweepery.workers.base.settings import Settings
 
 MOST_SAMPLES = 64
-_TIMES = ("started", "deadline", "ended")
+_EXIT_FIELDS = ("state", "reason", "node", "cores", "used", "points", "started", "ended")
 _LAST_WORDS_SECONDS = 3
 
 
-def read_json(path: str) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError):
-        return dict(json.loads(Path(path).read_bytes()))
-    return {}
-
-
-def live_file(settings: Settings) -> str:
-    """Where the worker of an app given by -A says what it is doing."""
-    return f"{settings.report}.live"
-
-
 class Reporter:
-    """`wake` is called when `reached`, `healthy` or `cancelled` changes."""
+    """Keeps one pilot's record up to date. `wake` is called when `reached`, `healthy` or `cancelled` changes."""
 
-    def __init__(self, ledger: Ledger, name: str, facts: Record, wake: Callable[[], None]) -> None:
+    def __init__(self, ledger: Ledger, name: str, facts: PilotRecord, wake: Callable[[], None]) -> None:
         self._ledger, self._name, self._wake = ledger, name, wake
-        self._facts: Record = facts | {"state": "starting", "reason": "", "busy": 0, "used": 0, "points": 0}
+        self._facts: PilotRecord = facts | {"state": "starting", "reason": "", "busy": 0, "used": 0, "points": 0}
         self._facts |= {"earlier": (0, 0), "healthy": False, "gone": False}
-        self._facts |= dict.fromkeys(("ended", "doubt", "absent"))
+        self._facts |= {"ended": None, "doubt": None, "absent": None}
         self._lock = threading.Lock()
         self._due = threading.Event()
         self._settings: Settings | None = None
@@ -51,7 +38,7 @@ class Reporter:
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def note(self, **facts: Any) -> None:
+    def note(self, **facts: Unpack[PilotRecord]) -> None:
         with self._lock:
             self._facts |= facts
         self._due.set()
@@ -61,17 +48,18 @@ class Reporter:
             self._settings = settings
             self._facts |= {"worker": settings.id, "earlier": (self._facts["used"], self._facts["points"])}
 
-    def worker_ended(self, report: dict[str, Any]) -> None:
+    def worker_ended(self, report: Progress) -> None:
         if settings := self._settings:
             self._count(settings, read_json(live_file(settings)) | report | {"busy": 0})
         self.healthy = self.healthy or bool(report)
 
-    def close(self, state: str, reason: str, **facts: Any) -> Record | None:
+    def close(self, state: str, reason: str, *, gone: bool, unfit: bool) -> PilotRecord | None:
         """Write the exit record. It is returned if the server did not take it."""
-        self.note(state=state, reason=reason, busy=0, ended=time.time(), **facts)
+        self.note(state=state, reason=reason, busy=0, ended=time.time(), gone=gone, unfit=unfit)
         self._thread.join(_LAST_WORDS_SECONDS)
-        kept = ("state", "reason", "node", "cores", "used", "points", "started", "ended")
-        return {key: self._dated()[key] for key in kept} if self._thread.is_alive() else None
+        if not self._thread.is_alive():
+            return None
+        return cast(PilotRecord, {key: value for key, value in self._dated().items() if key in _EXIT_FIELDS})
 
     def _run(self) -> None:
         begun = time.monotonic()
@@ -105,7 +93,7 @@ class Reporter:
             self._count(settings, unpack(data))
             self.healthy = True
 
-    def _count(self, settings: Settings, news: dict[str, Any]) -> None:
+    def _count(self, settings: Settings, news: Progress) -> None:
         with self._lock:
             if news and settings is self._settings:
                 facts, (used, points) = self._facts, self._facts["earlier"]
@@ -113,12 +101,17 @@ class Reporter:
                 facts["used"] = max(facts["used"], used + news.get("busy_seconds", 0))
                 facts["points"] = max(facts["points"], points + news.get("points", 0))
 
-    def _dated(self) -> Record:
+    def _dated(self) -> PilotRecord:
+        """The facts, with their times by the server's clock."""
         with self._lock:
-            return self._facts | {key: self._facts[key] + (self._skew or 0) for key in _TIMES if self._facts.get(key)}
+            facts, skew = self._facts.copy(), self._skew or 0
+        facts["started"] += skew
+        facts["deadline"] = facts["deadline"] and facts["deadline"] + skew
+        facts["ended"] = facts["ended"] and facts["ended"] + skew
+        return facts
 
     def _write(self) -> bool:
-        """Returns whether that was the exit record."""
+        """Write the record. Returns whether that was the exit record."""
         if self._skew is None:
             skew = self._ledger.now() - time.time()
             self._keep_earlier_run()
@@ -128,18 +121,18 @@ class Reporter:
             facts["state"] = "running"
         self._sample(now, facts)
         facts |= {"seen": now, "healthy": self.healthy, "samples": self._samples}
-        record = self._ledger.update_record(PILOTS, self._name, lambda old: facts | (old or {}) | _own(facts, old))
+        record = self._ledger.update_record(PILOTS, self._name, lambda old: _merged(old or PilotRecord(), facts))
         self.cancelled, self._written = bool(record.get("cancelled")), time.monotonic()
         return bool(facts["ended"])
 
     def _keep_earlier_run(self) -> None:
-        """A requeued job has its old name."""
+        """Copy the record of this job's earlier run to another name, since a requeued job keeps its own."""
         old = self._ledger.record(PILOTS, self._name)
         if old and old.get("started"):
             over = {"state": "ended", "reason": "requeued", "gone": True, "ended": old.get("ended") or old["seen"]}
             self._ledger.set_record(PILOTS, f"{self._name}~{old['started']:.0f}", old | over)
 
-    def _sample(self, now: float, facts: Record) -> None:
+    def _sample(self, now: float, facts: PilotRecord) -> None:
         if facts["ended"] or not self._samples or now - self._samples[-1][0] >= self._spacing:
             self._samples.append((round(now, 1), facts["busy"], round(facts["used"], 1)))
         if len(self._samples) > MOST_SAMPLES:
@@ -147,7 +140,10 @@ class Reporter:
             self._spacing = (now - self._samples[0][0]) / len(self._samples)
 
 
-def _own(facts: Record, old: Record | None) -> Record:
-    """The submitter knows the id in the form that the scheduler's commands take."""
-    own = {key: value for key, value in facts.items() if key != "id"}
-    return own | {"reason": "cancelled"} if old and old.get("cancelled") and facts["ended"] else own
+def _merged(old: PilotRecord, facts: PilotRecord) -> PilotRecord:
+    """The submitter's id is kept, since it is in the form that the scheduler's commands take."""
+    merged = old | facts
+    merged["id"] = old.get("id", facts["id"])
+    if old.get("cancelled") and facts["ended"]:
+        merged["reason"] = "cancelled"
+    return merged

@@ -20,6 +20,7 @@ from celery import signals
 from celery.bin.celery import celery
 from celery.worker import state
 
+from sweepery.hpc.pilot.progress import Progress, live_file
 from sweepery.workers.base.settings import VARIABLE, Settings
 
 _COLD_SECONDS = 2
@@ -32,7 +33,7 @@ class Minder:
         self._has_foreman = False
         self._busy_seconds = 0.0
         self._reason: str | None = None
-        self._said: dict[str, Any] = {}
+        self._said: Progress = {}
         self.abandoned = False
 
     def on_init(self, sender: Any, **_: Any) -> None:
@@ -40,7 +41,7 @@ class Minder:
 
     def on_ready(self, sender: Any, **_: Any) -> None:
         self._consumer = sender
-        self._write(".live", {"busy": 0})
+        self._write(live_file(self._settings), {"busy": 0})
 
     def watch(self) -> None:
         looked = worked = time.monotonic()
@@ -52,7 +53,9 @@ class Minder:
             if not self._consumer or self._holds_tasks() or accepted != state.all_total_count[0]:
                 worked, accepted = now, state.all_total_count[0]
             if self._consumer:
-                self._write(".live", {"busy": busy, "busy_seconds": self._busy_seconds, "points": accepted})
+                self._write(
+                    live_file(self._settings), {"busy": busy, "busy_seconds": self._busy_seconds, "points": accepted}
+                )
             if time.time() >= (self._settings.deadline or math.inf):
                 self._stop("walltime")
             elif now - worked >= (self._settings.idle_seconds or math.inf):
@@ -64,7 +67,7 @@ class Minder:
             os.killpg(0, signal.SIGKILL)
 
     def _holds_tasks(self) -> bool:
-        """Those that wait for their ETA or a retry included."""
+        """Whether the worker holds any task, counting those that wait for their ETA or a retry."""
         waiting = (getattr(entry, "args", None) for *_, entry in list(self._consumer.timer.schedule._queue))
         return bool(state.reserved_requests) or any(args and hasattr(args[0], "eta") for args in waiting)
 
@@ -72,14 +75,14 @@ class Minder:
         if not self._reason:
             self._reason = reason
             if self._consumer:
-                self._write("", {"reason": reason})
+                self._write(str(self._settings.report), {"reason": reason})
             os.kill(os.getpid(), signal.SIGTERM)
 
-    def _write(self, suffix: str, facts: dict[str, Any]) -> None:
+    def _write(self, path: str, facts: Progress) -> None:
         if facts != self._said:
             self._said = facts
             with contextlib.suppress(OSError):
-                Path(f"{self._settings.report}{suffix}").write_text(json.dumps(facts))
+                Path(path).write_text(json.dumps(facts))
 
 
 def main(app: str) -> None:

@@ -14,9 +14,10 @@ import traceback
 from dataclasses import replace
 
 from sweepery.hpc.base.orders import Orders, walltime_reserve
-from sweepery.hpc.base.records import Record
+from sweepery.hpc.base.records import PilotRecord
 from sweepery.hpc.pilot import checks
-from sweepery.hpc.pilot.reporter import Reporter, read_json
+from sweepery.hpc.pilot.progress import read_json
+from sweepery.hpc.pilot.reporter import Reporter
 from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SweeperyError
@@ -47,8 +48,9 @@ class Supervisor:
         threads, speed = orders.nodes.get(alias, (1, 1))
         reserve: tuple[float, float] = walltime_reserve(job.ends - job.started) if job.ends else (_GRACE_SECONDS, 4)
         self._grace, self._margin = reserve
+        slots = max(1, job.slots // threads)
         self._settings = Settings(
-            slots=max(1, job.slots // threads),
+            slots=slots,
             cores=job.cores,
             memory=job.memory_bytes,
             gpus=list(job.gpus),
@@ -64,9 +66,20 @@ class Supervisor:
         self._signalled: str | None = None
         self._woken, self._wake_end = os.pipe()
         self._ledger = Ledger(checks.find_endpoint(orders), patience=0)
-        facts: Record = {"id": job.id, "backend": orders.backend, "home": orders.home, "app": orders.app}
-        facts |= {"node": self._settings.host, "started": job.started, "deadline": job.ends, "warnings": job.warnings}
-        facts |= {"cores": job.cores, "slots": self._settings.slots, "memory": job.memory_bytes, "gpus": len(job.gpus)}
+        facts = PilotRecord(
+            id=job.id,
+            backend=orders.backend,
+            home=orders.home,
+            app=orders.app,
+            node=self._settings.host or job.node,
+            started=job.started,
+            deadline=job.ends,
+            warnings=job.warnings,
+            cores=job.cores,
+            slots=slots,
+            memory=job.memory_bytes,
+            gpus=len(job.gpus),
+        )
         self._reporter = Reporter(self._ledger, job.name, facts, self._wake)
 
     def run(self) -> int:
@@ -169,7 +182,7 @@ class Supervisor:
         return not self._reason_to_stop()
 
     def _run_worker(self) -> tuple[int, str | None]:
-        """Its exit status, and the reason to leave, if there is one."""
+        """Run one worker. Returns its exit status, and the reason to leave, if there is one."""
         folder = tempfile.mkdtemp(prefix="sweepery-pilot-")
         settings = replace(self._settings, id=Settings().id, report=f"{folder}/report")
         argv = (sys.executable, "-m", "sweepery.hpc.pilot.stock", self._orders.app) if self._orders.app else WORKER
@@ -191,7 +204,7 @@ class Supervisor:
         return worker.process.returncode or 0, own if own.startswith(_FINAL) else stop or self._reason_to_stop()
 
     def _attend(self, worker: WorkerProcess) -> str | None:
-        """Until it has ended, or must be made to."""
+        """Wait until the worker has ended or its grace is over. Returns why it was told to stop, if it was."""
         patience = max(_READY_SECONDS, self._orders.server_seconds)
         stop, kill_at, give_up = None, math.inf, time.time() + patience
         while worker.process.poll() is None and time.time() < kill_at:
@@ -210,7 +223,7 @@ class Supervisor:
 
 
 class _TimeOut(BaseException):
-    """Not an error that anything on the way should handle."""
+    """Breaks off a wait for the server. It is no Exception, so that no handler on the way catches it."""
 
 
 def _time_out(*_: object) -> None:

@@ -6,10 +6,10 @@ import select
 import signal
 import time
 import traceback
-from typing import Any
+from typing import Unpack
 
 from sweepery.hpc.base.orders import IDLE_SECONDS
-from sweepery.hpc.base.records import AUTOS, Record
+from sweepery.hpc.base.records import AUTOS, AutoRecord
 from sweepery.hpc.scaling.scaler import Scaler
 from sweepery.hpc.tracking import cancelling
 from sweepery.tasks.base.messages import say
@@ -32,10 +32,10 @@ class Daemon:
         signal.signal(signal.SIGCONT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
 
-    def update(self, **facts: Any) -> Record | None:
-        """Its record, unless another has taken over."""
+    def update(self, **facts: Unpack[AutoRecord]) -> AutoRecord | None:
+        """Add these facts to its record, and return that. None if another process has taken over."""
 
-        def change(old: Record | None) -> Record | None:
+        def change(old: AutoRecord | None) -> AutoRecord | None:
             return old | facts | {"seen": now} if old and old["token"] == self._token else old
 
         now = self._ledger.now()

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from sweepery.hpc.base.records import PILOTS, Record
+from sweepery.hpc.base import records
+from sweepery.hpc.base.records import PilotRecord
 from sweepery.hpc.launching.launcher import Launcher
 from sweepery.hpc.scaling.backlog import Backlog, Need
 from sweepery.hpc.schedulers.base.jobs import Job, SubmitError, SubmitLimitError
@@ -17,7 +18,7 @@ _BAD_NODE_SECONDS = 3600
 
 
 class Scaler:
-    """All that it knows comes from the ledger, so another can take its place at any moment."""
+    """Decides which pilots to submit or cancel. It reads all from the ledger, so another can take its place."""
 
     def __init__(self, launcher: Launcher, most: int, since: float) -> None:
         self._launcher, self._ledger, self._most = launcher, launcher.ledger, most
@@ -32,9 +33,9 @@ class Scaler:
         self._bad_nodes: dict[str, float] = {}
         self.note = ""
 
-    def pilots(self) -> dict[str, tuple[Pilot, Record]]:
+    def pilots(self) -> dict[str, tuple[Pilot, PilotRecord]]:
         ledger, workers = self._ledger, live_workers(self._ledger)
-        found, now = poll(ledger, ledger.records(PILOTS), workers, eager=not self._proven), ledger.now()
+        found, now = poll(ledger, records.pilots(ledger), workers, eager=not self._proven), ledger.now()
         own = {name: record for name, record in found.items() if record.get("auto") == self.key}
         return {name: (describe(name, record, workers.get(name), now), record) for name, record in own.items()}
 
@@ -69,8 +70,8 @@ class Scaler:
             self.back_off(str(failure).split("\n\n")[0])
         return need, jobs, failure
 
-    def _judge(self, own: dict[str, tuple[Pilot, Record]]) -> None:
-        """Only pilots that never got to work count against the site: preemption and walltime are no fault."""
+    def _judge(self, own: dict[str, tuple[Pilot, PilotRecord]]) -> None:
+        """Back off for each pilot that never got to work. Preemption and walltime are no fault of the site."""
         recent = {name: pair for name, pair in own.items() if (pair[0].submitted or 0) >= self._since}
         for name, (pilot, record) in recent.items():
             if name in self._judged:
@@ -89,7 +90,7 @@ class Scaler:
         self._judged &= set(recent)
 
     def back_off(self, why: str) -> None:
-        """Pilots that fail together are one setback."""
+        """Pause submitting, for longer after each setback. Pilots that fail during one pause count once."""
         now = time.monotonic()
         if now >= self._resume:
             self._setbacks += 1
@@ -98,7 +99,7 @@ class Scaler:
 
 
 def _has_worked(pilot: Pilot) -> bool:
-    """A long point may take several pilots, and count for the last alone."""
+    """Whether it has run a point. `points` alone would not tell, since it counts only those that ended there."""
     return bool(pilot.points or pilot.busy or pilot.used_core_seconds)
 
 

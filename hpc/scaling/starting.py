@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 from sweepery.hpc.base.orders import IDLE_SECONDS
-from sweepery.hpc.base.records import AUTOS
+from sweepery.hpc.base.records import AUTOS, AutoRecord
 from sweepery.hpc.launching.launcher import Launcher
 from sweepery.hpc.scaling.scaler import Scaler
 from sweepery.hpc.schedulers.base.jobs import Job, SubmitLimitError
@@ -29,7 +29,7 @@ def begin(launcher: Launcher, most: int) -> list[Job]:
     """Submit the first pilots here, so that a refusal reaches the user, and leave the rest to a detached process."""
     ledger = launcher.ledger
     launcher.options = options = replace(launcher.options, idle_seconds=launcher.options.idle_seconds or _IDLE_SECONDS)
-    launcher.open_the_way()
+    launcher.open_server()
     since, token = ledger.now(), new_id()
     scaler = Scaler(launcher, most, since)
     title = launcher.title + (f" (profile {options.name})" if options.name not in (None, "default") else "")
@@ -40,11 +40,21 @@ def begin(launcher: Launcher, most: int) -> list[Job]:
         raise
     except Exception as error:  # whatever importing the user's app, or its broker, raises
         raise InputError(f"--auto must read the queues of {options.app} from here, and cannot: {error!r}") from None
-    record = {"token": token, "home": launcher.site.home, "backend": launcher.backend, "title": title, "most": most}
-    record |= {"host": socket.gethostname(), "log": str(log), "seen": since, "pid_space": pid_space()}
-    record |= {"plain": not scaler.backlog.takes_points}
+    record = AutoRecord(
+        token=token,
+        home=launcher.site.home,
+        backend=launcher.backend,
+        title=title,
+        most=most,
+        plain=not scaler.backlog.takes_points,
+        host=socket.gethostname(),
+        pid_space=pid_space(),
+        process=Process.of(os.getpid()),
+        log=str(log),
+        seen=since,
+    )
     earlier = ledger.record(AUTOS, scaler.key)
-    ledger.set_record(AUTOS, scaler.key, record | {"process": Process.of(os.getpid())})
+    ledger.set_record(AUTOS, scaler.key, record)
     try:
         need, jobs, failure = scaler.step()
         if failure and not jobs and not isinstance(failure, SubmitLimitError):

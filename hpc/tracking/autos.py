@@ -1,13 +1,13 @@
-"""The records of `hpc-spawn --auto`: one for each home, site and profile. Its token says who is in charge."""
+"""Listing the `hpc-spawn --auto` processes, of which there is one for each home, site and profile."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from sweepery.hpc.base.records import AUTOS
+from sweepery.hpc.base import records
+from sweepery.hpc.base.records import AutoRecord
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.processes import Process, pid_space
 
-_SILENT_SECONDS = 300  # a slow submission keeps it from its record
+_SILENT_SECONDS = 300  # it cannot update its record during a slow submission
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,15 +28,22 @@ class Auto:
 
 def list_autos(ledger: Ledger) -> list[Auto]:
     now = ledger.now()
-    return [_describe(key, record, now) for key, record in sorted(ledger.records(AUTOS).items())]
+    return [_describe(key, record, now) for key, record in sorted(records.autos(ledger).items())]
 
 
-def _describe(key: str, record: dict[str, Any], now: float) -> Auto:
+def _describe(key: str, record: AutoRecord, now: float) -> Auto:
     process = Process(*record["process"])
     alive = process.alive if record["pid_space"] == pid_space() else now - record["seen"] < _SILENT_SECONDS
     killed = not alive and not record.get("ended")
     return Auto(
-        **{name: record[name] for name in ("home", "backend", "title", "most", "plain", "host", "seen", "log")},
+        home=record["home"],
+        backend=record["backend"],
+        title=record["title"],
+        most=record["most"],
+        plain=record["plain"],
+        host=record["host"],
+        seen=record["seen"],
+        log=record["log"],
         key=key,
         pid=process.pid,
         running=alive and not record.get("ended"),

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable, Sequence
 
 from sweepery.hpc.base import records
-from sweepery.hpc.base.records import AUTOS, OVER, PILOTS, Record
+from sweepery.hpc.base.records import AUTOS, OVER, PilotRecord
 from sweepery.hpc.tracking.autos import Auto, list_autos
 from sweepery.hpc.tracking.polling import by_site
 from sweepery.tasks.errors import InputError, SchedulerError, suggest
@@ -14,8 +14,8 @@ from sweepery.tasks.server.control import polls
 from sweepery.tasks.server.processes import Process, pid_space
 
 
-def choose(found: dict[str, Record], ids: Sequence[str], backend: str | None = None) -> dict[str, Record]:
-    """By a pilot's id or name, or the id of its array. Without ids, all."""
+def choose(found: dict[str, PilotRecord], ids: Sequence[str], backend: str | None = None) -> dict[str, PilotRecord]:
+    """The pilots that `ids` name, each by its id, its name or the id of its array. Without ids, all."""
     found = {name: record for name, record in found.items() if backend in (None, record["backend"])}
     chosen = {} if ids else found
     for id in ids:
@@ -31,12 +31,12 @@ def choose(found: dict[str, Record], ids: Sequence[str], backend: str | None = N
     return chosen
 
 
-def _means(id: str, record: Record) -> bool:
+def _means(id: str, record: PilotRecord) -> bool:
     return bool(record["id"] == id or record["id"].startswith((f"{id}_", f"{id}.", f"{id}[", f"{id};", f"{id}:")))
 
 
 def cancel(ledger: Ledger, names: Iterable[str]) -> None:
-    """A pilot whose scheduler cannot be reached from here finds the mark in its record, and leaves by itself."""
+    """Cancel these pilots. One whose scheduler cannot be reached finds the mark in its record, and leaves."""
     now = ledger.now()
     marked = {
         name: records.amend(ledger, name, lambda record: {} if record.get("gone") else {"cancelled": now})
@@ -56,21 +56,21 @@ def cancel(ledger: Ledger, names: Iterable[str]) -> None:
         raise SchedulerError("\n".join([*failures, "Those pilots leave as soon as they reach the server."]))
 
 
-def _never_started(record: Record, now: float) -> Record:
+def _never_started(record: PilotRecord, now: float) -> PilotRecord:
     return {} if record.get("seen") else {"state": "ended", "reason": "cancelled", "ended": now}
 
 
-def own_pilots(ledger: Ledger) -> dict[str, Record]:
-    """Not those that other people have given to a shared Redis."""
+def own_pilots(ledger: Ledger) -> dict[str, PilotRecord]:
+    """The pilots of this home. A shared Redis also holds other people's."""
     home = ledger.endpoint.home
     id = home.id if home.exists else None
     return {
-        name: record for name, record in ledger.records(PILOTS).items() if record.get("site", record).get("home") == id
+        name: record for name, record in records.pilots(ledger).items() if record.get("site", record).get("home") == id
     }
 
 
 def stop_autos(ledger: Ledger, backend: str | None = None) -> list[Auto]:
-    """Returns those that were running, once they have ended."""
+    """Stop this home's `--auto` processes. Returns those that were running, once they have ended."""
     home = ledger.endpoint.home
     ours = [each for each in list_autos(ledger) if home.exists and each.home == home.id]
     running = [each for each in ours if each.running and backend in (None, each.backend)]

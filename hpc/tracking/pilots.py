@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from sweepery.hpc.base import records
-from sweepery.hpc.base.records import OVER, PILOTS, Record
+from sweepery.hpc.base.records import OVER, PilotRecord
 from sweepery.tasks.base.units import format_seconds
 from sweepery.tasks.ledger.ledger import Ledger
 
@@ -53,7 +53,7 @@ class Pilot:
     def over(self) -> bool:
         return self.state in OVER
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         return {name: value for name, value in asdict(self).items() if name != "samples"}
 
 
@@ -65,7 +65,7 @@ class Usage(NamedTuple):
 
 def list_pilots(ledger: Ledger, refresh: bool = True) -> list[Pilot]:
     """Oldest first. With `refresh`, schedulers are polled if that is due, so it may be called as often as wanted."""
-    found = ledger.records(PILOTS)
+    found = records.pilots(ledger)
     if not found:
         return []
     workers = live_workers(ledger)
@@ -79,7 +79,7 @@ def list_pilots(ledger: Ledger, refresh: bool = True) -> list[Pilot]:
 
 
 def last_failure(ledger: Ledger, since: float) -> str | None:
-    """Words on the latest pilot, if it failed after that time. No scheduler is asked."""
+    """A sentence that says why the latest pilot failed, if it did after that time. No scheduler is asked."""
     for pilot in list_pilots(ledger, refresh=False)[-1:]:
         if pilot.state == "failed" and (pilot.ended or 0) >= since:
             return f"The last pilot, {pilot.id}, failed: {pilot.reason.rstrip('.')}. `hpc-spawn logs` says more."
@@ -87,42 +87,49 @@ def last_failure(ledger: Ledger, since: float) -> str | None:
 
 
 def live_workers(ledger: Ledger) -> dict[str, dict[str, Any]]:
-    """By the name of their pilot."""
+    """The workers that are alive, by the name of their pilot."""
     return {each["pilot"]: each for each in ledger.workers() if each.get("pilot") and not each["overdue"]}
 
 
 def usage(ledger: Ledger, pilots: Sequence[Pilot]) -> Usage:
-    """Of these pilots, and of all that are too old to be listed."""
-    old = ledger.record(records.USAGE, PILOTS) or {}
+    """The core time of these pilots, and of all that are too old to be listed."""
+    old = records.dropped_usage(ledger)
     return Usage(
-        old.get("count", 0) + len(pilots),
-        old.get("used", 0) + sum(pilot.used_core_seconds for pilot in pilots),
-        old.get("idle", 0) + sum(pilot.idle_core_seconds for pilot in pilots),
+        old["count"] + len(pilots),
+        old["used"] + sum(pilot.used_core_seconds for pilot in pilots),
+        old["idle"] + sum(pilot.idle_core_seconds for pilot in pilots),
     )
 
 
-def describe(name: str, record: Record, worker: dict[str, Any] | None, now: float) -> Pilot:
+def describe(name: str, record: PilotRecord, worker: dict[str, Any] | None, now: float) -> Pilot:
     state, reason = _state(record, worker is not None, now)
-    size = record if record.get("started") else record.get("asked", {})
+    size = record if record.get("started") else record.get("asked", record)
     alive = state in ("starting", "running", "ending")
-    used, busy, points = record.get("used", 0), record.get("busy", 0) * alive, record.get("points", 0)
+    used, points = record.get("used", 0), record.get("points", 0)
+    busy = record.get("busy", 0) if alive else 0
     if worker and alive and worker["id"] == record.get("worker"):
         earlier_used, earlier_points = record["earlier"]
         used, busy = max(used, earlier_used + worker["busy_seconds"]), worker["busy"]
         points = max(points, earlier_points + worker["points"])
     until = record.get("ended") or (now if alive else record.get("seen", 0))
     return Pilot(
-        **{key: record.get(key) for key in ("node", "submitted", "started", "ended", "deadline", "log", "auto")},
+        node=record.get("node"),
+        submitted=record.get("submitted"),
+        started=record.get("started"),
+        ended=record.get("ended"),
+        deadline=record.get("deadline"),
+        log=record.get("log"),
+        auto=record.get("auto"),
         id=record["id"],
         name=name,
         backend=record["backend"],
-        via=record.get("site", {}).get("via"),
+        via=record["site"]["via"] if "site" in record else None,
         state=state,
         reason=reason,
         cores=size.get("cores") or 1,
         memory=size.get("memory"),
         gpus=size.get("gpus", 0),
-        slots=size.get("slots") or size.get("cores") or 1,
+        slots=record.get("slots") or size.get("cores") or 1,
         busy=busy,
         points=points,
         used_core_seconds=used,
@@ -132,8 +139,8 @@ def describe(name: str, record: Record, worker: dict[str, Any] | None, now: floa
     )
 
 
-def _state(record: Record, has_worker: bool, now: float) -> tuple[str, str]:
-    """A record is believed only while someone keeps confirming it."""
+def _state(record: PilotRecord, has_worker: bool, now: float) -> tuple[str, str]:
+    """The state and its reason. The state is `unknown` once neither the pilot nor a poll has confirmed it for long."""
     state, reason = record["state"], record.get("reason", "")
     if state in OVER:
         return state, reason
@@ -144,8 +151,8 @@ def _state(record: Record, has_worker: bool, now: float) -> tuple[str, str]:
     if record["state"] in ("starting", "running", "ending") and record.get("seen"):
         if (silence := now - record["seen"]) > records.SILENT_SECONDS:
             return "unknown", f"silent for {format_seconds(silence)}. {record.get('doubt') or ''}".strip()
-    elif record.get("doubt"):
-        return "unknown", record["doubt"]
+    elif doubt := record.get("doubt"):
+        return "unknown", doubt
     elif (silence := now - records.last_news(record)) > _UNCONFIRMED_SECONDS:
         return "unknown", f"it was {state} when its scheduler was last asked, {format_seconds(silence)} ago"
     return state, reason
@@ -153,16 +160,16 @@ def _state(record: Record, has_worker: bool, now: float) -> tuple[str, str]:
 
 def expected(ledger: Ledger) -> bool:
     """Whether a worker is on its way. Pilots of a plain Celery app bring none."""
-    if ledger.records(records.AUTOS):
+    if records.autos(ledger):
         from sweepery.hpc.tracking.autos import list_autos
 
         if any(auto.running and not auto.plain for auto in list_autos(ledger)):
             return True
     if not (pilots := [pilot for pilot in list_pilots(ledger) if not pilot.over]):
         return False
-    found, workers, now = ledger.records(PILOTS), live_workers(ledger), ledger.now()
+    found, workers, now = records.pilots(ledger), live_workers(ledger), ledger.now()
 
-    def brings_one(pilot: Pilot, record: Record) -> bool:
+    def brings_one(pilot: Pilot, record: PilotRecord) -> bool:
         if record.get("plain") or record.get("cancelled") or (records.runs_app(record) and pilot.name not in workers):
             return False
         if pilot.state == "unknown":  # one failed poll is no reason to give up on a queued pilot

@@ -5,10 +5,10 @@ import json
 import re
 from collections.abc import Collection
 from functools import partial
-from typing import Any
+from typing import cast
 
 from sweepery.hpc.base import records
-from sweepery.hpc.base.records import OVER, PILOTS, POLLS, Record
+from sweepery.hpc.base.records import OVER, POLLS, PilotRecord, PollRecord
 from sweepery.hpc.schedulers.base.jobs import JobLog, JobState, JobStatus
 from sweepery.hpc.tracking.sites import Site
 from sweepery.tasks.errors import SchedulerError
@@ -24,8 +24,8 @@ _FAILURE = re.compile(r"^sweepery: job |^[\w.]*Error: |No module named|: exec: |
 
 
 def poll(
-    ledger: Ledger, found: dict[str, Record], working: Collection[str], *, eager: bool = True, force: bool = False
-) -> dict[str, Record]:
+    ledger: Ledger, found: dict[str, PilotRecord], working: Collection[str], *, eager: bool = True, force: bool = False
+) -> dict[str, PilotRecord]:
     """The records, after any polls that were due. `working` names the pilots that have a live worker.
 
     With `eager`, polls come sooner for a little while after something has happened.
@@ -40,15 +40,15 @@ def poll(
             polled = True
     if not polled:
         return found
-    found = ledger.records(PILOTS)
+    found = records.pilots(ledger)
     records.prune(ledger, found, now)
     return found
 
 
-def by_site(found: dict[str, Record]) -> list[tuple[Site, dict[str, Record]]]:
+def by_site(found: dict[str, PilotRecord]) -> list[tuple[Site, dict[str, PilotRecord]]]:
     """Each site as it was last described, with its records."""
     sites: dict[str, Site] = {}
-    jobs: dict[str, dict[str, Record]] = {}
+    jobs: dict[str, dict[str, PilotRecord]] = {}
     for name, record in sorted(found.items(), key=lambda item: item[1].get("submitted", 0)):
         if "site" in record:
             site = Site.decode(record["site"])
@@ -57,7 +57,7 @@ def by_site(found: dict[str, Record]) -> list[tuple[Site, dict[str, Record]]]:
     return [(sites[key], jobs[key]) for key in sites]
 
 
-def _pause(site: Site, jobs: dict[str, Record], working: Collection[str], now: float) -> float:
+def _pause(site: Site, jobs: dict[str, PilotRecord], working: Collection[str], now: float) -> float:
     if site.host:  # no scheduler is burdened
         return 0.5
     events = [
@@ -69,12 +69,12 @@ def _pause(site: Site, jobs: dict[str, Record], working: Collection[str], now: f
 
 
 def _take_turn(ledger: Ledger, site: Site, now: float, pause: float) -> bool:
-    def due(last: dict[str, Any] | None) -> bool:
+    def due(last: PollRecord | None) -> bool:
         return not last or abs(now - last["at"]) >= pause
 
     if not due(ledger.record(POLLS, site.key)):
         return False
-    turn = {"at": now, "by": new_id()}
+    turn = PollRecord(at=now, by=new_id())
     return bool(ledger.update_record(POLLS, site.key, lambda last: turn if due(last) else last) == turn)
 
 
@@ -83,7 +83,7 @@ class _Poll:
         self._ledger, self._site, self._working, self._now = ledger, site, working, now
         self._logs_left = _LOGS_READ if site.via or site.backend == "ssh" else records.KEPT
 
-    def apply(self, jobs: dict[str, Record]) -> None:
+    def apply(self, jobs: dict[str, PilotRecord]) -> None:
         statuses = self._site.scheduler.query(record["id"] for record in jobs.values())
         for name, record in jobs.items():
             changes = self._changes(name, record, statuses[record["id"]])
@@ -92,12 +92,12 @@ class _Poll:
             if any(record.get(key) != value for key, value in changes.items()):
                 records.amend(self._ledger, name, partial(_unless_it_spoke, record, changes))
 
-    def _changes(self, name: str, record: Record, status: JobStatus) -> Record:
+    def _changes(self, name: str, record: PilotRecord, status: JobStatus) -> PilotRecord:
         if status.state is JobState.UNKNOWN:
             return {"doubt": status.reason}
         if status.state is JobState.ENDED:
             return self._ending(name, record, status.reason)
-        news = {"polled": self._now, "doubt": None, "absent": None}
+        news: PilotRecord = {"polled": self._now, "doubt": None, "absent": None}
         if status.state in (JobState.PENDING, JobState.HELD, JobState.SUSPENDED):
             # Having run, it was requeued; but a listing can lag behind a job that has just started.
             lags = status.state is JobState.PENDING and record["state"] not in OVER and self._speaks(name, record)
@@ -107,10 +107,11 @@ class _Poll:
             return news | {"state": "running" if resumed else "starting", "reason": ""}
         return news
 
-    def _speaks(self, name: str, record: Record) -> bool:
+    def _speaks(self, name: str, record: PilotRecord) -> bool:
+        """Whether the pilot has a live worker, or has written its record lately."""
         return name in self._working or self._now - record.get("seen", 0) < records.BEAT_SECONDS + 5
 
-    def _ending(self, name: str, record: Record, said: str) -> Record:
+    def _ending(self, name: str, record: PilotRecord, said: str) -> PilotRecord:
         if record["state"] in OVER:
             return {"gone": True}
         # A listing may come back empty by mistake, so mere absence must be repeated, and the pilot silent.
@@ -121,10 +122,10 @@ class _Poll:
         said = verdict or said
         if not (certain or record.get("absent") or log or verdict):
             return {"absent": True}
-        ended = {"gone": True, "doubt": None, "busy": 0, "ended": record.get("seen") or self._now}
+        ended: PilotRecord = {"gone": True, "doubt": None, "busy": 0, "ended": record.get("seen") or self._now}
         if own := re.findall(r"^exit record: (\{.*\})$", log, re.MULTILINE):  # it could not reach the server
             with contextlib.suppress(ValueError):
-                return ended | dict(json.loads(own[-1]))
+                return ended | cast(PilotRecord, json.loads(own[-1]))
         if record.get("cancelled"):
             return ended | {"state": "ended", "reason": "cancelled"}
         if record.get("healthy") or name in self._working:
@@ -134,7 +135,7 @@ class _Poll:
             return ended | {"state": "failed" if not said else "ended", "reason": said or "it left the queue unstarted"}
         return ended | {"state": "failed", "reason": "; ".join(filter(None, [_cause(log), said]))}
 
-    def _log(self, record: Record) -> JobLog:
+    def _log(self, record: PilotRecord) -> JobLog:
         self._logs_left -= 1
         if self._logs_left >= 0:
             with contextlib.suppress(SchedulerError):
@@ -148,6 +149,6 @@ def _cause(log: str) -> str:
     return "".join(([line for line in lines if _FAILURE.search(line)] or lines)[-1:])
 
 
-def _unless_it_spoke(seen: Record, changes: Record, record: Record) -> Record:
-    """What a pilot has said during the poll is newer than the scheduler's answer."""
+def _unless_it_spoke(seen: PilotRecord, changes: PilotRecord, record: PilotRecord) -> PilotRecord:
+    """Drop the changes if the pilot wrote its record during the poll, since that is newer than the answer."""
     return changes if record.get("seen") == seen.get("seen") else {}

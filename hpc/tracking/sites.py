@@ -2,12 +2,13 @@
 
 import socket
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 from sweepery.hpc import schedulers
 from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.base.records import SiteRecord
 from sweepery.hpc.schedulers.base.jobs import JobLog
 from sweepery.hpc.schedulers.base.scheduler import Scheduler
 from sweepery.hpc.schedulers.base.shell import Shell
@@ -41,13 +42,13 @@ class Site:
         )
 
     @classmethod
-    def decode(cls, stored: dict[str, Any]) -> "Site":
-        values: dict[str, Any] = {each.name: stored[each.name] for each in fields(cls)}
-        values |= {name: tuple(values[name]) for name in ("ssh_options", "via_setup")}
-        return cls(**values)
+    def decode(cls, stored: SiteRecord) -> "Site":
+        """Fields that a later version has added are left out."""
+        known = cast(SiteRecord, {name: value for name, value in stored.items() if name in SiteRecord.__annotations__})
+        return replace(cls(**known), ssh_options=tuple(known["ssh_options"]), via_setup=tuple(known["via_setup"]))
 
-    def encode(self) -> dict[str, Any]:
-        return asdict(self)
+    def encode(self) -> SiteRecord:
+        return cast(SiteRecord, asdict(self))
 
     @property
     def key(self) -> str:
