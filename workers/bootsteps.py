@@ -24,8 +24,9 @@ from sweepery.workers.base.resources import Resources, allow_files
 from sweepery.workers.base.settings import Settings
 from sweepery.workers.foreman import celery_tasks
 from sweepery.workers.foreman.foreman import END_NOW, Foreman
-from sweepery.workers.foreman.lease import Shift
+from sweepery.workers.foreman.line import ForemanLine
 from sweepery.workers.foreman.runners import Runners
+from sweepery.workers.foreman.shift import Shift
 
 STEPS = {"worker": f"{__name__}:ForemanStep", "consumer": f"{__name__}:ConsumerStep"}
 
@@ -51,7 +52,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address := f"\0sweepery-{os.urandom(16).hex()}")
             listener.listen(1024)
-            app.sweepery_line = self._line = celery_tasks.ForemanLine(address)
+            app.sweepery_line = self._line = ForemanLine(address)
             celery_tasks.register(app, self._line)
             self._main = os.getpid()
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*processes.STOP_SIGNALS, END_NOW))
@@ -102,11 +103,11 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _before_task(self, task: Any, **_: Any) -> None:
         if not task.name.startswith("sweepery.") and not task.request.is_eager:
-            self._line.ask("busy")
+            self._line.tell("busy")
 
     def _after_task(self, task: Any, **_: Any) -> None:
         if not task.name.startswith("sweepery.") and not task.request.is_eager:
-            self._line.ask("free")
+            self._line.tell("free")
 
     def _on_signal(self, how: str, **_: Any) -> None:
         self._ending = True
@@ -155,10 +156,10 @@ class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
         celery_internals.gather_events(consumer)
 
     def start(self, consumer: Any) -> None:
-        consumer.app.sweepery_line.ask("ready")
+        consumer.app.sweepery_line.tell("ready")
 
     def stop(self, consumer: Any) -> None:
-        consumer.app.sweepery_line.ask("deaf")
+        consumer.app.sweepery_line.tell("deaf")
         celery_internals.flush_events(consumer)
 
 

@@ -56,5 +56,5 @@ class WorkerProcess:
             os.killpg(self.process.pid, signal.SIGKILL)
         status = self.process.wait()
         with contextlib.suppress(ServerError):
-            self._ledger.run_steps("leave", worker=self.settings.id)
+            self._ledger.fleet.leave(self.settings.id)
         return status

@@ -11,7 +11,7 @@ from harness.site import Site
 from harness.workloads import nap
 from sweepery.tasks.server import connection
 from sweepery.tasks.server.route import Route
-from sweepery.workers.foreman.foreman import BEAT_SECONDS
+from sweepery.workers.foreman.heartbeat import BEAT_SECONDS
 
 _COSTS = ("cpu_seconds", "commands", "requests")
 

@@ -19,7 +19,7 @@ from harness.workloads import nap
 from sweepery.tasks.ledger.blocks import Block
 from sweepery.tasks.ledger.ledger import new_id, unpack
 from sweepery.tasks.server import connection
-from sweepery.workers.foreman.foreman import BEAT_SECONDS
+from sweepery.workers.foreman.heartbeat import BEAT_SECONDS
 
 Command = list[bytes]
 # Yields the commands of one round trip, and is sent the reply to the last of them.

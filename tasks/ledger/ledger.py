@@ -13,10 +13,12 @@ from sweepery.tasks.ledger.broker import Broker
 from sweepery.tasks.ledger.collators import Collators
 from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
 from sweepery.tasks.ledger.copies import Copies
+from sweepery.tasks.ledger.fleet import Fleet
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.points import Points
 from sweepery.tasks.ledger.pool import Pool
 from sweepery.tasks.ledger.suspects import Suspects
+from sweepery.tasks.ledger.work import Work
 from sweepery.tasks.server.endpoint import Endpoint
 
 __all__ = ["LEASE_SECONDS", "Ledger", "ServerAwayError", "new_id", "unpack"]
@@ -38,6 +40,8 @@ class Ledger:
     def __init__(self, endpoint: Endpoint, *, patience: float = 30) -> None:
         self.endpoint = endpoint
         self._connection = connection = Connection(endpoint, patience)
+        self.fleet = Fleet(connection)
+        self.work = Work(connection)
         self.batches = Batches(connection)
         self.points = Points(connection)
         self.suspects = Suspects(connection)

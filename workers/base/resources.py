@@ -8,9 +8,9 @@ import resource
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.ledger.fleet import Room
 from sweepery.workers.base import devices as gpu_devices
 from sweepery.workers.base.settings import Settings
 
@@ -88,18 +88,17 @@ class Resources:
         self._bookings: dict[str, Booking] = {}
         self._lock = threading.Lock()
 
-    def total(self) -> dict[str, Any]:
-        return {"cores": self.cores, "memory": self.memory, "gpus": len(self.devices)}
+    def total(self) -> Room:
+        return Room(self.cores, self.memory, len(self.devices))
 
-    def free(self) -> dict[str, Any]:
-        """`gpus` is the number of unused devices or, if there is none, the largest unused part of one."""
+    def free(self) -> Room:
         with self._lock:
             bookings, left = self._bookings.values(), self._device_room().values()
-            return {
-                "cores": self.cores - sum(booking.cores for booking in bookings),
-                "memory": self.memory - sum(booking.memory for booking in bookings),
-                "gpus": sum(part == 1 for part in left) or max(left, default=0),
-            }
+            return Room(
+                cores=self.cores - sum(booking.cores for booking in bookings),
+                memory=self.memory - sum(booking.memory for booking in bookings),
+                gpus=sum(part == 1 for part in left) or max(left, default=0),
+            )
 
     def _device_room(self) -> dict[str, float]:
         bookings = self._bookings.values()

@@ -1,16 +1,12 @@
 """The Celery tasks that carry leases. Each has its worker's foreman do the work, and ends when that is done."""
 
-import contextlib
-import os
-import socket
-import threading
 from typing import Any
 
 import celery
 
 from sweepery.tasks.celery import celery_internals
-from sweepery.workers.base import wire
-from sweepery.workers.foreman.lease import Shift
+from sweepery.workers.foreman.line import ForemanLine
+from sweepery.workers.foreman.shift import Shift
 
 STACK, SHARD, COLLATE = "sweepery.stack", "sweepery.shard", "sweepery.collate"
 _NEVER_SECONDS = 10**9
@@ -20,49 +16,24 @@ class PointFailed(Exception):
     """Shows a failure in Flower. The ledger has the details."""
 
 
-class ForemanLine:
-    """A pool process's way to the foreman. Each process and thread has a connection of its own."""
-
-    def __init__(self, address: str) -> None:
-        self._address = address
-        self._local = threading.local()
-
-    def ask(self, *request: Any) -> dict[str, Any]:
-        try:
-            if getattr(self._local, "pid", None) != os.getpid():
-                self._local.peer = socket.socket(socket.AF_UNIX)
-                self._local.peer.connect(self._address)
-                self._local.pid = os.getpid()
-            wire.send(self._local.peer, *request)
-            reply: dict[str, Any] = wire.receive(self._local.peer)[0]
-        except BaseException as error:
-            self._local.pid = None
-            with contextlib.suppress(OSError):
-                self._local.peer.close()
-            if not isinstance(error, OSError | EOFError):
-                raise
-            return {"value": "the worker is ending"}
-        return reply
-
-
 def register(app: Any, line: ForemanLine) -> None:
-    def relay(token: str, *request: Any) -> Any:
-        reply = line.ask("lease", token, *request)
+    def relay(token: str, shard: int | None = None) -> str:
+        reply = line.run_lease(token, shard)
         if "error" in reply:
             raise PointFailed(reply["error"])
         return reply["value"]
 
-    def stack(token: str) -> Any:
+    def stack(token: str) -> str:
         return relay(token)
 
-    def shard(token: str, number: int) -> Any:
+    def shard(token: str, number: int) -> str:
         return relay(token, number)
 
-    def collate(shards: list[str], token: str) -> Any:
-        return relay(token, None)
+    def collate(shards: list[str], token: str) -> str:
+        return relay(token)
 
     # Leases, not the broker, bring back lost work; and limits meant for the user's tasks are applied by the runner.
-    options: dict[str, Any] = {
+    options: dict[str, object] = {
         "ignore_result": True,
         "acks_late": False,
         "track_started": False,

@@ -8,7 +8,7 @@ import shutil
 import threading
 import time
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 import msgpack
 
@@ -16,11 +16,15 @@ from sweepery.tasks.base import folders
 from sweepery.tasks.batches import collators
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger.blocks import Attempt
+from sweepery.tasks.ledger.leases import Claim
 from sweepery.tasks.ledger.ledger import new_id
+from sweepery.workers.base.notes import Failure
 from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman import celery_tasks
-from sweepery.workers.foreman.lease import Lease, LeaseEndedError, Shift
+from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
+from sweepery.workers.foreman.line import Reply
 from sweepery.workers.foreman.runners import RunnerDiedError
+from sweepery.workers.foreman.shift import Shift
 
 SHARD_POINTS = 2**20
 SILENCE_SECONDS = 4  # with none of the chord's tasks running for this long, a message was lost
@@ -31,15 +35,25 @@ class CollationError(Exception):
     """A step of our own failed."""
 
 
-def _crash(cause: str) -> dict[str, Any]:
+class StepReply(TypedDict, total=False):
+    """What came of calling a function of `runner/collating.py`."""
+
+    value: Any
+    failure: Failure
+    struck: bool  # its process was sent a signal to stop
+    crashed: bool
+
+
+def _crash(cause: str) -> StepReply:
     return {"crashed": True, "failure": {"ending": "crash", "error": f"Crash: {cause}"}}
 
 
-class Collation(Lease):
-    def __init__(self, shift: Shift, claim: dict[str, Any], booking: Booking) -> None:
+class Collation(HeldLease):
+    def __init__(self, shift: Shift, claim: Claim, booking: Booking) -> None:
         super().__init__(shift, claim, booking)
-        self._shards = max(1, math.ceil(claim["total"] / SHARD_POINTS))
+        self._shards = max(1, math.ceil(claim.total / SHARD_POINTS))
         self.slots = min(self._shards, shift.resources.slots)
+        self._work = shift.ledger.work
         self._stored: StoredBatch
         self._new_table = f"table-{self.token}.parquet"
         self._lock = threading.Lock()
@@ -77,14 +91,14 @@ class Collation(Lease):
 
     def _launch(self) -> None:
         shift, group = self.shift, new_id()
-        self._record(keys=celery_tasks.chord_keys(shift.app, group))
+        keys = celery_tasks.chord_keys(shift.app, group)
+        self.insist(partial(self._work.note_chord, self.token, self._uploaded, keys))
         self.send(
-            lambda: celery_tasks.send_chord(shift.app, shift.inbox, self.token, group, self.claim["name"], self._shards)
+            lambda: celery_tasks.send_chord(shift.app, shift.inbox, self.token, group, self.claim.name, self._shards)
         )
         self._heard = time.monotonic()
 
-    def answer(self, request: list[Any]) -> dict[str, Any]:
-        (shard,) = request
+    def answer(self, shard: int | None) -> Reply:
         with self._lock:
             if self._over or shard in self._begun or (shard is None and len(self._written) < self._shards):
                 return {"value": "a repeated message; nothing was run"}
@@ -98,7 +112,7 @@ class Collation(Lease):
         except Exception as error:
             self._over = True
             if not self.shift.stop_reason:
-                self._record(error=str(error))
+                self.insist(partial(self._work.fail_collation, self.token, self._uploaded, str(error)))
             return {"error": str(error)}
         finally:
             with self._lock:
@@ -107,7 +121,7 @@ class Collation(Lease):
             self.nudged.set()
 
     def _shard(self, shard: int) -> str:
-        if self._stored.header.table_revision != self.claim["revision"]:
+        if self._stored.header.table_revision != self.claim.revision:
             self._own_step(
                 "write_shard", start=shard * SHARD_POINTS, stop=(shard + 1) * SHARD_POINTS, path=self._path(shard)
             )
@@ -120,7 +134,7 @@ class Collation(Lease):
     def _body(self) -> str:
         store, table = self._stored.store, self._stored.header.table
         self._doubt_inputs()
-        if self._stored.header.table_revision != self.claim["revision"] or not table:
+        if self._stored.header.table_revision != self.claim.revision or not table:
             table = self._new_table
             self._own_step(
                 "merge_shards",
@@ -134,17 +148,17 @@ class Collation(Lease):
         for name, collator in self.insist(lambda: collators.due(self._stored)).items():
             self._call_collator(name, collator)
         self.committing = True
-        if replaced := self._record(finished=True, table=table).get("replaced"):
+        if replaced := self.insist(partial(self._work.finish_collation, self.token, self._uploaded, table)):
             store.forget([replaced])
         self._over = self.settled = True
-        return f"{self.claim['total']:,} points collated"
+        return f"{self.claim.total:,} points collated"
 
     def _doubt_inputs(self) -> None:
-        """A worker that is apart from the home has, at best, copies of the marked files."""
+        """Note the marked files that changed while points ran. Skipped apart from the home, where they are copies."""
         if not self._stored.store.shared or not self.insist(lambda: self._stored.value("files", None)):
             return
         if marks := self._own_step("doubt_inputs"):
-            self._record(msgpack.packb(marks), marks=True)
+            self.insist(partial(self._work.replace_marks, self.token, self._uploaded, msgpack.packb(marks)))
 
     def _call_collator(self, name: str, collator: collators.Collator) -> None:
         began = time.monotonic()
@@ -154,19 +168,25 @@ class Collation(Lease):
                 reply = _crash("its process was sent a signal to stop")
             if not reply.get("crashed"):
                 break
-        for blob in reply.get("value", {}).get("blobs", ()) if not self._stored.store.shared else ():
-            self._upload(blob)
-        failure = reply.get("failure", {"ending": "done"})
+        result = reply.get("value")
+        if result and not self._stored.store.shared:
+            for blob in result["blobs"]:
+                self._upload(blob)
+        failure = reply.get("failure", Failure(ending="done"))
         attempt = Attempt(
-            **{field: failure[field] for field in ("ending", "error", "traceback", "exception") if field in failure},
+            ending=failure["ending"],
+            error=failure.get("error"),
+            traceback=failure.get("traceback"),
+            exception=failure.get("exception"),
             worker=self.shift.settings.id,
             host=self.shift.host,
             code=collator.label,
             ended=time.time(),
             seconds=time.monotonic() - began,
-            value=reply.get("value", {}).get("packed"),
+            value=result and result["packed"],
         )
-        self._record(collators.encode_outcome(self.claim["revision"], attempt, output), collator=name)
+        outcome = collators.encode_outcome(self.claim.revision, attempt, output)
+        self.insist(partial(self._work.record_collator, self.token, self._uploaded, name, outcome))
 
     def _upload(self, blob: str) -> None:
         self.insist(partial(self._stored.store.upload, blob))
@@ -178,8 +198,8 @@ class Collation(Lease):
             raise CollationError(failure["error"])
         return reply["value"]
 
-    def _call(self, function: str, kind: str | None, **arguments: Any) -> tuple[dict[str, Any], bytes]:
-        """In a runner, which keeps pyarrow and the user's code out of the worker. One of a `kind` is reused."""
+    def _call(self, function: str, kind: str | None, **arguments: Any) -> tuple[StepReply, bytes]:
+        """Call a step in a runner, to keep pyarrow and user code out of the worker. Those of a `kind` share one."""
         shift, booking = self.shift, Booking(cores=1)
         runner = shift.runners.take(kind or new_id(), booking, shift.resources.environment(booking))
         self.active.add(runner)
@@ -204,11 +224,3 @@ class Collation(Lease):
         if "failure" in message[1] and message[1]["failure"]["error"].startswith(("ServerAwayError", "ServerError")):
             raise LeaseEndedError  # no fault of the collation's: it is claimed again when Redis is back
         return message[1], runner.output.take_rest()
-
-    def _record(self, *attachments: bytes, **step: Any) -> dict[str, Any]:
-        step["uploaded"] = self._uploaded
-        reply = self.insist(lambda: self.shift.ledger.run("collated", *attachments, token=self.token, **step))
-        if not reply.get("accepted"):
-            self.void()
-            raise LeaseEndedError
-        return reply

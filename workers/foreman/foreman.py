@@ -6,34 +6,25 @@ It runs no user code and is never forked from, so nothing that a point does can 
 import contextlib
 import json
 import math
-import os
 import select
 import signal
 import socket
-import struct
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from redis import exceptions as redis_errors
-
-from sweepery.tasks.celery import celery_internals
 from sweepery.tasks.errors import ServerError
-from sweepery.tasks.ledger import FORMAT
+from sweepery.tasks.ledger.leases import Claim, Offer
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
-from sweepery.workers.base import processes, wire
-from sweepery.workers.base.resources import machine_class
+from sweepery.workers.base import processes
 from sweepery.workers.foreman.collation import Collation
-from sweepery.workers.foreman.lease import Lease, LeaseEndedError, Shift, log
+from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
+from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
+from sweepery.workers.foreman.line import News, Reply, answer_calls
+from sweepery.workers.foreman.shift import Shift, log
 from sweepery.workers.foreman.stack import Stack
 
-BEAT_SECONDS = LEASE_SECONDS / 5
-# Patience grows with the work at stake: a worker whose point has run for a day may be silent for half an hour.
-PATIENCE_SHARE, MOST_PATIENCE_SECONDS = 0.02, 1800
-PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 END_NOW = signal.SIGQUIT
 _STUCK = "its Celery worker does not take up the messages that are sent to it"
 
@@ -42,40 +33,20 @@ class Foreman:
     def __init__(self, shift: Shift, name: str, queues: list[str], listener: socket.socket) -> None:
         self._shift, self._settings, self._ledger = shift, shift.settings, shift.ledger
         self._listener = listener
-        self._description = {
-            "id": self._settings.id,
-            "name": name,
-            "host": shift.host,
-            "process": processes.identity(os.getpid()),
-            "python": PYTHON,
-            "machine": machine_class(),
-            "speed": self._settings.speed,
-            "slots": shift.resources.slots,
-            "total": shift.resources.total(),
-            "queues": None if self._settings.only else queues,
-            "only": self._settings.only,
-            "pilot": self._settings.pilot,
-            "deadline": self._settings.deadline,
-            "inbox": celery_internals.KEY_PREFIX + shift.inbox,
-            "started": time.time(),
-        }
-        self._leases: dict[str, Lease] = {}
+        self._description = describe_worker(shift, name, queues)
+        self._heartbeat = Heartbeat(shift, self._description, self._stop)
+        self._leases: dict[str, HeldLease] = {}
         self._turn = threading.RLock()  # a heartbeat that overlapped a claim would hand its lease back
         self._threads = ThreadPoolExecutor(2 * shift.resources.slots)
         self._plain: set[socket.socket] = set()  # pool processes that are running a plain Celery task
         self._woken, self._wake_end = socket.socketpair()
         self._wake_end.setblocking(False)
-        self._ready = False
+        self._ready = False  # the Celery worker takes messages
         self.orphaned = False  # whoever started the worker has gone
-        self._beat_at = 0.0
-        self._claim_at = 0.0
-        self._rest_until = 0.0
-        self._epoch: int | None = None
-        self._warm: str | None = None
-        self._busy_seconds = 0.0
-        self.worked = self._heard = time.monotonic()
-        self._away = False
-        self._expiring: threading.Thread | None = None
+        self._claim_at = 0.0  # when to claim next; this and other times are of time.monotonic()
+        self._rest_until = 0.0  # after trouble it claims nothing for a while
+        self._warm: str | None = None  # the batch of its last stack
+        self.worked = time.monotonic()
 
     @property
     def left_by_itself(self) -> bool:
@@ -87,8 +58,8 @@ class Foreman:
         signal.signal(END_NOW, lambda *_: self._stop("signal to end at once", grace_seconds=0))
         signal.set_wakeup_fd(self._wake_end.fileno(), warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        for listen in (self._accept, self._subscribe):
-            threading.Thread(target=listen, daemon=True).start()
+        threading.Thread(target=answer_calls, args=(self._listener, self._hear, self._run_lease), daemon=True).start()
+        threading.Thread(target=self._follow_wakings, daemon=True).start()
         waiting = select.poll()
         waiting.register(self._woken, select.POLLIN)
         if self._settings.lifeline:
@@ -122,7 +93,7 @@ class Foreman:
     def _step(self) -> float:
         """Do what is due, and return when to look again."""
         settings, now = self._settings, time.monotonic()
-        if self._leases or self._plain or not self._ready or self._away:
+        if self._leases or self._plain or not self._ready or self._heartbeat.is_away:
             self.worked = now
         ends = {
             "walltime": now + (settings.deadline or math.inf) - time.time(),
@@ -130,80 +101,29 @@ class Foreman:
         }
         try:
             with self._turn:
-                if now >= self._beat_at:
+                if now >= self._heartbeat.due_at:
                     self._beat()
                 while self._is_claim_due():
                     if lease := self._claim():
                         self._threads.submit(self._work, lease)
         except ServerError as error:
-            self._without_server(error)
+            self._heartbeat.note_no_answer(error, list(self._leases.values()))
+            self._claim_at = time.monotonic() + RETRY_SECONDS
         for reason, at in ends.items():
-            if now >= at and not (reason == "idle" and (self._leases or self._away)):
+            if now >= at and not (reason == "idle" and (self._leases or self._heartbeat.is_away)):
                 self._stop(reason)
         if self._shift.stop_reason:
-            return self._beat_at
+            return self._heartbeat.due_at
         return min(
-            self._beat_at, *ends.values(), max(self._claim_at, self._rest_until) if self._can_claim() else math.inf
+            self._heartbeat.due_at,
+            *ends.values(),
+            max(self._claim_at, self._rest_until) if self._can_claim() else math.inf,
         )
-
-    def _without_server(self, error: ServerError) -> None:
-        now, patience = time.monotonic(), self._settings.server_seconds
-        if not self._away:
-            log.warning("%s Running points go on; the worker waits for the server.", error)
-        self._away = True
-        self._beat_at = self._claim_at = now + min(1, BEAT_SECONDS)
-        # Work in hand is worth waiting for as long again as it has taken.
-        stake = max((self._heard - lease.claimed for lease in list(self._leases.values())), default=0)
-        if patience is not None and now - self._heard > max(patience, min(stake, 12 * patience)):
-            self._stop("the server is gone")
 
     def _beat(self) -> None:
-        now, leases = time.monotonic(), list(self._leases.values())
-        self._beat_at = now + BEAT_SECONDS
-        if self._epoch is None:
-            self._bury_neighbours()
-        stake = max((now - lease.claimed for lease in leases), default=0)
-        busy = self._busy_seconds + sum((now - lease.claimed) * lease.booking.cores for lease in leases)
-        reply = self._ledger.run(
-            "heartbeat",
-            worker=self._description | {"busy": self._in_use(), "busy_seconds": busy, "points": self._shift.points},
-            held=[lease.token for lease in leases],
-            resumable=list({lease.batch for lease in leases if lease.resumable}),
-            patience=LEASE_SECONDS + min(PATIENCE_SHARE * stake, MOST_PATIENCE_SECONDS),
-            lease_seconds=LEASE_SECONDS,
-        )
-        if reply.get("format", FORMAT) > FORMAT:
-            self._stop(
-                f"the ledger has been upgraded to format {reply['format']}, which this Sweepery does not know", 0
-            )
-        if self._away:
-            log.warning("The server is back.")
-        if self._away or reply["epoch"] != self._epoch:  # in case a waking was missed
+        if self._heartbeat.send(list(self._leases.values()), self._in_use()):
             self._claim_at = 0
-        self._away, self._heard, self._epoch = False, time.monotonic(), reply["epoch"]
-        for lease in leases:
-            if lease.token in reply["void"] and not lease.committing:
-                lease.void()
-        if reply.get("more"):
-            self._beat_at = 0
-        if reply.get("expired") and not (self._expiring and self._expiring.is_alive()):
-            self._expiring = threading.Thread(target=self._expire, daemon=True)
-            self._expiring.start()
-        if reply.get("aside") and self._settings.pilot:
-            self._stop(f"set aside: {reply['aside']}")
         self._shift.runners.tidy()
-
-    def _bury_neighbours(self) -> None:
-        """A worker that was killed on this machine need not be waited for."""
-        for other in self._ledger.neighbours(processes.pid_space()):
-            if processes.identity(int(other["process"].split("/")[1])) != other["process"]:
-                self._ledger.run_steps("leave", worker=other["id"])
-
-    def _expire(self) -> None:
-        from sweepery.tasks.batches.changes import expire
-
-        with contextlib.suppress(ServerError):
-            expire(self._ledger)
 
     def _in_use(self) -> int:
         return sum(lease.slots for lease in list(self._leases.values())) + len(self._plain)
@@ -214,17 +134,12 @@ class Foreman:
     def _is_claim_due(self) -> bool:
         return self._can_claim() and time.monotonic() >= max(self._claim_at, self._rest_until)
 
-    def _claim(self) -> Lease | None:
-        shift, token, deadline = self._shift, new_id(), self._settings.deadline
+    def _claim(self) -> HeldLease | None:
+        shift, deadline = self._shift, self._settings.deadline
         self._claim_at = math.inf  # before asking, so that a waking that comes meanwhile is not lost
-        reply = self._ledger.run(
-            "claim",
-            **{
-                name: self._description[name]
-                for name in ("host", "machine", "speed", "python", "queues", "only", "total")
-            },
-            worker=self._settings.id,
-            token=token,
+        offer = Offer(
+            worker=self._description,
+            token=new_id(),
             free=shift.resources.free(),
             busy=list({lease.batch for lease in list(self._leases.values())}),
             warm=self._warm,
@@ -233,122 +148,110 @@ class Foreman:
             apart=shift.scratch is not None,
             beat_seconds=BEAT_SECONDS,
         )
-        if reply.get("unknown"):
-            self._claim_at = 0
-            self._beat()
-        elif "lease" not in reply:
-            self._epoch = reply["epoch"]
-            self._claim_at = min(self._claim_at, time.monotonic() + reply.get("look_again", math.inf))
-        else:
+        reply = self._ledger.work.claim(offer)
+        if isinstance(reply, Claim):
             self._claim_at = 0
             return self._begin(reply)
+        if reply.unknown:
+            self._claim_at = 0
+            self._beat()
+        else:
+            self._heartbeat.epoch = reply.epoch
+            if reply.look_again is not None:
+                self._claim_at = min(self._claim_at, time.monotonic() + reply.look_again)
         return None
 
-    def _begin(self, claim: dict[str, Any]) -> Lease:
-        shift, shape, token = self._shift, claim["shape"], claim["lease"]["token"]
-        lease: Lease
-        if claim["lease"]["kind"] == "collation":
+    def _begin(self, claim: Claim) -> HeldLease:
+        shift, shape, token = self._shift, claim.shape, claim.lease.token
+        lease: HeldLease
+        if claim.lease.kind == "collation":
             lease = Collation(shift, claim, shift.resources.take(token, cores=1))
         else:
-            memory = (claim["lease"].get("conditions") or {}).get("memory", shape["memory"])
+            memory = (claim.lease.conditions or {}).get("memory", shape["memory"])
             lease = Stack(shift, claim, shift.resources.take(token, shape["cores"], memory, shape["gpus"]))
             self._warm = lease.batch
         self._leases[token] = lease
         return lease
 
-    def _work(self, lease: Lease | None) -> None:
+    def _work(self, lease: HeldLease | None) -> None:
         """Go straight on to the next lease while all is well: waking another thread costs more than a short point."""
         while lease:
             self._hold(lease)
             lease = None
             with self._turn:
                 try:
-                    if time.monotonic() < self._beat_at and self._is_claim_due():
+                    if time.monotonic() < self._heartbeat.due_at and self._is_claim_due():
                         lease = self._claim()
                 except ServerError:
-                    self._beat_at = self._claim_at = 0
+                    self._heartbeat.due_at = self._claim_at = 0
                 finally:
                     if not lease or self._can_claim():
                         self._wake()
 
-    def _hold(self, lease: Lease) -> None:
+    def _hold(self, lease: HeldLease) -> None:
         try:
             lease.work()
-            self._description["trouble"] = None
+            self._heartbeat.trouble = None
         except LeaseEndedError:
             pass
         except Exception as error:
             log.exception("This worker could not run its points, and hands them back.")
-            self._description["trouble"] = f"{type(error).__name__}: {error}"
+            self._heartbeat.trouble = f"{type(error).__name__}: {error}"
             self._rest_until = time.monotonic() + LEASE_SECONDS / 2
         if lease.unheard and not self._plain:  # Celery's side is stuck, so leave the work to others for a while
             self._rest_until = time.monotonic() + LEASE_SECONDS / 2
-            self._description["trouble"] = _STUCK
+            self._heartbeat.trouble = _STUCK
         self._shift.resources.give_back(lease.token)
         self.worked = time.monotonic()
-        self._busy_seconds += (self.worked - lease.claimed) * lease.booking.cores
+        self._shift.busy_seconds += lease.core_seconds(self.worked)
         del self._leases[lease.token]
         if not lease.settled:  # the next heartbeat hands it back
-            self._beat_at = 0
+            self._heartbeat.due_at = 0
         self._claim_at = 0
 
-    def _accept(self) -> None:
-        while True:
-            peer, _ = self._listener.accept()
-            _, user, _ = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-            if user == os.geteuid():  # an abstract socket has no permissions
-                threading.Thread(target=self._serve, args=(peer,), daemon=True).start()
-            else:
-                peer.close()
+    def _run_lease(self, token: str, shard: int | None) -> Reply:
+        """Answer the Celery task of a lease."""
+        if self._heartbeat.trouble == _STUCK:
+            self._heartbeat.trouble = None
+        if not (lease := self._leases.get(token)):
+            self._rest_until = 0  # messages come through again
+            return {"value": "a late message; nothing was run"}
+        try:
+            return lease.answer(shard)
+        except LeaseEndedError:
+            return {"value": "the worker is ending"}
 
-    def _serve(self, peer: socket.socket) -> None:
-        with peer, contextlib.suppress(EOFError, OSError, LeaseEndedError):
-            try:
-                while True:
-                    wire.send(peer, self._answer(peer, *wire.receive(peer)))
-            finally:
-                self._answer(peer, "free")
-
-    def _answer(self, peer: socket.socket, kind: str, *request: Any) -> dict[str, Any]:
-        if kind == "lease":
-            if self._description.get("trouble") == _STUCK:
-                self._description["trouble"] = None
-            self._rest_until = min(self._rest_until, 0 if request[0] not in self._leases else math.inf)
-            lease = self._leases.get(request[0])
-            return lease.answer(list(request[1:])) if lease else {"value": "a late message; nothing was run"}
-        self._ready = kind == "ready" or (self._ready and kind != "deaf")
-        self._plain.add(peer) if kind == "busy" else self._plain.discard(peer)
+    def _hear(self, peer: socket.socket, news: News) -> None:
+        if news in ("ready", "deaf"):
+            self._ready = news == "ready"
+        if news == "busy":
+            self._plain.add(peer)
+        else:
+            self._plain.discard(peer)
         self.worked, self._claim_at = time.monotonic(), 0
         self._wake()
-        return {}
 
-    def _subscribe(self) -> None:
-        check = f"{self._ledger.prefix}check"
+    def _follow_wakings(self) -> None:
         while True:
-            try:
-                with self._ledger.endpoint.client().pubsub() as channel:
-                    channel.subscribe(f"{self._ledger.prefix}wake:{self._settings.id}", check)
-                    while True:
-                        if not (message := channel.get_message(timeout=3600)):
-                            continue
-                        if message["type"] == "message" and (message["data"] or message["channel"] == check.encode()):
-                            self._beat_at = 0 if self._leases else self._beat_at
-                        else:
-                            self._claim_at = 0
-                        self._wake()
-            except (redis_errors.RedisError, ServerError, OSError):
-                time.sleep(min(1, BEAT_SECONDS))
+            with contextlib.suppress(ServerError):
+                for waking in self._ledger.fleet.wakings(self._settings.id):
+                    if waking == "claim":
+                        self._claim_at = 0
+                    elif self._leases:
+                        self._heartbeat.due_at = 0
+                    self._wake()
+            time.sleep(RETRY_SECONDS)
 
     def _finish(self) -> None:
         shift = self._shift
         if not self.orphaned:
             log.info("The worker is ending: %s.", shift.stop_reason)
         with self._turn, contextlib.suppress(ServerError):
-            if not self._away:
+            if not self._heartbeat.is_away:
                 self._beat()
-                self._ledger.run_steps("leave", worker=self._settings.id)
+                self._ledger.fleet.leave(self._settings.id)
         shift.runners.close()
         if self._settings.report:
-            report = {"reason": shift.stop_reason, "busy_seconds": self._busy_seconds, "points": shift.points}
+            report = {"reason": shift.stop_reason, "busy_seconds": shift.busy_seconds, "points": shift.points}
             with contextlib.suppress(OSError):
                 Path(self._settings.report).write_text(json.dumps(report))

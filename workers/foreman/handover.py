@@ -8,16 +8,15 @@ from functools import partial
 from sweepery.tasks.base import folders
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.pages import LIVE_LOG_HEAD
+from sweepery.tasks.ledger.commits import Commit
 from sweepery.tasks.ledger.store import Store
-from sweepery.tasks.ledger.tries import Tries
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.journal import ENDED, RESUMABLE
 from sweepery.workers.base.notes import Note
-from sweepery.workers.foreman.lease import Lease, LeaseEndedError
+from sweepery.workers.foreman.held import HeldLease
 from sweepery.workers.foreman.runners import Runner
 from sweepery.workers.foreman.supervision import Blame
-from sweepery.workers.foreman.verdicts import Commit, Ended, Stamp, judge
+from sweepery.workers.foreman.verdicts import Ended, Stamp, Verdicts, judge
 from sweepery.workers.foreman.verification import Verifier
 
 
@@ -35,26 +34,24 @@ def cut_runs(runs: list[int], first: int, end: int) -> list[int]:
 class Handover:
     """Positions before `committed` are the ledger's, and those from `leased` on have been handed back."""
 
-    def __init__(self, lease: Lease, spec: Spec, store: Store) -> None:
+    def __init__(self, lease: HeldLease, spec: Spec, store: Store) -> None:
         self._lease, self._shift, self._spec, self._store = lease, lease.shift, spec, store
-        self._terms = lease.claim["lease"]
+        self._terms = lease.claim.lease
         self._log_sent = 0, 0
-        self.tries: dict[int, Tries] = dict(lease.claim.get("tries") or ())
-        self.verifier = Verifier(lease, spec, self.tries) if (spec.options.verify or 1) > 1 else None
-        self.committed, self.leased = 0, int(self._terms["size"])
+        self.verifier = Verifier(lease, spec, lease.claim.tries) if (spec.options.verify or 1) > 1 else None
+        self.committed, self.leased = 0, self._terms.size
         self.done = 0
         self.error: str | None = None
 
     def index(self, position: int) -> int:
-        return int(self._terms["page"] * PAGE + cut_runs(self._terms["runs"], position, position + 1)[0])
+        return self._terms.page * PAGE + cut_runs(self._terms.runs, position, position + 1)[0]
 
     def show_log(self, runner: Runner) -> None:
-        """If Redis is away, there is a next time."""
+        """Send the end of the running point's log. Skipped while Redis is away."""
         position, (size, tail) = runner.journal.head[ENDED], runner.output.live()
         if size and (position, size) != self._log_sent and position < self.leased:
             with contextlib.suppress(ServerError):
-                head = LIVE_LOG_HEAD.pack(self.index(position) % PAGE, size)
-                self._shift.ledger.run("live_log", head + tail, token=self._lease.token)
+                self._shift.ledger.work.show_log(self._lease.token, self.index(position), size, tail)
                 self._log_sent = position, size
 
     def commit(self, runner: Runner, peak: int, keep: int = 0, blame: Blame | None = None) -> None:
@@ -65,43 +62,42 @@ class Handover:
         ended = self._ended(runner, peak, blame)
         self._pack_folders(ended)
         stamp = Stamp(
-            *(shift.settings.id, shift.host, self._spec.code, self._terms["generation"], lease.booking.memory),
-            conditions=self._terms.get("conditions") or {},
+            *(shift.settings.id, shift.host, self._spec.code, self._terms.generation, lease.booking.memory),
+            conditions=self._terms.conditions or {},
             cut_by_walltime=shift.stop_reason == "walltime",
         )
-        commit = judge(ended, self.tries, self._spec.options, stamp, self.verifier.weigh if self.verifier else None)
+        verdicts = judge(
+            ended, lease.claim.tries, self._spec.options, stamp, self.verifier.weigh if self.verifier else None
+        )
         if self.verifier:
-            lease.insist(self.verifier.settle_accounts)
-            self._drop_checkpoints(commit)  # or the next replica could resume from this one's
+            lease.insist(self.verifier.update_reputations)
+            self._drop_checkpoints(verdicts)  # or the next replica could resume from this one's
         failures = [note["failure"] for note in ended.notes.values() if "failure" in note]
         unfit, size = any(each.get("unfit") for each in failures), len(ended.seconds)
-        uploaded = self._upload(ended, commit)
-        request = {
-            **{name: getattr(commit, name) for name in ("states", "attempts", "later", "blobs", "votes")},
-            "token": lease.token,
-            "taken": self.committed,
-            "keep": keep,
-            "uploaded": uploaded,
-            "seconds": sum(ended.seconds),
-            "longest": max(ended.seconds, default=0),
+        uploaded = self._upload(ended, verdicts)
+        commit = Commit(
+            token=lease.token,
+            taken=self.committed,
+            outcomes=verdicts.outcomes,
+            keep=keep,
+            uploaded=uploaded,
+            seconds=sum(ended.seconds),
+            longest=max(ended.seconds, default=0),
             # An attempt that was cut short, or never began, says nothing of how long a point takes.
-            "measured": 0 if unfit or any(each["ending"] == "lost" for each in failures) else size,
-            "peak": peak,
-            "resumable": any("checkpoint" in note for note in ended.notes.values())
-            or runner.journal.head[RESUMABLE] > 0,
-            "unfit": unfit,
-        }
+            measured=0 if unfit or any(each["ending"] == "lost" for each in failures) else size,
+            peak=peak,
+            resumable=any("checkpoint" in note for note in ended.notes.values()) or runner.journal.head[RESUMABLE] > 0,
+            unfit=unfit,
+        )
         lease.committing = True
-        if not lease.insist(lambda: shift.ledger.run("commit", *commit.attachments, **request)).get("accepted"):
-            lease.void()
-            raise LeaseEndedError
+        lease.insist(lambda: shift.ledger.work.commit(commit))
         self.committed += size
         self.leased = min(self.leased, self.committed + keep)
         lease.committing = lease.settled = self.leased == self.committed
-        self.done += commit.done
+        self.done += verdicts.outcomes.done_count
         self.error = failures[-1].get("error") if failures else self.error
         shift.points += size - sum(each["ending"] == "lost" for each in failures)
-        self._tidy(ended, commit, uploaded)
+        self._tidy(ended, verdicts, uploaded)
 
     def _ended(self, runner: Runner, peak: int, blame: Blame | None) -> Ended:
         journal, first = runner.journal, self.committed
@@ -126,10 +122,10 @@ class Handover:
             for note in notes.values():
                 if "failure" in note and note["failure"]["ending"] in ("error", "crash"):
                     note["failure"] = {"ending": "lost"}
-        return Ended(cut_runs(self._terms["runs"], first, end), memoryview(seconds), values, notes, logs, peak)
+        return Ended(cut_runs(self._terms.runs, first, end), memoryview(seconds), values, notes, logs, peak)
 
     def _pack_folders(self, ended: Ended) -> None:
-        """For Redis, if this worker cannot leave them in the home. A point whose files do not fit has failed."""
+        """Archive the points' folders, unless the home is shared. A point for which that fails has failed."""
         store = self._store
         for note in () if store.shared else ended.notes.values():
             if not (name := note.get("folder")):
@@ -143,7 +139,7 @@ class Handover:
                 del note["folder"]
                 note.setdefault("failure", {"ending": "error", "error": f"Its files could not be stored: {error}"})
 
-    def _upload(self, ended: Ended, commit: Commit) -> list[str]:
+    def _upload(self, ended: Ended, verdicts: Verdicts) -> list[str]:
         """Send to Redis what this worker cannot leave in the home."""
         if self._store.shared:
             return []
@@ -152,31 +148,30 @@ class Handover:
             names += note.get("blobs", ())
             if folder := note.get("folder"):
                 names.append(archive := folders.archive_name(folder))
-                commit.blobs += [archive] * (folder in commit.accepted.values())
+                if folder in verdicts.accepted.values():
+                    verdicts.outcomes.blobs.append(archive)
         for name in names:
             self._lease.insist(partial(self._store.upload, name))
         return names
 
-    def _drop_checkpoints(self, commit: Commit) -> None:
-        folder, base = self._store.checkpoints, self._terms["page"] * PAGE
-        for offset in commit.spent_checkpoints:
+    def _drop_checkpoints(self, verdicts: Verdicts) -> None:
+        folder, base = self._store.checkpoints, self._terms.page * PAGE
+        for offset in verdicts.spent_checkpoints:
             shutil.rmtree(folders.checkpoint_folder(folder, self._spec.code, base + offset), ignore_errors=True)
 
-    def _tidy(self, ended: Ended, commit: Commit, uploaded: list[str]) -> None:
-        store, base, claim = self._store, self._terms["page"] * PAGE, self._lease.claim
+    def _tidy(self, ended: Ended, verdicts: Verdicts, uploaded: list[str]) -> None:
+        store, base, claim = self._store, self._terms.page * PAGE, self._lease.claim
         store.forget(uploaded)
         if not self.verifier:
-            self._drop_checkpoints(commit)
+            self._drop_checkpoints(verdicts)
         if not store.shared:
             folders.remove(
                 folders.attempt_folder(store.folder, note["folder"])
                 for note in ended.notes.values()
                 if "folder" in note
             )
-        elif commit.accepted:
-            links = folders.results_folder(
-                self._shift.ledger.endpoint.home.path, claim["shape"]["owner"], claim["name"]
-            )
+        elif verdicts.accepted:
+            links = folders.results_folder(self._shift.ledger.endpoint.home.path, claim.shape["owner"], claim.name)
             with contextlib.suppress(OSError):  # only a convenience: the ledger knows the folder
-                for offset, folder in commit.accepted.items():
+                for offset, folder in verdicts.accepted.items():
                     folders.link(links / str(base + offset), folders.attempt_folder(store.folder, folder))

@@ -4,13 +4,13 @@ import math
 import signal
 import threading
 import time
-from typing import Any
 
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.leases import Claim
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base import processes
@@ -19,8 +19,10 @@ from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
 from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman import celery_tasks
 from sweepery.workers.foreman.handover import Handover
-from sweepery.workers.foreman.lease import Lease, LeaseEndedError, Shift
+from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
+from sweepery.workers.foreman.line import Reply
 from sweepery.workers.foreman.runners import Runner
+from sweepery.workers.foreman.shift import Shift
 from sweepery.workers.foreman.supervision import Supervisor
 
 BUDGET_SECONDS = 1.0  # a stack that was sized from measurements hands back what it has not started by then
@@ -31,10 +33,10 @@ def _covers(layout: Layout, runs: list[int]) -> bool:
     return all(layout.holds(start, start + count) for start, count in zip(runs[::2], runs[1::2], strict=True))
 
 
-class Stack(Lease):
-    def __init__(self, shift: Shift, claim: dict[str, Any], booking: Booking) -> None:
+class Stack(HeldLease):
+    def __init__(self, shift: Shift, claim: Claim, booking: Booking) -> None:
         super().__init__(shift, claim, booking)
-        self._size: int = claim["lease"]["size"]
+        self._size = claim.lease.size
         self._store: Store = shift.cached(self.batch, lambda: Store(shift.ledger, self.batch, shift.scratch))
         self._spec: Spec
         self._layout: Layout
@@ -42,7 +44,7 @@ class Stack(Lease):
         self._called = False
         self._finished = threading.Event()
 
-    def answer(self, request: list[Any]) -> dict[str, Any]:
+    def answer(self, shard: int | None) -> Reply:
         if self._called or not self._handover:
             return {"value": "a repeated message; nothing was run"}
         self._called = True
@@ -76,8 +78,8 @@ class Stack(Lease):
                 runner.signal(signal.SIGTERM)
 
     def _prepare(self) -> tuple[Handover, Job]:
-        shift, ledger, version = self.shift, self.shift.ledger, (self.batch, self.claim["layout"])
-        name = f"spec:{self.claim['spec']}"
+        shift, ledger, version = self.shift, self.shift.ledger, (self.batch, self.claim.layout)
+        name = f"spec:{self.claim.spec}"
         if (data := shift.cached((self.batch, name), lambda: ledger.data(self.batch, name))) is None:
             raise LeaseEndedError
         self._spec = shift.cached(data, lambda: Spec.decode(data))
@@ -85,7 +87,7 @@ class Stack(Lease):
         backfill = shift.cached(("backfill", version), lambda: ledger.data(self.batch, "backfill") or b"") or None
         first, last = handover.index(0), handover.index(self._size - 1)
         base, known = first - first % PAGE, shift.cache.get(version)
-        runs = [number + base * (at % 2 == 0) for at, number in enumerate(self.claim["lease"]["runs"])]
+        runs = self.claim.lease.index_runs()
         if not known or not _covers(known[1], runs):
             segments = ledger.segments(self.batch, first, last)
             decoded = [(start, Segment.decode(each)) for start, each in segments]
@@ -104,7 +106,7 @@ class Stack(Lease):
             segments=known[0],
             backfill=backfill,
             runs=runs,
-            tries={base + offset: tries for offset, tries in handover.tries.items()},
+            tries={base + offset: tries for offset, tries in self.claim.tries.items()},
             candidates=handover.verifier.candidates() if handover.verifier else None,
             memory=self.booking.memory,
             deadline=shift.settings.deadline,
@@ -112,7 +114,7 @@ class Stack(Lease):
         )
 
     def _await_message(self, handover: Handover) -> bool:
-        """Nothing runs until a Celery task asks for it. A message may vanish, and a second one does no harm."""
+        """Send the stack's Celery message, and wait until its task calls. It is sent again, since it may vanish."""
         shift, ends = self.shift, list(dict.fromkeys((handover.index(0), handover.index(self._size - 1))))
         span = f"point {ends[0]}" if self._size == 1 else f"{self._size} points, {ends[0]} to {ends[1]}"
         try:

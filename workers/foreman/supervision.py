@@ -10,7 +10,7 @@ from sweepery.tasks.base.units import format_seconds
 from sweepery.workers.base import processes
 from sweepery.workers.base.journal import ENDED, PROGRAM_PEAK, RESUMABLE
 from sweepery.workers.base.notes import Failure, over_memory
-from sweepery.workers.foreman.lease import Lease, LeaseEndedError
+from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
 from sweepery.workers.foreman.runners import Runner, RunnerDiedError
 
 REPORT_SECONDS = 1.0  # how often outcomes so far, and the live log, go to the ledger
@@ -29,7 +29,7 @@ class Blame:
 
 
 class Supervisor:
-    def __init__(self, lease: Lease, runner: Runner, time_limit: float | None) -> None:
+    def __init__(self, lease: HeldLease, runner: Runner, time_limit: float | None) -> None:
         self._lease, self._shift, self._runner = lease, lease.shift, runner
         self._time_limit = time_limit or math.inf
         self._head, self._clock = runner.journal.head, runner.journal.clock

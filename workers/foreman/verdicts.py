@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from sweepery.tasks.ledger.blocks import Attempt, Block, encode_logs, split_values
+from sweepery.tasks.ledger.blocks import Attempt, Block, split_values
+from sweepery.tasks.ledger.commits import Outcomes
+from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.tries import Tries
 from sweepery.tasks.recipes.options import Options
 from sweepery.workers.base.notes import Failure, Note
@@ -37,52 +39,24 @@ class Ended:
 
 @dataclass(frozen=True)
 class Stamp:
-    """Who ran them, with what."""
+    """The worker and the terms under which the points ran."""
 
     worker: str
     host: str
     code: str
     generation: int
     memory_limit: int  # 0 if there is none
-    conditions: dict[str, Any]  # under which they were claimed
+    conditions: Conditions  # under which they were claimed
     cut_by_walltime: bool
 
 
 @dataclass
-class Commit:
-    """The arguments and attachments of the ledger's `commit`."""
+class Verdicts:
+    """What the ledger is told of the points, and what the worker does with their files afterwards."""
 
-    states: list[Any] = field(default_factory=list)
-    attempts: list[Any] = field(default_factory=list)
-    later: list[dict[str, Any]] = field(default_factory=list)
-    blobs: list[str] = field(default_factory=list)
-    attachments: list[bytes] = field(default_factory=lambda: [b"", b""])
-    done: int = 0
-    votes: int = 0
+    outcomes: Outcomes = field(default_factory=Outcomes)
     accepted: dict[int, str] = field(default_factory=dict)  # by offset, the folders of points that are done
-    spent_checkpoints: list[int] = field(default_factory=list)
-
-    def settle(self, state: str, count: int = 1) -> None:
-        self.done += count * (state == "d")
-        if self.states[-2:-1] == [state]:
-            self.states[-1] += count
-        elif count:
-            self.states += [state, count]
-
-    def record(self, offset: int, tries: Tries, attempt: Attempt, log: bytes) -> None:
-        self.attempts.append([offset, tries])
-        self.attachments += [attempt.encode(), log]
-
-    def defer(self, offset: int, conditions: dict[str, Any], delay: float = 0) -> None:
-        """Points that wait for the same share an entry, so that they can share a stack."""
-        self.settle("w")
-        item = next((each for each in self.later if (each["conditions"], each["delay"]) == (conditions, delay)), None)
-        if item is None:
-            self.later.append({"runs": [offset, 1], "conditions": conditions, "delay": delay})
-        elif sum(item["runs"][-2:]) == offset:
-            item["runs"][-1] += 1
-        else:
-            item["runs"] += [offset, 1]
+    spent_checkpoints: list[int] = field(default_factory=list)  # offsets
 
 
 @dataclass(frozen=True)
@@ -93,22 +67,23 @@ class Ruling:
     log: bytes | None = None  # of the canonical attempt, if that is an earlier one
     unchecked: bool = False
     failure: Attempt | None = None
-    conditions: dict[str, Any] = field(default_factory=dict)
+    conditions: Conditions = field(default_factory=Conditions)
 
 
 Weigh = Callable[[int, Tries, Attempt, list[int]], Ruling]
 
 
-def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp, weigh: Weigh | None) -> Commit:
-    """`tries` has, by offset, the counts of the points that have had an attempt before."""
-    commit, size = Commit(), len(ended.seconds)
+def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp, weigh: Weigh | None) -> Verdicts:
+    """Decide whether each point is done, has failed or runs again. `tries` has their counts so far, by offset."""
+    verdicts, size = Verdicts(), len(ended.seconds)
+    outcomes = verdicts.outcomes
     one_by_one = bool(ended.notes or tries or weigh)
     offsets = ended.offsets if one_by_one or ended.logs else []
     values = split_values(ended.values, size) if weigh else [ended.values]
     block_notes: dict[int, dict[str, Any]] = {}
     logs = {} if options.diary == "never" else dict(ended.logs)
     if not one_by_one:
-        commit.settle("d", size)
+        outcomes.done(size)
     for position, offset in enumerate(offsets if one_by_one else ()):
         note, counts = ended.notes.get(position, Note()), tries.get(offset, Tries()).copy()
         counts["n"] = counts.get("n", 0) + 1
@@ -118,45 +93,53 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
                 counts["stops"] = counts.get("stops", 0) + 1
                 if counts["stops"] >= STOP_LIMIT:
                     attempt = replace(attempt, error=f"Lost: it was stopped {STOP_LIMIT} times with no checkpoint")
-            _after_failure(commit, offset, counts, attempt, failure, note, options, stamp)
-            commit.record(offset, counts, attempt, logs.pop(position, b""))
+            _after_failure(outcomes, offset, counts, attempt, failure, note, options, stamp)
+            outcomes.record(offset, counts, attempt, logs.pop(position, b""))
             continue
         counts.pop("stops", None)  # each replica has its own allowance
-        commit.spent_checkpoints += [offset] * ("checkpoint" in note)
+        if "checkpoint" in note:
+            verdicts.spent_checkpoints.append(offset)
         kept: dict[str, Any] = {name: value for name, value in note.items() if name in ("folder", "blob_bytes")}
         if weigh:
             attempt = _attempt({"ending": "done"}, note, ended.seconds[position], ended.memory, stamp)
             attempt = replace(attempt, value=values[position], outputs=note.get("outputs"))
             ruling = weigh(offset, counts, attempt, note["agrees"])
-            commit.votes += 1
+            outcomes.votes += 1
             if ruling.canonical is not attempt:
-                commit.record(offset, counts, ruling.failure or attempt, logs.pop(position, b""))
+                outcomes.record(offset, counts, ruling.failure or attempt, logs.pop(position, b""))
                 values[position], note = b"\xc0", {}
             if not (canonical := ruling.canonical):
-                commit.settle("f") if ruling.failure else commit.defer(offset, _lasting(stamp) | ruling.conditions)
+                if ruling.failure:
+                    outcomes.fail()
+                else:
+                    outcomes.defer(offset, _lasting(stamp) | ruling.conditions)
                 continue
             if canonical is not attempt:
                 values[position], logs[position] = canonical.value or b"", ruling.log or b""
                 kept = {"worker": canonical.worker, "host": canonical.host, "folder": canonical.folder}
             kept |= {"unchecked": True} if ruling.unchecked else {}
-        commit.settle("d")
-        commit.blobs += note.get("blobs", ())
+        outcomes.done()
+        outcomes.blobs += note.get("blobs", ())
         if kept.get("folder"):
-            commit.accepted[offset] = kept["folder"]
+            verdicts.accepted[offset] = kept["folder"]
         if kept := kept | ({"attempts": counts["n"]} if counts["n"] > 1 else {}):
             block_notes[position] = kept
-    if commit.done:
-        block = Block(
+    if outcomes.done_count:
+        outcomes.block = Block(
             *(ended.runs, stamp.worker, stamp.host, stamp.code, stamp.generation, time.time(), ended.memory),
             *(ended.seconds.tobytes(), b"".join(values), block_notes),
         )
-        commit.attachments[:2] = block.encode(), encode_logs({offsets[at]: log for at, log in logs.items() if log})
-    return commit
+        outcomes.logs = {offsets[at]: log for at, log in logs.items() if log}
+    return verdicts
 
 
-def _lasting(stamp: Stamp) -> dict[str, Any]:
+def _lasting(stamp: Stamp) -> Conditions:
     """What a point was found to need, which holds for its other replicas too."""
-    return {name: stamp.conditions[name] for name in ("memory", "need") if name in stamp.conditions}
+    lasting = Conditions()
+    for name in ("memory", "need"):
+        if name in stamp.conditions:
+            lasting[name] = stamp.conditions[name]
+    return lasting
 
 
 def _attempt(failure: Failure, note: Note, seconds: float, memory: int, stamp: Stamp) -> Attempt:
@@ -176,7 +159,7 @@ def _attempt(failure: Failure, note: Note, seconds: float, memory: int, stamp: S
 
 
 def _after_failure(
-    commit: Commit,
+    outcomes: Outcomes,
     offset: int,
     counts: Tries,
     attempt: Attempt,
@@ -192,22 +175,24 @@ def _after_failure(
             counts[counter] = counts.get(counter, 0) + 1
         return allowed
 
-    conditions = {name: value for name, value in stamp.conditions.items() if name not in ("probe", "witness")}
+    conditions = stamp.conditions.copy()
+    conditions.pop("probe", None)
+    conditions.pop("witness", None)
     if counts.get("stops", 0) >= STOP_LIMIT:
-        commit.settle("f")
+        outcomes.fail()
     elif attempt.ending == "lost":
         if stamp.cut_by_walltime and not note.get("checkpoint"):  # starting over with no more time would be in vain
             conditions["need"] = 1.1 * attempt.seconds
-        commit.defer(offset, conditions)
+        outcomes.defer(offset, conditions)
     elif attempt.ending == "memory" and stamp.memory_limit < (options.max_memory or 0):
-        commit.defer(offset, conditions | {"memory": min(2 * stamp.memory_limit, options.max_memory or 0)})
+        outcomes.defer(offset, conditions | {"memory": min(2 * stamp.memory_limit, options.max_memory or 0)})
     elif "retry_in" in failure:  # Celery has applied max_retries already
         counts["retries"] = counts.get("retries", 0) + 1
-        commit.defer(offset, conditions, failure["retry_in"])
+        outcomes.defer(offset, conditions, failure["retry_in"])
     elif (
         attempt.ending == "crash"
         and (allows("kills", KILL_LIMIT - 1) if failure.get("killed") else allows("crashes", CRASH_LIMIT - 1))
     ) or allows("errors", options.retries):
-        commit.defer(offset, conditions)
+        outcomes.defer(offset, conditions)
     else:
-        commit.settle("f")
+        outcomes.fail()

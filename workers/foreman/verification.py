@@ -1,4 +1,4 @@
-"""Verifying results by replication: weighing a point's candidates, and keeping each worker's record.
+"""Verifying results by replication: weighing a point's candidates, and keeping each worker's reputation.
 
 A point's `votes` are kept with its counts: for each candidate its attempt number, worker, host, and the earlier
 attempts that it agrees with. The candidates' values are in the point's history.
@@ -8,19 +8,20 @@ import random
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 from sweepery.tasks import codec
-from sweepery.tasks.batches.status import REPUTATIONS
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt
+from sweepery.tasks.ledger.conditions import Conditions
+from sweepery.tasks.ledger.fleet import REPUTATIONS, Reputation
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.pages import Page, PageChangedError
 from sweepery.tasks.ledger.tries import Tries, Vote
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Candidate
 from sweepery.workers.base.resources import machine_class
-from sweepery.workers.foreman.lease import Lease, log
+from sweepery.workers.foreman.held import HeldLease
+from sweepery.workers.foreman.shift import log
 from sweepery.workers.foreman.verdicts import Ruling
 
 TRUST_AFTER = 10  # confirmed results, with none outvoted, before `adaptive` checks only a sample
@@ -30,18 +31,18 @@ EXTRA_REPLICAS = 2
 
 
 class Verifier:
-    def __init__(self, lease: Lease, spec: Spec, tries: dict[int, Tries]) -> None:
+    def __init__(self, lease: HeldLease, spec: Spec, tries: dict[int, Tries]) -> None:
         self._shift, self._ledger, self._batch = lease.shift, lease.shift.ledger, lease.batch
         self._options = options = spec.options
         self._replicas = options.verify or 1
         self._quorum = options.quorum or self._replicas // 2 + 1
-        self._page = Page(self._ledger, lease.batch, lease.claim["lease"]["page"], 0, b"", b"", True)
+        self._page = Page(self._ledger, lease.batch, lease.claim.lease.page, 0, b"", b"", True)
         wanted = [(offset, vote[0]) for offset, counts in tries.items() for vote in counts.get("votes", ())]
         found = zip(wanted, self._page.attempts(wanted), strict=True)
         self._earlier = {key: attempt for key, attempt in found if attempt and attempt.code == spec.code}
         own = self._ledger.record(REPUTATIONS, self._shift.settings.id) if options.adaptive else None
         self._trusted = bool(own and own["confirmed"] >= TRUST_AFTER and not own["outvoted"])
-        self._accounts: dict[str, Counter[str]] = {}
+        self._scores: dict[str, Counter[str]] = {}
         self._hosts: dict[str, str] = {}
         self._lease = lease
 
@@ -78,58 +79,63 @@ class Verifier:
             return Ruling(canonical=attempts[best[0]], log=earlier_log)
         if len(votes) >= (self._options.max_replicas or self._replicas + EXTRA_REPLICAS):
             return Ruling(failure=replace(attempt, ending="error", error=self._disagreement(list(attempts.values()))))
-        conditions: dict[str, Any] = {"avoid": used, "hosts": sorted({vote[2] for vote in votes})}
+        conditions: Conditions = {"avoid": used, "hosts": sorted({vote[2] for vote in votes})}
         if len(used) >= self._replicas and not self._others - {*used}:
             conditions = {"avoid": [attempt.worker]}  # there is no fresh worker to break the tie, so they try again
-        return Ruling(conditions=conditions | ({"machine": machine_class()} if self._options.homogeneous else {}))
+        if self._options.homogeneous:
+            conditions["machine"] = machine_class()
+        return Ruling(conditions=conditions)
 
     @cached_property
     def _others(self) -> set[str]:
-        aside = self._lease.insist(lambda: self._ledger.hash(f"{self._ledger.prefix}aside"))
+        aside = self._lease.insist(self._ledger.fleet.aside)
         return {
-            worker["id"]
-            for worker in self._lease.insist(self._ledger.workers)
-            if worker["id"] not in aside
-            and self._batch in worker.get("only", [self._batch])
-            and (worker["machine"] == machine_class() or not self._options.homogeneous)
+            worker.id
+            for worker in self._lease.insist(self._ledger.fleet.workers)
+            if worker.id not in aside
+            and worker.serves(self._batch)
+            and (worker.machine == machine_class() or not self._options.homogeneous)
         }
 
     def _disagreement(self, attempts: list[Attempt]) -> str:
         lines = [f"Disagreement: no {self._quorum} workers agree among {len(attempts)} results"]
         files_differ = len({attempt.outputs for attempt in attempts}) > 1
         for attempt in attempts:
-            files = f", files {(attempt.outputs or 'none')[:8]}" * files_differ
+            files = f", files {(attempt.outputs or 'none')[:8]}" if files_differ else ""
             value = codec.preview(attempt.value and codec.decode_safely(attempt.value))
             lines.append(f"  {attempt.worker}@{attempt.host}: {value}{files}")
         return "\n".join(lines)
 
     def _note(self, worker: str, host: str, what: str) -> None:
-        self._accounts.setdefault(worker, Counter())[what] += 1
+        self._scores.setdefault(worker, Counter())[what] += 1
         self._hosts[worker] = host
 
-    def settle_accounts(self) -> None:
-        """Before the commit, so that the batch cannot settle on results that are about to be doubted."""
-        for worker, account in list(self._accounts.items()):
-            record = self._ledger.update_record(REPUTATIONS, worker, partial(self._added, worker, account))
+    def update_reputations(self) -> None:
+        """Add this stack's results to the workers' reputations, and set aside those that are outvoted too often.
+
+        It comes before the commit, so that the batch cannot settle on results that are about to be doubted.
+        """
+        for worker, score in list(self._scores.items()):
+            record = self._ledger.update_record(REPUTATIONS, worker, partial(self._added, worker, score))
             outvoted, checked = record["outvoted"], record["outvoted"] + record["confirmed"]
-            if account["outvoted"] and outvoted >= max(OUTVOTED_LIMIT, OUTVOTED_SHARE * checked):
+            if score["outvoted"] and outvoted >= max(OUTVOTED_LIMIT, OUTVOTED_SHARE * checked):
                 reason = f"it was outvoted on {outvoted} of {checked} verified results"
-                if self._ledger.run("set_aside", worker=worker, reason=reason)["first"]:
+                if self._ledger.fleet.set_aside(worker, reason):
                     log.warning("The worker %s is set aside: %s.", record["name"], reason)
                 for batch in record["unchecked_in"]:
                     _reopen_unchecked(self._ledger, batch, worker)
-            del self._accounts[worker]
+            del self._scores[worker]
 
-    def _added(self, worker: str, account: Counter[str], record: dict[str, Any] | None) -> dict[str, Any]:
+    def _added(self, worker: str, score: Counter[str], record: Reputation | None) -> Reputation:
         if record is None:
-            names = {each["id"]: each["name"] for each in self._ledger.workers()}
+            names = {each.id: each.name for each in self._ledger.fleet.workers()}
             name = names.get(worker, f"{worker}@{self._hosts[worker]}")
             record = {"name": name, "confirmed": 0, "outvoted": 0, "outvoted_in": [], "unchecked_in": []}
         for what in ("confirmed", "outvoted"):
-            record[what] += account[what]
-        for what in ("outvoted", "unchecked"):
-            if account[what] and self._batch not in record[f"{what}_in"]:
-                record[f"{what}_in"].append(self._batch)
+            record[what] += score[what]
+        for what, batches in (("outvoted", record["outvoted_in"]), ("unchecked", record["unchecked_in"])):
+            if score[what] and self._batch not in batches:
+                batches.append(self._batch)
         return record
 
 

@@ -4,6 +4,7 @@ from array import array
 
 import pytest
 
+from sweepery.tasks.ledger.states import letters
 from sweepery.tasks.recipes.options import Options
 from sweepery.workers.foreman.verdicts import STOP_LIMIT, Ended, Stamp, judge
 
@@ -46,6 +47,7 @@ def test_a_point_that_is_always_stopped_fails_in_the_end_unless_it_saves(checkpo
     ended = Ended([0, 1], memoryview(array("f", [1])), b"\xc0", {0: note}, {}, 0)
     tries, states = {}, ""
     for _ in range(STOP_LIMIT):
-        commit = judge(ended, tries, Options(), Stamp("worker", "host", "code", 0, 0, {}, False), None)
-        tries, states = dict(commit.attempts), states + commit.states[0]
+        outcomes = judge(ended, tries, Options(), Stamp("worker", "host", "code", 0, 0, {}, False), None).outcomes
+        tries = {offset: counts for offset, counts, _, _ in outcomes.attempts}
+        states += letters(outcomes.fates[0][0])
     assert states == "w" * (STOP_LIMIT - 1) + last

@@ -1,0 +1,110 @@
+"""The operations on leases: claiming one, committing under it, and ending it."""
+
+import struct
+from typing import Any
+
+from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.blocks import encode_logs
+from sweepery.tasks.ledger.commits import Commit
+from sweepery.tasks.ledger.connection import Connection, unpack
+from sweepery.tasks.ledger.fields import from_fields
+from sweepery.tasks.ledger.leases import Claim, Lease, NoWork, Offer
+from sweepery.tasks.ledger.states import letters
+
+_LIVE_LOG_HEAD = struct.Struct("<IQ")  # the point's offset, and how many bytes it has printed in all
+_RELEASED_AT_ONCE = 100
+
+
+class VoidLeaseError(Exception):
+    """The lease no longer counts, so the ledger has changed nothing for it."""
+
+
+class Work:
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._prefix = connection, connection.prefix
+
+    def claim(self, offer: Offer) -> Claim | NoWork:
+        """Ask for one lease: a collation, else a stack, else a hedge."""
+        worker = offer.worker
+        request = vars(offer) | {"worker": worker.id, "free": vars(offer.free), "total": vars(worker.total)}
+        request |= {name: getattr(worker, name) for name in ("host", "machine", "speed", "python", "queues", "only")}
+        reply = self._connection.run("claim", **request)
+        if "lease" not in reply:
+            return from_fields(NoWork, reply)
+        reply |= {"lease": from_fields(Lease, reply["lease"]), "tries": dict(reply.get("tries") or ())}
+        return from_fields(Claim, reply)
+
+    def commit(self, commit: Commit) -> None:
+        """Raises VoidLeaseError."""
+        request = vars(commit).copy()
+        outcomes = request.pop("outcomes")
+        attachments = [outcomes.block.encode(), encode_logs(outcomes.logs)] if outcomes.block else [b"", b""]
+        for _, _, attempt, log in outcomes.attempts:
+            attachments += [attempt.encode(), log]
+        self._under_lease(
+            "commit",
+            *attachments,
+            **request,
+            states=[word for fate, count in outcomes.fates for word in (letters(fate), count)],
+            attempts=[(offset, tries) for offset, tries, _, _ in outcomes.attempts],
+            later=[vars(each) for each in outcomes.later],
+            blobs=outcomes.blobs,
+            votes=outcomes.votes,
+        )
+
+    def release(self, tokens: list[str]) -> None:
+        """End leases without outcomes and without counting an attempt, and tell their workers."""
+        for at in range(0, len(tokens), _RELEASED_AT_ONCE):
+            self._connection.run("release", tokens=tokens[at : at + _RELEASED_AT_ONCE], notify=True)
+
+    def leases(self, batch: str) -> list[Lease]:
+        """A batch's leases on stacks."""
+        tokens = self._connection.read(lambda redis: redis.smembers(self._connection.key(batch, "leases")))
+        found = self._values([f"{self._prefix}lease:{token.decode()}" for token in tokens])
+        leases = (from_fields(Lease, unpack(data)) for data in found if data)
+        return [lease for lease in leases if lease.kind == "stack"]
+
+    def show_log(self, token: str, index: int, size: int, tail: bytes) -> None:
+        """Replace the live log of a lease: its running point has printed `size` bytes, which end with `tail`."""
+        self._connection.run("live_log", _LIVE_LOG_HEAD.pack(index % PAGE, size) + tail, token=token)
+
+    def live_logs(self, batch: str) -> dict[int, tuple[int, bytes]]:
+        """By index, for each running point that has printed: how many bytes in all, and the last of them."""
+        leases, logs = self.leases(batch), {}
+        found = self._values([f"{self._prefix}lease:{lease.token}:log" for lease in leases])
+        for lease, data in zip(leases, found, strict=True):
+            if data:
+                offset, size = _LIVE_LOG_HEAD.unpack_from(data)
+                logs[lease.page * PAGE + offset] = size, data[_LIVE_LOG_HEAD.size :]
+        return logs
+
+    # The steps of a collation. Each raises VoidLeaseError, also if Redis has lost a blob of those `uploaded`.
+
+    def note_chord(self, token: str, uploaded: list[str], keys: list[str]) -> None:
+        """Have the keys that Celery makes for a chord deleted with the batch."""
+        self._under_lease("collated", token=token, uploaded=uploaded, keys=keys)
+
+    def replace_marks(self, token: str, uploaded: list[str], marks: bytes) -> None:
+        """Replace the packed marks of the batch's input files."""
+        self._under_lease("collated", marks, token=token, uploaded=uploaded, marks=True)
+
+    def record_collator(self, token: str, uploaded: list[str], name: str, outcome: bytes) -> None:
+        """Store what came of a collate function."""
+        self._under_lease("collated", outcome, token=token, uploaded=uploaded, collator=name)
+
+    def fail_collation(self, token: str, uploaded: list[str], error: str) -> None:
+        """End the lease. The collation is leased again, until it has failed three times."""
+        self._under_lease("collated", token=token, uploaded=uploaded, error=error)
+
+    def finish_collation(self, token: str, uploaded: list[str], table: str) -> str | None:
+        """End the lease, with the blob of the batch's table. Returns the blob of the table that it replaces."""
+        return self._under_lease("collated", token=token, uploaded=uploaded, finished=True, table=table).get("replaced")
+
+    def _under_lease(self, operation: str, *attachments: bytes, **args: Any) -> dict[str, Any]:
+        reply = self._connection.run(operation, *attachments, **args)
+        if not reply.get("accepted"):
+            raise VoidLeaseError
+        return reply
+
+    def _values(self, keys: list[str]) -> list[bytes | None]:
+        return self._connection.read(lambda redis: redis.mget(keys)) if keys else []
