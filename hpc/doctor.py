@@ -1,6 +1,5 @@
 """`hpc-spawn doctor`: one probe job, and what it shows of the way from here to a working pilot."""
 
-import json
 import re
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from sweepery.hpc.launching.launcher import Launcher
 from sweepery.hpc.launching.options import combine
 from sweepery.hpc.launching.sizing import Size
 from sweepery.hpc.pilot import probe
+from sweepery.hpc.schedulers.allocation import Allocation
 from sweepery.hpc.schedulers.base.jobs import Job, JobState, JobStatus
 from sweepery.hpc.tracking.polling import STEADY_SECONDS
 from sweepery.tasks.base.messages import say
@@ -59,8 +59,8 @@ def examine(wait_seconds: float, **written: Any) -> list[Finding]:
         launcher.scheduler.cancel([job.id])
     if not (found := re.search(rf"^{probe.MARK}(\{{.*\}})$", log, re.MULTILINE)):
         return [_no_report(launcher, job, status, log)]
-    facts = json.loads(found[1])
-    ran = f"{launcher.title} ran {job.id} on {facts['job']['node']} within {format_seconds(time.monotonic() - begun)}."
+    facts = probe.Report.decode(found[1])
+    ran = f"{launcher.title} ran {job.id} on {facts.job.node} within {format_seconds(time.monotonic() - begun)}."
     return [Finding("ok", "scheduler", ran), *judge(facts, size, launcher.backend)]
 
 
@@ -96,22 +96,22 @@ def _no_report(launcher: Launcher, job: Job, status: JobStatus, log: str) -> Fin
     return Finding("FAIL", "python", text, fix)
 
 
-def judge(facts: dict[str, Any], asked: Size, backend: str) -> Iterator[Finding]:
-    """`facts` are the probe's."""
-    if facts["versions"]:
-        yield Finding("FAIL", "python", *_with_fix(facts["versions"]))
+def judge(facts: probe.Report, asked: Size, backend: str) -> Iterator[Finding]:
+    """Turn the probe's report into a finding for each check."""
+    if facts.versions:
+        yield Finding("FAIL", "python", *_with_fix(facts.versions))
     else:
-        yield Finding("ok", "python", f"{facts['executable']}: Python {facts['python']}, Sweepery {facts['version']}.")
-    yield _packages(facts["packages"])
+        yield Finding("ok", "python", f"{facts.executable}: Python {facts.python}, Sweepery {facts.version}.")
+    yield _packages(facts.packages)
     yield _folder(facts)
     yield _server(facts, backend)
-    if facts["node"]:
-        yield Finding("FAIL", "node", *_with_fix(facts["node"]))
-    yield _resources(facts["job"], asked)
+    if facts.node:
+        yield Finding("FAIL", "node", *_with_fix(facts.node))
+    yield _resources(facts.job, asked)
 
 
 def _with_fix(message: str) -> tuple[str, str]:
-    """The last sentence of a pilot's complaint is its remedy."""
+    """Split a pilot's complaint into the problem and the remedy, which is its last sentence."""
     problem, _, fix = message.rpartition(". ")
     return f"{problem}.", fix
 
@@ -127,38 +127,36 @@ def _packages(theirs: dict[str, str]) -> Finding:
     return Finding("FAIL" if any(name not in theirs for name in _NEEDED) else "warn", "packages", text, fix)
 
 
-def _folder(facts: dict[str, Any]) -> Finding:
-    if not facts["sees_home"]:
+def _folder(facts: probe.Report) -> Finding:
+    if not facts.sees_home:
         text = "The node does not see the home. Results travel through Redis, and pilots cannot follow a moved server."
         return Finding("warn", "folder", text, "If it is mounted there, give its path as `home` in a profile.")
-    if not facts["writable"]:
-        return Finding(
-            "warn", "folder", f"The node cannot write in {facts['folder']}.", "Work on a scratch file system."
-        )
-    return Finding("ok", "folder", f"The node shares {facts['folder']} and the home.")
+    if not facts.writable:
+        return Finding("warn", "folder", f"The node cannot write in {facts.folder}.", "Work on a scratch file system.")
+    return Finding("ok", "folder", f"The node shares {facts.folder} and the home.")
 
 
-def _server(facts: dict[str, Any], backend: str) -> Finding:
-    open_ = [address for address, problem in facts["addresses"].items() if not problem]
-    closed = "".join(f"\n{problem}" for problem in facts["addresses"].values() if problem)
+def _server(facts: probe.Report, backend: str) -> Finding:
+    open_ = [address for address, problem in facts.addresses.items() if not problem]
+    closed = "".join(f"\n{problem}" for problem in facts.addresses.values() if problem)
     fix = "Set SWEEPERY_BIND to an address of this machine that nodes can reach"
     fix += "." if backend in ("local", "ssh") else f", or run it in a job: `sweepery server start --backend {backend}`."
-    if facts["server"]:
-        return Finding("FAIL", "server", f"The node cannot use the server. {facts['server']}", fix)
+    if facts.server:
+        return Finding("FAIL", "server", f"The node cannot use the server. {facts.server}", fix)
     if closed and not open_:
         return Finding("warn", "server", f"The probe ran beside the server, but no address answered:{closed}", fix)
     return Finding("ok", "server", f"Reached at {', '.join(open_) or 'its Unix socket'}.{closed}")
 
 
-def _resources(job: dict[str, Any], asked: Size) -> Finding:
-    seconds = job["ends"] and job["ends"] - job["started"]
-    memory = format_bytes(job["memory_bytes"]) if job["memory_bytes"] else "no memory limit"
+def _resources(job: Allocation, asked: Size) -> Finding:
+    seconds = job.ends and job.ends - job.started
+    memory = format_bytes(job.memory_bytes) if job.memory_bytes else "no memory limit"
     walltime = format_seconds(seconds) if seconds else "no time limit"
-    text = f"Granted {plural(job['cores'], 'core')}, {memory}, {plural(len(job['gpus']), 'GPU')}, {walltime}."
-    short = list(job["warnings"])
-    if asked.memory and (job["memory_bytes"] or asked.memory) < asked.memory:
+    text = f"Granted {plural(job.cores, 'core')}, {memory}, {plural(len(job.gpus), 'GPU')}, {walltime}."
+    short = list(job.warnings)
+    if asked.memory and (job.memory_bytes or asked.memory) < asked.memory:
         short.append(f"The job asked for {format_bytes(asked.memory)}.")
-    if len(job["gpus"]) < asked.gpus:
+    if len(job.gpus) < asked.gpus:
         short.append(f"The job asked for {plural(asked.gpus, 'GPU')}.")
     if short:
         fix = "Look for a --option or a site default that overrides the request, or binds the job to fewer cores."

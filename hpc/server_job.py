@@ -14,11 +14,12 @@ import sys
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypedDict, Unpack, cast
 
 from sweepery.hpc import schedulers
 from sweepery.hpc.base.orders import Orders, walltime_reserve
 from sweepery.hpc.base.profiles import Profile
+from sweepery.hpc.base.records import SiteRecord
 from sweepery.hpc.launching.launcher import Launcher
 from sweepery.hpc.launching.options import combine
 from sweepery.hpc.launching.sizing import Size
@@ -44,18 +45,44 @@ UNUSED_SECONDS = 6 * 3600  # after which a job has no successor
 _RESTARTS = 5
 
 
-def read(home: Home) -> dict[str, Any] | None:
+class ChainState(TypedDict, total=False):
+    """The part of a chain that changes as its jobs come and go."""
+
+    latest: str | None  # the id of the last job submitted
+    serving: str  # the id of the last job that took the server
+    claim: int | None  # the number of that job's tenure
+    note: str  # on its successor
+    progress: int  # a sum over all batches, which changes whenever any of them does
+    used: float  # when the ledger was last seen to change or to have workers
+
+
+class Chain(ChainState):
+    """What `server/job.json` holds."""
+
+    token: str
+    site: SiteRecord
+    request: dict[str, Any]  # the fields of a `Request`
+    profile: dict[str, Any]  # the fields of a `Profile`
+
+
+class ServingJob(TypedDict):
+    backend: str
+    id: str
+    note: str  # on its successor
+
+
+def read(home: Home) -> Chain | None:
     with contextlib.suppress(OSError, ValueError):
-        return dict(json.loads(server_path(home, "job.json").read_bytes()))
+        return cast(Chain, json.loads(server_path(home, "job.json").read_bytes()))
     return None
 
 
-def _write(home: Home, chain: dict[str, Any]) -> None:
+def _write(home: Home, chain: Chain) -> None:
     write_private(home.folder("server") / "job.json", json.dumps(chain, default=str).encode())
 
 
-def current(home: Home) -> dict[str, Any] | None:
-    """The job in which the server runs at this moment: its backend and id, and a note on its successor."""
+def current(home: Home) -> ServingJob | None:
+    """The job in which the server runs at this moment, if it runs in one."""
     chain, now = read(home), control.status(home)
     if not (chain and now.state == "running" and now.holder and now.holder.number == chain.get("claim")):
         return None
@@ -71,7 +98,7 @@ def withdraw(home: Home) -> None:
 
 
 def start(endpoint: Endpoint, **written: Any) -> None:
-    """Return once the server runs in the job. One that runs elsewhere serves until then."""
+    """Submit the job, and return once the server runs in it. One that runs elsewhere serves until then."""
     home = endpoint.home
     options = combine(home, **written)
     launcher = Launcher(Ledger(endpoint), replace(options, app=None, after_job=None))
@@ -93,8 +120,8 @@ def start(endpoint: Endpoint, **written: Any) -> None:
     home.ensure()
     request, token = launcher.request(1, size, _MODULE, "server"), new_id()
     request = replace(request, argv=[*request.argv, token])
-    chain = {"token": token, "request": asdict(request), "profile": asdict(options), "site": launcher.site.encode()}
-    _write(home, chain | {"latest": None})
+    site = launcher.site.encode()
+    _write(home, Chain(token=token, request=asdict(request), profile=asdict(options), site=site, latest=None))
     try:
         (submitted,) = launcher.scheduler.submit(request)
     except BaseException:
@@ -121,12 +148,12 @@ def start(endpoint: Endpoint, **written: Any) -> None:
                 say(f"The job is pending: {(told := status.reason)}")
 
 
-def _amend(home: Home, token: str, **facts: Any) -> dict[str, Any] | None:
-    """The chain, if it is still this one."""
+def _amend(home: Home, token: str, **facts: Unpack[ChainState]) -> Chain | None:
+    """Add these facts to the chain, and return it. None if it has ended or another has replaced it."""
     if not (chain := read(home)) or chain["token"] != token:
         return None
     if facts:
-        _write(home, chain := chain | facts)
+        _write(home, chain := cast(Chain, {**chain, **facts}))
     return chain
 
 
@@ -136,7 +163,7 @@ def _log(message: str) -> None:
 
 
 class _Job:
-    """Keeps the keeper: a child in a process group of its own, so that the scheduler's warnings come here."""
+    """Runs the keeper as a child, in a process group of its own so that the scheduler's warnings come here."""
 
     def __init__(self, orders: Orders, token: str) -> None:
         self._home, self._token = Home.find(), token
@@ -166,7 +193,7 @@ class _Job:
     def _keep(self, parent: int) -> NoReturn:
         def ready() -> None:
             holder = control.status(self._home).holder
-            _amend(self._home, self._token, serving=self._job.id, claim=holder and holder.number, note="")
+            _amend(self._home, self._token, serving=self._job.id, claim=holder.number if holder else None, note="")
             _log(f"Job {self._job.id} has the server, on {self._job.node}.")
 
         served = False
@@ -196,7 +223,7 @@ class _Job:
         return ended[1]
 
     def _find_successor(self) -> bool:
-        """False if it is worth another try."""
+        """Submit the next job of the chain. False if that is worth another try later."""
         if not (chain := _amend(self._home, self._token)):
             return True
         try:
@@ -204,10 +231,10 @@ class _Job:
             if time.time() - use["used"] > UNUSED_SECONDS:
                 self._note(f"It has been unused for {format_seconds(UNUSED_SECONDS)}, so it ends with this job.")
                 return False
-            stored = chain["profile"]
-            profile = Profile(**stored | {"template": stored["template"] and Path(stored["template"]), "hosts": None})
+            template = chain["profile"]["template"]
+            profile = replace(Profile(**chain["profile"]), template=template and Path(template), hosts=None)
             scheduler = schedulers.get(chain["site"]["backend"], profile)
-            (job,) = scheduler.submit(Request(**chain["request"] | {"tag": new_id()[:8]}))
+            (job,) = scheduler.submit(replace(Request(**chain["request"]), tag=new_id()[:8]))
         except SweeperyError as error:
             self._note(
                 f"It cannot submit its successor: {str(error).splitlines()[0]} "
@@ -215,7 +242,8 @@ class _Job:
             )
             return False
         _log(f"Submitted its successor, {job.id}.")
-        if not _amend(self._home, self._token, latest=job.id, note=f"Job {job.id} is to take over.", **use):
+        use |= {"latest": job.id, "note": f"Job {job.id} is to take over."}
+        if not _amend(self._home, self._token, **use):
             scheduler.cancel([job.id])
         return True
 
@@ -223,7 +251,7 @@ class _Job:
         _log(note)
         _amend(self._home, self._token, note=note)
 
-    def _use(self, chain: dict[str, Any]) -> dict[str, Any]:
+    def _use(self, chain: Chain) -> ChainState:
         """When the ledger was last seen to change or to have workers."""
         with contextlib.suppress(ServerError):
             ledger = Ledger(Endpoint(may_start=False), patience=5)

@@ -17,7 +17,7 @@ _FILES, _FILES_A_SLOT = 48, 16
 
 
 class UnfitNodeError(SweeperyError):
-    """Another node may well do better."""
+    """This node cannot run a pilot, though another may."""
 
 
 def sees_home(orders: Orders) -> bool:
@@ -27,7 +27,7 @@ def sees_home(orders: Orders) -> bool:
 
 
 def find_endpoint(orders: Orders) -> Endpoint:
-    """Through the home where this node sees it, so as to follow a server that moves; else by the ticket."""
+    """Find the server by the home if this node sees it, so as to follow one that moves; else by the ticket."""
     if orders.ticket and not sees_home(orders):
         os.environ["SWEEPERY_TICKET"] = orders.ticket
     os.environ.pop("SWEEPERY_URL", None)  # a login script may name another server

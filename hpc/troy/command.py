@@ -15,7 +15,7 @@ Placed = Sequence[tuple[str, str]]  # paths here, with their names in a unit's f
 
 
 class UnitCommand(Command):
-    """`inputs` are by unit."""
+    """A command with input files for each unit: `inputs` has them by the unit's id."""
 
     def __init__(self, argv: Sequence[str], inputs: Mapping[str, Placed], outputs: Sequence[str]) -> None:
         first, *others = inputs.values()
@@ -28,7 +28,7 @@ class UnitCommand(Command):
         }
 
     def check(self, names: Sequence[str]) -> list[str]:
-        """The other warnings are about placeholders, which the description's writer has not used."""
+        """The warnings about the program. Those about placeholders are left out: descriptions have none."""
         return list(self._needs.warnings)
 
     def parts(self) -> dict[str, str]:
@@ -49,7 +49,7 @@ class UnitCommand(Command):
 
 @dataclass
 class StagedUnits(Staged):
-    """Batches store it by this name."""
+    """A `UnitCommand` as workers run it. Batches store it by this module's and class's name, so keep both."""
 
     own: dict[str, dict[str, Source]] = field(default_factory=dict)
 

@@ -79,8 +79,8 @@ def _parse(path: str) -> Any:
         raise InputError(str(error)) from None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    made: dict[str, Any] = {}
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    made: dict[str, object] = {}
     for key, value in pairs:
         if key in made:
             raise InputError(f"the key {key!r} appears twice in one object. Remove one.")
@@ -89,8 +89,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return made
 
 
-def table(value: Any, known: Sequence[str], what: str, required: Sequence[str] = ()) -> dict[str, Any]:
-    """An object with no key that would have to be ignored. A null counts as left out."""
+def table(value: Any, known: Sequence[str], what: str, required: Sequence[str] = ()) -> dict[str, object]:
+    """Check that a value is an object with only `known` keys. A null counts as left out."""
     if not isinstance(value, dict):
         raise InputError(f"{what} must be an object in braces, not {shown(value)}.")
     for key in value:

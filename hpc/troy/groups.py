@@ -32,7 +32,7 @@ class Group:
     wave: int = 0  # one that follows a group with outputs is submitted only when those have been copied out
 
     @cached_property
-    def _form(self) -> tuple[list[str], list[str], list[dict[str, Any]]]:
+    def _form(self) -> tuple[list[str], list[str], list[dict[str, object]]]:
         """The arguments and the outputs, with a placeholder wherever units differ, and each unit's parameters."""
         rows = [{"unit": unit.id, "cardinal": unit.cardinal, "card": unit.card} for unit in self.units]
 
@@ -52,7 +52,7 @@ class Group:
         return args, outputs, [row | {"application": self.application} for row in rows] if self.application else rows
 
     @property
-    def points(self) -> list[dict[str, Any]]:
+    def points(self) -> list[dict[str, object]]:
         return self._form[2]
 
     @cached_property
@@ -80,7 +80,7 @@ def digest(value: Any) -> str:
 
 
 def group_units(stages: Stages) -> list[Group]:
-    """Each after all that it waits for."""
+    """Divide the units into groups, each listed after all that it waits for."""
     heads: dict[str, set[str]] = {}
     for head, tail in stages.relations:
         heads.setdefault(tail, set()).add(head)
@@ -128,7 +128,7 @@ def _files_named(unit: Unit, writers: Mapping[str, str]) -> list[str]:
 
 
 def _must_be_spelt_out(path: str, unit: Unit) -> bool:
-    """Only a command that names them brings along a script's modules, and files from above the working folder."""
+    """Whether a file must stand in the command itself. Only then are a script's modules and outside files staged."""
     if not path:
         return False
     is_script = path == unit.args[0] and INTERPRETER.fullmatch(os.path.basename(unit.exe))

@@ -37,7 +37,7 @@ class Picture:
         return cls(left, bottom, right, top, width, height, count(application["iter"], "iter", 2**31 - 1))
 
 
-def plan(application: dict[str, Any]) -> dict[str, Any]:
+def plan(application: dict[str, object]) -> dict[str, object]:
     """`concurrency` workers, each drawing every n-th row so that they end together, and then the picture."""
     found = table(application, (*REQUIRED_KEYS, "concurrency"), "a Mandelbrot application", required=REQUIRED_KEYS)
     picture = Picture.of(found)

@@ -21,7 +21,7 @@ def check_writable(path: Path) -> None:
 
 
 def bring_home(home: Home, component: str, sources: Sequence[Path], target: Path) -> None:
-    """`sources` are what the component's units wrote for this one path."""
+    """Copy to `target` the files and folders that the component's units wrote for that path."""
     for source in sources:
         if not source.is_dir():
             _copy_file(source, target)
@@ -38,7 +38,7 @@ def _copy_file(source: Path, target: Path) -> None:
 
 
 def _copy_folders(sources: Sequence[Path], target: Path, record: Path) -> None:
-    """The target may hold others' files too. So only what the last copy brought is removed, and only if untouched."""
+    """Merge the folders into `target`. Of its other files, only untouched ones from the last copy are removed."""
     names = {str(path.relative_to(source)) for source in sources for path in source.rglob("*") if path.is_file()}
     for name, modified in (json.loads(record.read_bytes()) if record.exists() else {}).items():
         with contextlib.suppress(OSError):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from sweepery.hpc.base.hosts import MAX_CPUS
 from sweepery.hpc.schedulers.detection import installed
@@ -20,8 +20,20 @@ _BACKENDS |= {"fork": "local", "pbspro": "pbs"}
 _URL = re.compile(r"([a-z+]+)://((?:\w[\w.-]*@)?\w[\w.-]*)?/?", re.IGNORECASE | re.ASCII)
 
 
+class SpawnOptions(TypedDict):
+    """The keywords of `spawn` that an overlay decides. None leaves one to the profile."""
+
+    backend: str
+    via: str | None
+    n: int
+    cores: int
+    queue: str | None
+    account: str | None
+    time: str | None
+
+
 @dataclass(frozen=True)
-class Pilot:
+class OverlayEntry:
     """One entry of an overlay. It may become several of Sweepery's pilots, each of which lives on one node."""
 
     id: str
@@ -31,25 +43,29 @@ class Pilot:
     account: str | None = None
     minutes: int | None = None
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
+        """As an overlay description has it."""
         described = {"id": self.id, "backend": self.url, "size": self.size, "dependencies": []}
         optional = {"queue": self.queue, "project": self.account, "walltime": self.minutes}
         return described | {key: value for key, value in optional.items() if value}
 
-    def request(self, units: Sequence[Unit]) -> dict[str, Any]:
-        """The keywords for `spawn`. On a cluster each pilot holds the widest unit, and the scheduler packs them."""
+    def request(self, units: Sequence[Unit]) -> SpawnOptions:
+        """On a cluster each pilot holds the widest unit, and the scheduler packs them."""
         backend, host = _place(self.url)
         widest = min(self.size, max((unit.cores for unit in units), default=1))
-        request: dict[str, Any] = {"backend": backend, "via": host}
-        if backend == "local":
-            request |= {"n": 1, "cores": self.size}
-        else:
-            request |= {"n": self.size // widest, "cores": widest}
-        request |= {"queue": self.queue, "account": self.account, "time": self.minutes and f"{self.minutes}m"}
-        return {key: value for key, value in request.items() if value}
+        cores = self.size if backend == "local" else widest
+        return SpawnOptions(
+            backend=backend,
+            via=host,
+            n=self.size // cores,
+            cores=cores,
+            queue=self.queue,
+            account=self.account,
+            time=f"{self.minutes}m" if self.minutes else None,
+        )
 
 
-def read_overlay(body: Any) -> list[Pilot]:
+def read_overlay(body: Any) -> list[OverlayEntry]:
     pilots = []
     for position, given in enumerate(items(body), 1):
         with within(f"pilot {given.get('id', position) if isinstance(given, dict) else position!r}"):
@@ -64,13 +80,13 @@ def read_overlay(body: Any) -> list[Pilot]:
             queue, account = (text(found[key], key) if key in found else None for key in ("queue", "project"))
             minutes = count(found["walltime"], "walltime (in minutes)", 10**7) if "walltime" in found else None
             name = text(found.get("id", f"pilot.{position}"), "id")
-            pilots.append(Pilot(name, url, count(found["size"], "size", MAX_CPUS), queue, account, minutes))
+            pilots.append(OverlayEntry(name, url, count(found["size"], "size", MAX_CPUS), queue, account, minutes))
     if not pilots:
         raise InputError("the overlay has no pilots. List one, or leave the overlay out to have one derived.")
     return pilots
 
 
-def derive(name: str, rounds: Sequence[Sequence[Unit]], url: str | None) -> Pilot:
+def derive(name: str, rounds: Sequence[Sequence[Unit]], url: str | None) -> OverlayEntry:
     """Room for the busiest round: all its concurrent units at once, and a few cores for the others to share."""
     url = url or next((f"{scheduler}://" for scheduler in installed()), "fork://localhost")
     shared = machine_cores() if _place(url)[0] == "local" else SHARED_CORES
@@ -80,7 +96,7 @@ def derive(name: str, rounds: Sequence[Sequence[Unit]], url: str | None) -> Pilo
         for units in rounds
     )
     widest = max(unit.cores for units in rounds for unit in units)
-    return Pilot(f"worker_pilot.{name}", url, max(widest, min(size, MOST_DERIVED_CORES)))
+    return OverlayEntry(f"worker_pilot.{name}", url, max(widest, min(size, MOST_DERIVED_CORES)))
 
 
 def _place(url: str) -> tuple[str, str | None]:

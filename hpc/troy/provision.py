@@ -36,7 +36,7 @@ def check_local_fit(units: Sequence[Unit], slots: int) -> None:
 
 
 class Provision:
-    """Making one is a dry run, so that a bad overlay is refused before any unit is submitted."""
+    """Starts and cancels the pilots. Making one is a dry run, so a bad overlay is refused at once."""
 
     def __init__(self, client: Client, stages: Stages, profile: str | None) -> None:
         self._ledger = client.ledger

@@ -11,7 +11,7 @@ from sweepery.hpc.troy.groups import Group, digest, group_units
 from sweepery.hpc.troy.outputs import bring_home, check_writable
 from sweepery.hpc.troy.provision import Provision, check_local_fit
 from sweepery.hpc.troy.stages import Stages
-from sweepery.hpc.troy.units import Unit
+from sweepery.hpc.troy.units import Measured, Unit
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import STATES, State
 from sweepery.tasks.base.units import format_bytes, plural
@@ -38,7 +38,7 @@ class Outcome:
 
 
 class Run:
-    """Making one checks all that can be checked, and submits nothing."""
+    """Runs a workload, wave by wave. Making one checks all that can be checked, and submits nothing."""
 
     def __init__(self, client: Client, groups: Sequence[Group], if_changed: str) -> None:
         self._client, self._groups, self._if_changed = client, groups, if_changed
@@ -81,7 +81,7 @@ class Run:
         return recipe
 
     def _refuse_changed_code(self, groups: Sequence[Group]) -> None:
-        """Submitting would, but only after the earlier groups had gone in."""
+        """Refuse changed code now. Submitting would refuse it too, but only after the earlier groups had gone in."""
         headers = {self._client.full_name(header): header for header in self._client.headers()}
         for group in groups if self._if_changed == "error" else ():
             name, code = self._versions[group].split()
@@ -95,7 +95,7 @@ class Run:
         return group in self._batches and self._batches[group].counts()["done"] == len(group.units)
 
     def submit(self, wave: int) -> list[OpenBatch]:
-        """Groups that wait for one that has failed are left out."""
+        """Submit a wave's groups, except those that wait for one that has failed."""
         groups = self._prepare(wave)
         for group in groups:
             recipe = self._recipes[group]
@@ -135,7 +135,7 @@ class Run:
                         check(watch.status)
 
     def stage_out(self, wave: int) -> None:
-        """Units of one component may fill one folder together, even from different waves."""
+        """Copy out a wave's outputs. Units of one component may fill one folder, even from different waves."""
         sources: dict[tuple[str, str], list[Path]] = defaultdict(list)
         components = {group.units[0].component for group in self._batches if group.wave == wave}
         for group, batch in self._batches.items():
@@ -147,7 +147,7 @@ class Run:
             bring_home(self._client.ledger.endpoint.home, component, own, Path(path))
 
     def folders(self) -> dict[str, Path]:
-        """By unit, each component's in the order of their cardinals."""
+        """Each unit's folder, by its id. Those of a component are in the order of their cardinals."""
         pairs = [pair for group, batch in self._batches.items() for pair in zip(group.units, batch, strict=True)]
         return {unit.id: point.dir for unit, point in sorted(pairs, key=lambda p: (p[0].component, p[0].cardinal))}
 
@@ -160,7 +160,7 @@ class Run:
 
 
 def run(client: Client, stages: Stages, slots: int | None, profile: str | None, if_changed: str) -> Run:
-    """Until every unit has settled: on `slots` here, or with None on the overlay, whose pilots end with it."""
+    """Run until every unit has settled: on `slots` here, or with None on the overlay, whose pilots end with it."""
     made = Run(client, group_units(stages), if_changed)
     with contextlib.ExitStack() as stack:
         provision = None
@@ -182,7 +182,8 @@ def run(client: Client, stages: Stages, slots: int | None, profile: str | None, 
 def _note_crowding(units: Sequence[Unit], cores: int) -> None:
     wanted: Counter[str] = Counter()
     for unit in units:
-        wanted[unit.component] += unit.cores * unit.concurrent
+        if unit.concurrent:
+            wanted[unit.component] += unit.cores
     for component, count in wanted.items():
         if count > cores:
             say(f"{component} is concurrent and could use {count:,} cores. With {cores:,}, its units take turns.")
@@ -203,14 +204,14 @@ def _outcomes(group: Group, batch: OpenBatch) -> Iterator[Outcome]:
             )
 
 
-def measured(client: Client, groups: Sequence[Group]) -> dict[str, dict[str, Any]]:
+def measured(client: Client, groups: Sequence[Group]) -> dict[str, Measured]:
     """What each unit cost when this same description last ran, if it has."""
     headers = sorted((each for each in client.headers() if each.owner == client.owner), key=lambda each: each.created)
     latest = {stem: header for header in headers for stem in (header.name, header.name.rpartition("-")[0])}
     return {
         outcome.unit.id: {
             "measured_seconds": round(outcome.seconds, 3),
-            "measured_memory": outcome.memory_bytes and format_bytes(outcome.memory_bytes),
+            "measured_memory": format_bytes(outcome.memory_bytes) if outcome.memory_bytes else None,
         }
         for group in groups
         if (header := latest.get(group.stem)) and header.total == len(group.units)

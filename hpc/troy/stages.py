@@ -19,29 +19,29 @@ from sweepery.hpc.troy.documents import (
     text,
     within,
 )
-from sweepery.hpc.troy.overlay import Pilot, derive, read_overlay
+from sweepery.hpc.troy.overlay import OverlayEntry, derive, read_overlay
 from sweepery.hpc.troy.relations import Relation, levels, read_relations
-from sweepery.hpc.troy.units import Unit, expand, read_units
+from sweepery.hpc.troy.units import Measured, Unit, expand, read_units
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.errors import InputError, suggest
 
-Planner = Callable[[dict[str, Any]], Any]
+Planner = Callable[[dict[str, object]], object]
 
 
 @dataclass
 class Stages:
     name: str = ""
-    application: dict[str, Any] | None = None
-    workload: dict[str, Any] | None = None
+    application: dict[str, object] | None = None
+    workload: dict[str, object] | None = None
     finish: Callable[[dict[str, Path]], Any] | None = None
     units: list[Unit] = field(default_factory=list)  # none if only an overlay was given
     relations: list[Relation] = field(default_factory=list)
-    overlay: list[Pilot] = field(default_factory=list)
+    overlay: list[OverlayEntry] = field(default_factory=list)
 
-    def describe(self, measured: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    def describe(self, measured: Mapping[str, Measured]) -> dict[str, object]:
         """One document with every stage, which can be read again. `measured` is by unit."""
-        described: dict[str, Any] = {APPLICATION: self.application, WORKLOAD: self.workload}
+        described: dict[str, object] = {APPLICATION: self.application, WORKLOAD: self.workload}
         described[OVERLAY] = [pilot.describe() for pilot in self.overlay]
         for form in (UNITS, COSTED) if self.units else ():
             cost = form == COSTED

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypedDict
 
 from sweepery.hpc.base.hosts import MAX_CPUS
 from sweepery.hpc.troy.documents import count, items, number, table, text, within
@@ -24,6 +24,13 @@ _VARIABLE = re.compile(r"%\((\w+)\)[sd]")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
 
 
+class Measured(TypedDict):
+    """What a unit cost when it last ran, under the keys that `--show` writes."""
+
+    measured_seconds: float
+    measured_memory: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Unit:
     id: str
@@ -39,7 +46,7 @@ class Unit:
     inputs: tuple[tuple[str, str], ...]  # a path here, and its name in the unit's folder
     outputs: tuple[tuple[str, str], ...]  # likewise
 
-    def describe(self, *, cost: bool) -> dict[str, Any]:
+    def describe(self, *, cost: bool) -> dict[str, object]:
         """As a unit description has it."""
         described = {
             "type": ["compute", "concurrent"] if self.concurrent else "compute",
@@ -129,7 +136,7 @@ def _checked(units: list[Unit]) -> list[Unit]:
     return units
 
 
-def _unit(given: dict[str, Any]) -> Unit:
+def _unit(given: dict[str, object]) -> Unit:
     kinds = [text(each, "type") for each in items(given.get("type"))]
     for kind in kinds:
         if kind not in (known := ("task", "compute", "concurrent")):
