@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from support.files import paths_under
 from support.waiting import until
 
 MODEL = """
@@ -39,7 +40,8 @@ def debug(pool, name, tmp_path):
 def snapshot(pool, batch):
     redis, stored = pool.ledger.endpoint.client(), batch._stored
     keys = {key: redis.dump(key) for key in redis.scan_iter(pool.ledger._connection.key(stored.id) + "*")}
-    return keys, sorted(stored.store.folder.rglob("*"))
+    assert keys
+    return keys, sorted(paths_under(stored.store.folder))
 
 
 def test_a_point_runs_as_it_did_on_the_worker_and_the_batch_does_not_change(pool, debug, name):

@@ -49,7 +49,7 @@ def test_errors_prints_a_count_a_region_and_one_traceback_for_each_cause(cli, mi
 
 def test_a_limit_reads_that_many_and_then_claims_no_region(mixed):
     assert [(cause.count, cause.region) for cause in causes(mixed, limit=4)] == [(3, None), (1, None)]
-    assert all(cause.region for cause in causes(mixed, limit=9))
+    assert [bool(cause.region) for cause in causes(mixed, limit=9)] == [True, True]
 
 
 def test_a_librarys_error_is_placed_at_the_line_that_called_it(pool, name):

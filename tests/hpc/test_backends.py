@@ -6,6 +6,7 @@ import subprocess
 import psutil
 import pytest
 
+from support.files import of_each_file
 from support.schedulers import open_site
 from support.waiting import until
 from sweepery.hpc.base.backends import BACKENDS
@@ -36,7 +37,7 @@ def test_pilots_drain_batches_in_order_in_the_submitters_folder_and_leave_when_i
     assert logs.count("The pilot is leaving: idle") == 2
     assert not lab.job_processes()
     assert "'sweepery.hpc.pilot'" in rows[0]["seen"]
-    spooled = [path.read_text() for path in (lab.site.root / "state").rglob("*") if path.is_file()]
+    spooled = of_each_file(lambda path: path.read_text(), lab.site.root / "state")
     assert (lab.home / "server/password").read_text() not in str([rows, pilots, logs, spooled])
 
 

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from support.files import of_each_file
 from support.waiting import until
 from sweepery import InputError
 from sweepery.pool.submitter import Submitter
@@ -72,7 +73,7 @@ def test_a_token_is_shown_once_stored_hashed_and_can_be_revoked(site):
     _, token_id, secret = token.split("_")
     assert token_id in listed
     assert secret not in listed
-    stored = b"".join(path.read_bytes() for path in site.home.rglob("*") if path.is_file())
+    stored = b"".join(of_each_file(lambda path: path.read_bytes(), site.home))
     assert token_id.encode() in stored
     assert secret.encode() not in stored
     assert site.ask(token[:-1] + "01"[token[-1] == "0"], "GET", "me")[0] == 401

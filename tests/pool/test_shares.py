@@ -144,6 +144,7 @@ def test_a_small_batch_is_not_stuck_behind_a_huge_one(sweep, owner):
     last = spans(small.wait(workers=0))[-1][0]
     overtaking = sum(submitted < began < last for began, _ in spans(huge))
     assert overtaking <= 5 * SLOTS
+    done(huge, huge.counts()["done"] + 1)  # it was in the running all along
 
 
 def test_priority_changed_while_running_holds_from_the_next_claim(sweep):

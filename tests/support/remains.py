@@ -1,5 +1,6 @@
 """What a stream has stored."""
 
+from support.files import paths_under
 from support.waiting import until
 
 
@@ -9,7 +10,7 @@ def keys(project):
 
 
 def stored_files(project):
-    return [path for part in ("batches", "results") for path in (project.home / part).rglob("*") if not path.is_dir()]
+    return [path for path in paths_under(project.home / "batches", project.home / "results") if not path.is_dir()]
 
 
 def assert_nothing_is_left(project):

@@ -21,6 +21,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.files import of_each_file
 from support.needs import need
 from support.sshd import sshd
 from support.waiting import until
@@ -54,6 +55,10 @@ def _is_up(backend):
 
 def _as_user(user):
     return ["setpriv", "--reuid", user, "--regid", user, "--init-groups"] if user else []
+
+
+def _pid_file(path):
+    return path.read_text() if path.match("sweepery-*.pid") else ""
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,7 @@ class Site:
     def live_jobs(self):
         """Those of this site's jobs that are still in the queue, by the scheduler's own account."""
         if self.backend not in COMMANDS:
-            ids = [text.split()[0] for path in self.root.rglob("sweepery-*.pid") if (text := path.read_text())]
+            ids = [text.split()[0] for text in of_each_file(_pid_file, self.root) if text]
             return [id for id, status in schedulers.get("local").query(ids).items() if status.state != "ended"]
         listing, pattern = {
             "slurm": (["--me", "-h", "-t", "PD,R,S,ST,CG,CF", "-o", "%F"], r"^(\d+)"),

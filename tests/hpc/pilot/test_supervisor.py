@@ -28,7 +28,7 @@ def test_a_killed_worker_is_replaced_and_a_killed_pilot_leaves_nothing_behind(la
     doomed = worker.children(recursive=True)
     worker.kill()
     lab.await_file("at-gate-1")
-    assert not any(each.is_running() for each in doomed)
+    assert doomed and not any(each.is_running() for each in doomed)
 
     # Until it has reported a working worker, a pilot that dies counts as failed.
     ledger = lab.ledger

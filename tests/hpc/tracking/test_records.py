@@ -32,9 +32,8 @@ def test_all_jobs_and_all_askers_share_two_polls_a_minute(held):
     age(held.ledger, 600)
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(list_pilots, [held.ledger for _ in range(12)]))
-    assert {(each["state"], each["reason"]) for each in held.pilots()} <= {
-        ("held", f"JobHeld{by}") for by in ("User", "Admin")
-    }
+    states = {(each["state"], each["reason"]) for each in held.pilots()}
+    assert states and states <= {("held", f"JobHeld{by}") for by in ("User", "Admin")}
     assert len(held.site.calls("squeue")) == 1
     age(held.ledger, 30)
     list_pilots(held.ledger)

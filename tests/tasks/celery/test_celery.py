@@ -163,7 +163,7 @@ def test_a_task_may_call_another_and_mention_the_app_without_storing_the_passwor
     password = pool.run("sweepery", "server", "url").stdout.partition("@")[0].rpartition(":")[2].encode()
     client = pool.ledger.endpoint.client()
     blobs = [client.hvals(key) for key in client.keys("*:blob:*") if not key.endswith(b":holders")]
-    assert len(password) > 20 and not any(password in piece for blob in blobs for piece in blob)
+    assert any(blobs) and len(password) > 20 and not any(password in piece for blob in blobs for piece in blob)
     assert all(key.startswith(pool.ledger._connection.prefix.encode()) for key in client.scan_iter())
 
 

@@ -86,7 +86,9 @@ def test_a_killed_server_is_started_again_with_its_data(endpoint, victim):
     endpoint.ensure()
     assert endpoint.client().get("kept") == b"1"
     assert not before.redis.alive
-    assert len(list(endpoint.home.path.glob("server/*.sock"))) <= 1
+    sockets = {str(path) for path in endpoint.home.path.glob("server/*.sock")}
+    assert sockets <= {record(endpoint).socket}  # a long path puts it elsewhere
+    assert os.path.exists(record(endpoint).socket)
 
 
 def test_a_recycled_pid_is_neither_taken_for_the_server_nor_signalled(endpoint):

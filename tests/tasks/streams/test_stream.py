@@ -51,6 +51,8 @@ def test_an_endless_generator_is_drawn_only_a_window_ahead_and_leaving_the_loop_
     stream = pool.app.task(lambda x: x).stream(endless(), window=10)
     for handed, _ in enumerate(stream):
         assert len(drawn) <= handed + 10
+        if handed == 0:
+            until(lambda: len(drawn) == 10, "the window to fill")
         if handed == 50:
             break
     assert_nothing_is_left(pool)
@@ -81,8 +83,9 @@ def test_keys_do_not_grow_with_the_number_of_points(pool):
             until(lambda id=header.id: pool.ledger.header(id).freed_pages >= 3, "pages to be dropped")
             samples = keys(pool), pool.ledger.batches.segments(header.id)
     assert len(seen) == total
-    assert not [key for key in samples[0] if key.split(":")[2:3] in (["0"], ["1"], ["2"])]
-    assert all(start >= 3 * PAGE for start, _ in samples[1])
+    pages = {page for key in samples[0] for page in key.split(":")[2:3] if page.isdigit()}
+    assert "4" in pages and pages <= {"3", "4"}
+    assert min(start for start, _ in samples[1]) >= 3 * PAGE
 
 
 def test_large_arguments_results_and_folders_are_freed_as_it_goes(pool):
@@ -101,7 +104,7 @@ def test_large_arguments_results_and_folders_are_freed_as_it_goes(pool):
         assert (outcome.dir / "first.txt").read_text() == f"{outcome.index}.0"
         if count == 30:  # the code's two blobs, and the folder in hand
             until(lambda: len(stored_files(pool)) <= 3, "files to be freed")
-            assert len([key for key in keys(pool) if key.startswith("blob:") and "holders" not in key]) == 2
+            until(lambda: sum(key.startswith("blob:") and "holders" not in key for key in keys(pool)) == 2, "blobs too")
             assert (outcome.dir / "first.txt").exists()
     assert count == 30
     assert_nothing_is_left(pool)

@@ -184,7 +184,7 @@ def test_a_selection_is_one_reading_that_can_be_replayed(source_of, monkeypatch)
     monkeypatch.setattr(selection, "HELD_ROWS", 2)
     chunks = source_of([{"a": 1}] * 6 + [{"a": 0.5, "late": "z"}], size=2)()
     chosen = select(lambda: chunks, Query())
-    assert all(batch.schema == chosen.schema for batch in chosen)
+    assert {batch.schema for batch in chosen} == {chosen.schema}
     assert chosen.to_arrow().select(["a", "late"]).to_pydict() == {"a": [1] * 6 + [0.5], "late": [None] * 6 + ["z"]}
 
 

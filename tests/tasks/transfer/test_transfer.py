@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import sweepery
+from support.files import paths_under
 from support.projects import Project
 from support.servers import users_redis
 from support.waiting import until
@@ -42,7 +43,7 @@ def contents(project):
         for part in ("b*", "names", "trash")
         for key in ledger._connection.read(lambda r, p=part: r.keys(ledger._connection.prefix + p))
     }
-    return keys, {path for part in ("batches", "results") for path in (project.home / part).rglob("*")}
+    return keys, set(paths_under(project.home / "batches", project.home / "results"))
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """One fault at a time. `tests/chaos` mixes them."""
 
 import ctypes
+import glob
 import os
 import signal
 import subprocess
@@ -245,7 +246,7 @@ def test_a_stopping_point_saves_and_resumes_without_spending_a_retry(project):
     project.worker()
     assert (batch.values(), program.values()) == (["resumed"], [{"stdout": "resumed"}])
     assert [attempt.ending for attempt in batch[0].history] == ["lost", "done"]
-    until(lambda: not list(project.home.glob("batches/*/checkpoints/*/*")))
+    until(lambda: not glob.glob("batches/*/checkpoints/*/*", root_dir=project.home, include_hidden=True))
 
 
 def test_what_fits_no_worker_is_reported_with_the_reason(project):
@@ -284,6 +285,7 @@ def test_a_killed_client_leaves_no_local_worker_and_its_batch_resumes(project):
     workers = [
         each.pid for each in psutil.Process(client.pid).children(recursive=True) if "server" not in str(each.cmdline())
     ]
+    assert workers
     os.killpg(client.pid, signal.SIGKILL)
     until(lambda: all(map(is_gone, workers)), "the local worker to end")
     assert project.app.batch("f").counts()["pending"] == 3

@@ -42,11 +42,17 @@ def node(tmp_path_factory):
         yield project
 
 
-def test_cores_and_memory_decide_how_many_run_at_once_and_thread_counts_follow(node):
+def span_in_company(x, folder, count):
+    meet(x, folder, count)
+    return span(x)
+
+
+def test_cores_and_memory_decide_how_many_run_at_once_and_thread_counts_follow(node, tmp_path):
     wide = node.app.task(span, cores=3, name="wide").sweep(x=range(3)).values()
     assert most_at_once(wide) == 1 and {each["OMP_NUM_THREADS"] for each in wide} == {"3"}
-    large = node.app.task(span, memory="1.5G", name="large").sweep(x=range(6)).values()
-    assert most_at_once(large) <= 2 and {each["OMP_NUM_THREADS"] for each in large} == {"1"}
+    task = node.app.task(span_in_company, memory="1.5G", name="large")
+    large = task.sweep(x=range(6), folder=str(tmp_path), count=2).values()
+    assert most_at_once(large) == 2 and {each["OMP_NUM_THREADS"] for each in large} == {"1"}
     assert {each["CUDA_VISIBLE_DEVICES"] for each in large} == {""}
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import sweepery
+from support.files import of_each_file
 from support.needs import need
 from support.servers import UNSHARE, need_namespaces
 from support.waiting import until
@@ -40,7 +41,7 @@ def test_a_full_disk_on_a_worker_fails_only_what_does_not_fit_and_says_why(proje
     batch = project.app.task(make).sweep(what=["before", "result", "folder", "after"]).wait(workers=0, timeout=60)
     assert batch.values(errors="ignore") == ["before", None, None, "after"]
     assert all("No space left on device" in batch[index].error for index in (1, 2))
-    until(lambda: sum(path.stat().st_size for path in small_disk.rglob("*") if path.is_file()) < MEGABYTE, "tidying")
+    until(lambda: sum(of_each_file(os.path.getsize, small_disk)) < MEGABYTE, "tidying")
 
     fill(small_disk / "filler")
     starved = project.app.task(lambda x: -x).sweep(x=[1]).wait(workers=0, timeout=60)
