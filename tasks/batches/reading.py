@@ -1,5 +1,6 @@
 """Reading a batch in bulk: the states and outcomes of any points, as columns."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -54,6 +55,18 @@ def done_by(batch: StoredBatch, indices: Indices, codes: set[str]) -> Indices:
         wanted = [number for number, code in zip(numbers, page.block_codes(numbers), strict=True) if code in codes]
         chosen[rows] = np.isin(owners, wanted)
     return indices[chosen]
+
+
+def done_at(batch: StoredBatch, indices: Indices) -> NDArray[np.float64]:
+    """When each point's accepted outcome was committed, by its worker's clock. Infinity if it is not done."""
+    times = np.full(len(indices), np.inf)
+    for number, rows, offsets in by_page(indices):
+        page = batch.ledger.points.page(batch.id, number, last=int(offsets.max()))
+        numbers, positions = np.unique(page.accepted_blocks()[offsets], return_inverse=True)
+        with contextlib.suppress(PageChangedError):  # they are being reopened
+            ends = [block.ended for block in page.blocks(numbers[numbers > 0].tolist())]
+            times[rows] = np.array(ends if numbers[0] else [np.inf, *ends])[positions]
+    return times
 
 
 class _Labeller:

@@ -6,7 +6,9 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches.changes import expire
+from sweepery.tasks.batches.earlier import overtaken
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError, suggest
@@ -103,10 +105,17 @@ class OpenBatch(BatchView):
     ) -> None:
         super().__init__(stored, chosen, codes)
         self.client = client
+        self._warned = False
 
     @property
     def full_name(self) -> str:
         return self.client.full_name(self.stored.header)
+
+    def warn_if_overtaken(self) -> None:
+        """Say, once, if a batch that these points came after has run again since."""
+        if not self._warned and self.stored.header.after and (found := overtaken(self.stored, self.view())):
+            self._warned = True
+            say(f"{self.full_name}: warning: {found.warning(self.full_name)}")
 
 
 class BatchFace:

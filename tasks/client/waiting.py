@@ -53,6 +53,7 @@ def _report(batch: OpenBatch, counts: Mapping[State, int]) -> None:
         say(f"{name}: `sweepery errors {name}` shows why {plural(counts['failed'], 'point')} failed.")
     if len(codes := stored.done_by_code()) > 1:
         say(f"{name}: its results come from {len(codes)} versions of the code; the column _code tells them apart.")
+    batch.warn_if_overtaken()
     if edited := _edited_inputs(stored):
         say(f"{name}: {', '.join(edited[:3])} changed after the submission. Submit again to update its points.")
 

@@ -90,6 +90,7 @@ class Header:
     after: Local[list[str] | None] = None  # the ids of those that it starts after
     blockers: Local[dict[str, str] | None] = None  # the ids and names of those of them that have not settled
     despite_failure: bool = False  # it starts even if they leave points unfinished
+    started_over: Local[float | None] = None  # when a done point last stopped being so; later batches may be stale
 
     # Its points; the others are pending
     total: int

@@ -1,14 +1,27 @@
 """Telling the user what a submission did, and what to beware of."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from sweepery.tasks.base.messages import say
-from sweepery.tasks.base.units import format_seconds, plural
+from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.code.fingerprint import changes as code_changes
 from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.submitting.applying import Applied
 from sweepery.tasks.submitting.planning import Former, Plan
+
+_RESOURCES: dict[str, Callable[[Any], str]] = {
+    "cores": str,
+    "memory": format_bytes,
+    "max_memory": format_bytes,
+    "gpus": "{:g}".format,
+    "time_limit": format_seconds,
+    "soft_time_limit": format_seconds,
+    "queue": str,
+}
 
 
 def report(plan: Plan, applied: Applied) -> None:
@@ -46,6 +59,12 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
     if was.code != request.code and not was.settled:
         differences = "; ".join(code_changes(former.code.parts, request.fingerprint.parts)[:3])
         yield f"its unfinished points now run the new code ({differences})."
+    if (resized := list(_resized(former.spec, batch.spec()))) and (waiting := _others_waiting(plan, was, batch)):
+        yield (
+            f"warning: {plural(waiting, 'unfinished point')} of earlier sweeps now {'has' if waiting == 1 else 'have'} "
+            f"{', '.join(resized)}. All points of a batch have the same resources. To give these theirs back, submit "
+            "their sweep again; to keep both sizes, give one sweep another --name."
+        )
     unmet = list(_new_demands(plan, was, former, batch))
     if unmet and (unchecked := min(was.done, batch.header.done)):
         yield (
@@ -58,6 +77,24 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
             f"warning: {name} now has both {value} and {value}.0, which are different points. "
             f"To count each once, submit under another name, with {name} all integers or all floats."
         )
+
+
+def _others_waiting(plan: Plan, was: Header, batch: StoredBatch) -> int:
+    """How many points are pending or running that this submission did not ask for."""
+    if was.settled:
+        return 0
+    asked = BatchView(batch, plan.view).counts()
+    whole = batch.header.counts()
+    return max(0, whole["pending"] + whole["running"] - asked["pending"] - asked["running"])
+
+
+def _resized(old: Spec, new: Spec) -> Iterator[str]:
+    """Such as `cores=1 instead of 2`, for each resource that differs."""
+    for name, text in _RESOURCES.items():
+        values = getattr(old.options, name), getattr(new.options, name)
+        if values[0] != values[1]:
+            before, now = ("none" if value is None else text(value) for value in values)
+            yield f"{name}={now} instead of {before}"
 
 
 def _new_demands(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Iterator[str]:

@@ -10,10 +10,12 @@ from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.batches import collators, edits
+from sweepery.tasks.batches.earlier import overtaken
 from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
 from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import provenance
+from sweepery.tasks.layout import View
 
 _COLUMNS: tuple[State, ...] = ("done", "failed", "cancelled", "running", "pending")
 _LISTED_WORKERS = 8
@@ -114,6 +116,8 @@ class BatchReport:
                 notes.append("Pilots are on their way; `hpc-spawn status` says why they have not started.")
             else:
                 notes.append(how_to_get_workers(batch))
+        if found := overtaken(self._stored, View.everything(status.header.total)):
+            notes.append(found.warning(batch.full_name))
         if failed := status.counts["failed"]:
             notes.append(f"{hint('errors', batch)} shows why {plural(failed, 'point')} failed.")
         return notes

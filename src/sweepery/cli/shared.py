@@ -108,6 +108,7 @@ def check_index(batch: "OpenBatch", index: int) -> None:
 
 def mention_mixed_code(batch: "OpenBatch") -> None:
     """A filter, a mean or a plot hides the column that would tell."""
+    batch.warn_if_overtaken()
     if (count := len(batch.stored.done_by_code())) > 1:
         name = name_of(batch)
         click.echo(f"{name}: its results come from {count} versions of the code; _code tells them apart.", err=True)

@@ -66,6 +66,7 @@ end
 
 if moved > 0 and args.to ~= 'x' then
   call('HINCRBY', batch_key(batch, 'versions'), page, 1)
+  if next(unused) then batch.started_over = now end
   if args.to == 'p' then batch.old_failures = math.min(batch.failed, batch.settled and batch.failed or batch.old_failures or 0) end
   local was_settled = batch.settled
   if was_settled and args.to == 'p' then await_earlier(batch) end
