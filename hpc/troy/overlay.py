@@ -20,16 +20,16 @@ _BACKENDS |= {"fork": "local", "pbspro": "pbs"}
 _URL = re.compile(r"([a-z+]+)://((?:\w[\w.-]*@)?\w[\w.-]*)?/?", re.IGNORECASE | re.ASCII)
 
 
-class SpawnOptions(TypedDict):
-    """The keywords of `spawn` that an overlay decides. None leaves one to the profile."""
+class SpawnOptions(TypedDict, total=False):
+    """The keywords of `spawn` that an overlay decides. The others are left to the profile."""
 
     backend: str
-    via: str | None
+    via: str
     n: int
     cores: int
-    queue: str | None
-    account: str | None
-    time: str | None
+    queue: str
+    account: str
+    time: str
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,16 @@ class OverlayEntry:
         backend, host = _place(self.url)
         widest = min(self.size, max((unit.cores for unit in units), default=1))
         cores = self.size if backend == "local" else widest
-        return SpawnOptions(
-            backend=backend,
-            via=host,
-            n=self.size // cores,
-            cores=cores,
-            queue=self.queue,
-            account=self.account,
-            time=f"{self.minutes}m" if self.minutes else None,
-        )
+        options = SpawnOptions(backend=backend, n=self.size // cores, cores=cores)
+        if host:
+            options["via"] = host
+        if self.queue:
+            options["queue"] = self.queue
+        if self.account:
+            options["account"] = self.account
+        if self.minutes:
+            options["time"] = f"{self.minutes}m"
+        return options
 
 
 def read_overlay(body: Any) -> list[OverlayEntry]:
