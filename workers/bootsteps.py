@@ -23,6 +23,7 @@ from sweepery.workers.base import processes
 from sweepery.workers.base.resources import Resources, allow_files
 from sweepery.workers.base.settings import Settings
 from sweepery.workers.foreman import celery_tasks
+from sweepery.workers.foreman.anchor import Anchor
 from sweepery.workers.foreman.foreman import END_NOW, Foreman
 from sweepery.workers.foreman.line import ForemanLine
 from sweepery.workers.foreman.runners import Runners
@@ -83,6 +84,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 host=settings.host or socket.gethostname(),
                 inbox=inbox,
                 scratch=scratch,
+                anchor=Anchor(endpoint.home if endpoint.shares_home else None),
             )
             foreman = Foreman(shift, worker.hostname, queues, listener)
             foreman.run()

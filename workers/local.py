@@ -55,6 +55,7 @@ class LocalWorker:
         self._start(settings)
 
     def _start(self, settings: Settings) -> None:
+        self._ledger.endpoint.home.folder("logs")  # refuses if the project has been moved
         with self._log.open("ab") as log:
             self._worker = WorkerProcess(self._ledger, settings, log)
         self._started = time.monotonic()

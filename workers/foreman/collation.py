@@ -111,7 +111,7 @@ class Collation(HeldLease):
             return {"value": "the batch has changed; nothing was kept"}
         except Exception as error:
             self._over = True
-            if not self.shift.stop_reason:
+            if not self.shift.stop_reason and not self.shift.anchor.has_moved():
                 self.insist(partial(self._work.fail_collation, self.token, self._uploaded, str(error)))
             return {"error": str(error)}
         finally:
@@ -219,6 +219,7 @@ class Collation(HeldLease):
                 shift.runners.keep(runner, ours=True)
             else:
                 shift.runners.discard(runner, gently=bool(message))
+        self.require_home()
         if not message or ("failure" in message[1] and shift.stop_reason):
             raise LeaseEndedError
         if "failure" in message[1] and message[1]["failure"]["error"].startswith(("ServerAwayError", "ServerError")):

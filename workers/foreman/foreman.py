@@ -18,6 +18,7 @@ from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger.leases import Claim, Offer
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
 from sweepery.workers.base import processes
+from sweepery.workers.foreman.anchor import MOVED
 from sweepery.workers.foreman.collation import Collation
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
 from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
@@ -99,6 +100,8 @@ class Foreman:
             "walltime": now + (settings.deadline or math.inf) - time.time(),
             "idle": self.worked + (math.inf if settings.idle_seconds is None else settings.idle_seconds),
         }
+        if now >= self._heartbeat.due_at and self._shift.anchor.has_moved():
+            self._stop(MOVED, grace_seconds=0)
         try:
             with self._turn:
                 if now >= self._heartbeat.due_at:

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from array import array
 from functools import partial
+from pathlib import Path
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.errors import ServerError
@@ -60,6 +61,7 @@ class Handover:
             return
         lease, shift = self._lease, self._shift
         ended = self._ended(runner, peak, blame)
+        lease.require_home()
         self._pack_folders(ended)
         stamp = Stamp(
             *(shift.settings.id, shift.host, self._spec.code, self._terms.generation, lease.booking.memory),
@@ -170,8 +172,10 @@ class Handover:
                 for note in ended.notes.values()
                 if "folder" in note
             )
-        elif verdicts.accepted:
-            links = folders.results_folder(self._shift.ledger.endpoint.home.path, claim.shape["owner"], claim.name)
+        elif verdicts.accepted and (home := self._shift.anchor.descriptor) is not None:
+            # By the descriptor, since the project may have been renamed while the commit was under way.
+            links = folders.results_folder(Path(), claim.shape["owner"], claim.name)
+            own = store.folder.relative_to(self._shift.ledger.endpoint.home.path)
             with contextlib.suppress(OSError):  # only a convenience: the ledger knows the folder
                 for offset, folder in verdicts.accepted.items():
-                    folders.link(links / str(base + offset), folders.attempt_folder(store.folder, folder))
+                    folders.link(links / str(base + offset), folders.attempt_folder(own, folder), home)

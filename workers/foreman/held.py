@@ -63,6 +63,11 @@ class HeldLease:
     def core_seconds(self, now: float) -> float:
         return (now - self.claimed) * self.booking.cores
 
+    def require_home(self) -> None:
+        """Give the lease up if the project has moved. Call it before anything is recorded."""
+        if self.shift.anchor.has_moved():
+            raise LeaseEndedError
+
     def insist(self, request: Callable[[], T]) -> T:
         """Repeat a request to Redis until it is answered, for as long as the lease may still count."""
         while True:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.workers.base.resources import Resources
 from sweepery.workers.base.settings import Settings
+from sweepery.workers.foreman.anchor import Anchor
 from sweepery.workers.foreman.runners import Runners
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class Shift:
     host: str
     inbox: str  # the worker's own Celery queue
     scratch: Path | None  # stands in for the home's `batches` folder, if that is not shared
+    anchor: Anchor
     kill_at: float = math.inf  # time.monotonic() at which running points are killed
     stop_reason: str | None = None
     points: int = 0  # that it has ended
