@@ -1,7 +1,7 @@
 """The public face of a batch, or of the part of one that a sweep asked for."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
@@ -104,23 +104,26 @@ class Batch(BatchFace):
             wait(self._opened, None, None, through_collation=False)
         return self._opened.values(must_be_done=errors == "raise")
 
-    def to_pandas(self) -> "pd.DataFrame":
-        """The table as it stands. Arrays and other objects stay what they are."""
+    def to_pandas(self, columns: str | Sequence[str] | None = None, where: str | None = None) -> "pd.DataFrame":
+        """The table as it stands. Arrays and other objects stay what they are, but tensors of one element are numbers.
+
+        `columns` chooses columns, and `where` rows, as in `"loss < 0.1"`. Both reach nested fields: `"cfg.opt.lr"`.
+        """
         from sweepery.tasks.tables.frames import to_pandas
 
-        return to_pandas(self._opened.source("objects"))
+        return to_pandas(self._opened.source("objects"), columns, where)
 
-    def to_arrow(self) -> "pa.Table":
-        """The table as it stands. An object that Arrow has no type for becomes its preview."""
+    def to_arrow(self, columns: str | Sequence[str] | None = None, where: str | None = None) -> "pa.Table":
+        """As `to_pandas`, without unpickling. An object that Arrow has no type for becomes its preview."""
         from sweepery.tasks.tables.frames import to_arrow
 
-        return to_arrow(self._opened.source("safe"))
+        return to_arrow(self._opened.source("safe"), columns, where)
 
-    def to_xarray(self) -> "xr.Dataset":
-        """A grid's results, with a dimension for each axis."""
+    def to_xarray(self, columns: str | Sequence[str] | None = None, where: str | None = None) -> "xr.Dataset":
+        """A grid's results, with a dimension for each axis. `columns` chooses the variables, and `where` the points."""
         from sweepery.tasks.tables.labelled import to_xarray
 
-        return to_xarray(self._opened.source("objects"))
+        return to_xarray(self._opened.source("objects"), columns, where)
 
     def collate(self, function: "Callable[[pd.DataFrame], Any]") -> Any:
         """Have a worker call `function` on the table once the batch settles. Returns a Celery `AsyncResult`."""

@@ -59,7 +59,7 @@ class Opaque:
 
 @dataclass(frozen=True)
 class Measure(Opaque):
-    """Stands for a number with a unit."""
+    """Stands for a number with a unit, or with none if format 1 stored it as text."""
 
     number: int | float
     unit: str
@@ -338,11 +338,14 @@ class _Decoder:
 
 
 def _mended(shown: Any, content: bytes | str) -> Any:
-    """Format 1 has text as the stand-in of a Decimal or a Fraction. The start of its pickle names the module."""
+    """Format 1 has text as the stand-in of a Decimal or a Fraction. It keeps that text, but compares as its number.
+
+    The start of the pickle names the module.
+    """
     if type(shown) is str and isinstance(content, bytes) and content.startswith((b"decimal\x94", b"fractions\x94"), 13):
         from decimal import Decimal
         from fractions import Fraction
 
         if scalar := scalar_of(Fraction(shown) if "/" in shown else Decimal(shown)):
-            return scalar.number
+            return Measure(shown, scalar.number, "")
     return shown

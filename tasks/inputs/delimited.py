@@ -66,7 +66,7 @@ def _is_spaced(text: str, separator: str, names: Sequence[str]) -> bool:
     """Whether spaces give a better table than `separator` does."""
     lines = text.split("\n")[:200]
     spaced = spaced_rows(lines, names)
-    if not is_table(spaced, names):
+    if not is_table(spaced, lines, names):
         return False
     numbers = {row.number for row in spaced}
     others = [row for row in _rows("\n".join(lines), separator, strict=False) if row.number in numbers]

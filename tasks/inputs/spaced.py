@@ -27,7 +27,7 @@ def spaced_rows(lines: Sequence[str], names: Sequence[str]) -> list[Row]:
     return data
 
 
-def is_table(rows: Sequence[Row], names: Sequence[str]) -> bool:
+def is_table(rows: Sequence[Row], lines: Sequence[str], names: Sequence[str]) -> bool:
     """Whether the spaces separate columns, and are not part of the text in a single column."""
     header = next((row for row in rows if len(row.filled()) > 1), None)
     if header is None:
@@ -37,7 +37,10 @@ def is_table(rows: Sequence[Row], names: Sequence[str]) -> bool:
     if fold("".join(words)) in known or re.search("[,;|]", "".join(words)):
         return False
     below = [row for row in rows if row.number > header.number]
-    return known.issuperset(map(fold, words)) or 2 * sum(len(row.cells) > 1 for row in below) > len(below)
+    if known.issuperset(map(fold, words)):
+        return True
+    is_prose = all(row.is_words() and not re.search(r'^[#%!"]|\S(  |\t)\s*\S', lines[row.number - 1]) for row in rows)
+    return (bool(known) or not is_prose) and 2 * sum(len(row.cells) > 1 for row in below) > len(below)
 
 
 def _rows(lines: Sequence[str]) -> Iterator[Row]:

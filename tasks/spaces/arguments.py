@@ -165,18 +165,21 @@ def _from_file(path: Path, names: Sequence[str] | None, for_program: bool) -> Sp
 def _filtered(space: Space, text: str) -> Space:
     """The expression works on whole columns. So one pass gathers what it reads, and a second applies its verdicts."""
     from sweepery.tasks.tables.columns import column_of
+    from sweepery.tasks.tables.nested import fields_near, root_of, with_nested
     from sweepery.tasks.tables.rows import Role, Rows
     from sweepery.tasks.tables.where import Where
 
     condition = Where(text)
-    read = list(dict.fromkeys(condition.names))
-    for name in read:
-        if name not in space.names:
-            raise InputError(f"--where names {name!r}, which is not a parameter.{suggest(name, space.names)}")
+    read = list(dict.fromkeys(filter(None, (root_of(name, space.names) for name in condition.names))))
     rows: list[tuple[Any, ...]] = []
     space.where(_reading(read, lambda *values: rows.append(values)))
     columns = {name: column_of([row[at] for row in rows]) for at, name in enumerate(read)}
-    verdicts = iter(condition(Rows(len(rows), columns, dict.fromkeys(read, Role.PARAMETER))).tolist())
+    table = with_nested(Rows(len(rows), columns, dict.fromkeys(read, Role.PARAMETER)), condition.names)
+    for name in condition.names:
+        if name not in table.columns:
+            hint = suggest(name, [*space.names, *fields_near(table, name)])
+            raise InputError(f"--where names {name!r}, which is not a parameter.{hint}")
+    verdicts = iter(condition(table.plain()).tolist())
     condition.finish()
     kept = space.where(_reading(read, lambda *values: next(verdicts)))
     if not len(kept):

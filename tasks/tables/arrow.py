@@ -3,8 +3,8 @@
 Arrays are made from buffers, because `pa.array` and `Array.to_numpy` import pandas, which would cost a small sweep
 more than all the rest of its collation.
 
-Each field's metadata has the key `sweepery`: a JSON object with the column's `role`, `kind`, `depth`, `low`, `high`
-and `gaps` (see `Field` and `Kind`). A column of kind `mixed` holds each cell as JSON text.
+Each field's metadata has the key `sweepery`: a JSON object with the column's `role`, `kind`, `depth`, `low`, `high`,
+`gaps`, `unit` and `opaque` (see `Field` and `Kind`). A column of kind `mixed` holds each cell as JSON text.
 """
 
 import json
@@ -43,10 +43,11 @@ def type_of(kind: Kind) -> pa.DataType:
 
 def schema_of(fields: Sequence[Field]) -> pa.Schema:
     described, nullable = [], []
-    for name, role, kind, gaps in fields:
+    for name, role, kind, gaps, unit, opaque in fields:
         name, type_ = _utf8(name).decode(), type_of(kind)
         facts = {"role": role.name.lower(), "kind": kind.base, "depth": kind.depth, "low": kind.low, "high": kind.high}
-        described.append(pa.field(name, type_, metadata={_KEY: json.dumps(facts | {"gaps": gaps})}))
+        facts |= {"gaps": gaps, "unit": unit, "opaque": opaque}
+        described.append(pa.field(name, type_, metadata={_KEY: json.dumps(facts)}))
         if gaps and type_ in _NULLABLE:
             types = {"pandas_type": str(type_), "numpy_type": _NULLABLE[type_]}
             nullable.append({"name": name, "field_name": name, "metadata": None} | types)
@@ -61,7 +62,9 @@ def field_of(field: pa.Field) -> Field | None:
         return None
     facts = json.loads(field.metadata[_KEY])
     kind = Kind(facts["kind"], facts["depth"], facts["low"], facts["high"])
-    return Field(field.name, Role[facts["role"].upper()], kind, facts["gaps"])
+    role = Role[facts["role"].upper()]
+    opaque = facts.get("opaque", role is not Role.META and kind.base in ("text", "mixed"))  # format 1 does not say
+    return Field(field.name, role, kind, facts["gaps"], facts.get("unit", ""), opaque)
 
 
 def batches_of(rows: Rows, fields: Sequence[Field], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

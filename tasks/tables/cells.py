@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Hashable, Mapping
 from decimal import Decimal
 from json.encoder import encode_basestring_ascii
@@ -9,11 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.codec import Opaque, preview, stand_in
+from sweepery.tasks.codec import Measure, Opaque, preview, stand_in
 
-SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+
+class Preview(str):
+    """The text that shows an object. It is written as text, but cannot be sorted or compared as the object would be."""
+
+
+class Quantity(Preview):
+    """A number with a unit. A column of them is numbers if they all have the same."""
+
+    number: int | float
+    unit: str
+
+
+TEXTS = frozenset({str, Preview, Quantity})
+SCALARS = frozenset({type(None), bool, int, float, bytes}) | TEXTS
 SEQUENCES = (list, tuple, np.ndarray)
 _DEEPEST = 32
+# Previews that are as good as the object: of a function or class, an enum's member, a UUID, and a date or time in UTC.
+_FAITHFUL = re.compile(
+    r"[^\W\d]\w*(\.(\w+|<locals>))*|<[\w.]+\.\w+: .*>|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
+    r"|(?=\d)(\d{4}-\d\d(-\d\d)?)?([T ]?\d\d:\d\d(:\d\d(\.\d+)?)?(\+00:00)?)?"
+)
 
 
 def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
@@ -22,24 +41,46 @@ def plain(value: Any, _within: tuple[int, ...] = ()) -> Any:
     if kind in SCALARS:
         return value
     if kind is Opaque:
-        return value.preview
+        return _shown(value.preview)
+    if kind is Measure:
+        quantity = Quantity(value.preview)
+        quantity.number, quantity.unit = value.number, value.unit
+        return quantity
     if id(value) in _within or len(_within) > _DEEPEST:
-        return preview(value)
+        return Preview(preview(value))
     within = (*_within, id(value))
     if kind is list or kind is tuple:
         return value if SCALARS.issuperset(map(type, value)) else kind(plain(item, within) for item in value)
     if kind is dict:
         return {key: plain(item, within) for key, item in with_text_keys(value).items()}
-    if isinstance(value, np.ndarray | np.generic):
-        if value.dtype.kind in "mM" or value.dtype.char in "gG":
-            return value.astype(str).tolist()
+    if kind is np.ndarray or isinstance(value, np.generic):
+        if value.dtype.char == "g":
+            return plain(value.astype(float), within)
+        if value.dtype.kind in "mM" or value.dtype.char == "G":
+            texts = value.astype(str).tolist()
+            return _shown(texts) if type(texts) is str else texts
         if kind is np.ndarray and value.ndim and value.dtype.kind in "biuf":
             return value
         return plain(value.tolist(), within)
     if isinstance(value, str):
         return str.__str__(value)
-    shown = stand_in(value)
-    return preview(value) if shown is None else plain(shown, within)
+    if (shown := stand_in(value)) is not None:
+        return plain(shown, within)
+    is_masked_or_matrix = isinstance(value, np.ma.MaskedArray | np.matrix)
+    return plain(value.tolist(), within) if is_masked_or_matrix else _shown(preview(value))
+
+
+def _shown(text: str) -> str:
+    return text if _FAITHFUL.fullmatch(text) else Preview(text)
+
+
+def preview_in(value: Any) -> Preview | None:
+    """The first preview in a plain value, at any depth."""
+    if type(value) in (list, tuple, dict):
+        items = value.values() if type(value) is dict else value
+        if not {Preview, Quantity, list, tuple, dict}.isdisjoint(map(type, items)):
+            return next((found for found in map(preview_in, items) if found is not None), None)
+    return value if isinstance(value, Preview) else None
 
 
 def with_text_keys(record: Mapping[Any, Any]) -> dict[str, Any]:
@@ -65,7 +106,7 @@ def identity(value: Any, *, typed: bool = False) -> Hashable:
         return (0, value, typed and kind is float) if value == value else (7,)
     if kind is bool:
         return (1, value)
-    if kind is str:
+    if kind in TEXTS:
         return (2, value)
     if value is None:
         return (8,)
@@ -79,7 +120,7 @@ def identity(value: Any, *, typed: bool = False) -> Hashable:
 def text(value: Any) -> str:
     """A plain value in full, as it stands in a CSV cell."""
     kind = type(value)
-    if kind is str:
+    if kind in TEXTS:
         return str(value)
     if kind is float or kind is bytes:
         return repr(value)
@@ -96,7 +137,7 @@ def to_json(value: Any, *, strict: bool = True) -> str:
         return f'"{word}"' if strict else word
     if kind is int:
         return repr(value) if value.bit_length() < 2000 else str(Decimal(value))  # repr refuses very long integers
-    if kind is str:
+    if kind in TEXTS:
         return encode_basestring_ascii(value) if strict else json.dumps(value, ensure_ascii=False)
     if kind is bool:
         return "true" if value else "false"

@@ -45,6 +45,38 @@ class Column:
         """Of a plain column."""
         return kind_of(self.data.tolist()) if self.boxed else kind_of_array(self.data[~self.missing])
 
+    @cached_property
+    def unit(self) -> str | None:
+        """Of a plain column whose cells are all single numbers: their one unit, empty if they have none. Else None."""
+        if not self.boxed:
+            return ""
+        units = set()
+        for cell in self.data[~self.missing]:
+            if type(cell) is cells.Quantity:
+                units.add(cell.unit)
+            elif type(cell) in (bool, int, float) or (type(cell) is np.ndarray and cell.size == 1):
+                units.add("")
+            else:
+                return None
+        return units.pop() if len(units) == 1 else None
+
+    @cached_property
+    def _numbers(self) -> "Column | None":
+        if not self.boxed or self.unit is None or {np.ndarray, cells.Quantity}.isdisjoint(map(type, self.data)):
+            return None
+        numbers = column_of([c.item() if type(c) is np.ndarray else getattr(c, "number", c) for c in self.data])
+        return Column(numbers.data, numbers.missing, self.codes)
+
+    @property
+    def unwrapped(self) -> "Column":
+        """A plain column as bare numbers if it has a `unit`, and otherwise as it is."""
+        return self if self._numbers is None else self._numbers
+
+    @cached_property
+    def preview(self) -> cells.Preview | None:
+        """The first preview of an object in a plain column."""
+        return cells.preview_in(self.data.tolist()) if self.boxed else None
+
     def spread(self, array: Array) -> Array:
         """An array in step with `data`, put in step with the rows."""
         return array if self.codes is None else array[self.codes]
@@ -106,7 +138,9 @@ class Column:
             unique, inverse = np.unique(self.data[~self.missing], return_inverse=True)
             ranks = np.full(len(self.data), len(unique), np.int64)
             ranks[~self.missing] = inverse
-            distinct = unique.tolist() + [None] * bool(self.missing.any())
+            distinct = unique.tolist()
+            if self.missing.any():
+                distinct.append(None)
         if self.codes is None:
             return ranks, distinct
         used, ranks = _in_use(ranks[self.codes], len(distinct))

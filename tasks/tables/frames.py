@@ -1,12 +1,20 @@
 """The whole table in memory, for Arrow or pandas."""
 
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sweepery.tasks.tables.columns import Column, concatenate
+from sweepery.tasks.base.scalars import scalar_of
+from sweepery.tasks.codec import is_pandas
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.tables import cells
+from sweepery.tasks.tables.columns import Column, column_of, concatenate
 from sweepery.tasks.tables.kinds import Kind
-from sweepery.tasks.tables.rows import Role, Source, in_order, merge_roles, rows_of
+from sweepery.tasks.tables.query import names_in
+from sweepery.tasks.tables.rows import Role, Rows, Source, in_order
+from sweepery.tasks.tables.scan import Scan
 from sweepery.tasks.tables.survey import META_KINDS, Survey, confusable
 
 if TYPE_CHECKING:
@@ -16,34 +24,100 @@ if TYPE_CHECKING:
 __all__ = ["Source", "to_arrow", "to_pandas"]
 
 
-def to_arrow(source: Source) -> "pa.Table":
+Names = str | Iterable[str] | None
+
+
+class Chosen(NamedTuple):
+    parts: list[Rows]  # with their own objects
+    names: list[str]
+    roles: dict[str, Role]
+    parameters: list[str]  # of the points, whether they are among the names or not
+    scanned: int  # rows, before any condition
+
+
+def choose(
+    source: Source, columns: Names, where: str | None, *, keep: Callable[[str, Role], bool] | None = None
+) -> Chosen:
+    """The rows that match `where`, with the named columns and those that `keep` wants, or else with all."""
+    if where is not None and (not isinstance(where, str) or not where.strip()):
+        raise InputError(f'where takes a condition as text, such as "depth > 2", not {where!r}.')
+    names = _names(columns)
+    try:
+        scan = Scan(source, where, names)
+        parts = [
+            rows.only([*names, *(name for name in rows.columns if keep and keep(name, rows.roles[name]))])
+            if names
+            else rows
+            for rows in scan
+        ]
+        scan.check_where()
+        scan.check("columns", names)
+    except InputError as error:
+        raise InputError(re.sub("^--where", "where", str(error))) from None
+    roles = dict.fromkeys(names, Role.RESULT)
+    for part in parts:
+        roles |= {name: part.roles[name] for name in names if name in part.columns}
+    parameters = [name for name, role in scan.roles.items() if role is Role.PARAMETER]
+    return Chosen(parts, names or in_order(scan.roles), scan.roles | roles, parameters, scan.length)
+
+
+def _names(columns: Names) -> list[str]:
+    if columns is None:
+        return []
+    names = names_in(columns, "columns") if isinstance(columns, str) else columns
+    if not isinstance(names, Iterable) or not (names := list(names)) or not all(isinstance(n, str) for n in names):
+        raise InputError(f'columns takes a list of names, such as ["lr", "loss"], not {columns!r}.')
+    return list(dict.fromkeys(names))
+
+
+def to_arrow(source: Source, columns: Names = None, where: str | None = None) -> "pa.Table":
     import pyarrow as pa
 
     from sweepery.tasks.tables.arrow import batches_of, schema_of
 
-    parts = [rows_of(chunk).plain() for chunk in source()]
+    chosen = choose(source, columns, where)
+    parts = [part.plain() for part in chosen.parts]
     survey = Survey()
     for part in parts:
         survey.add(part)
-    fields = survey.fields()
+    fields = survey.fields(chosen.names)
     schema = schema_of(fields)
-    return pa.Table.from_batches([batch for part in parts for batch in batches_of(part, fields, schema)], schema)
+    batches = [batch for part in parts for batch in batches_of(survey.unwrap(part), fields, schema)]
+    return pa.Table.from_batches(batches, schema)
 
 
-def to_pandas(source: Source) -> "pd.DataFrame":
+def to_pandas(source: Source, columns: Names = None, where: str | None = None) -> "pd.DataFrame":
     """Arrays, tuples and other objects stay as they are."""
     import pandas as pd
 
-    parts = [rows_of(chunk) for chunk in source()]
-    roles: dict[str, Role] = {}
-    for part in parts:
-        merge_roles(roles, part.roles)
+    parts, names, roles, *_ = choose(source, columns, where)
     series = {}
-    for name in in_order(roles):
-        series[name] = _series(concatenate([part[name] for part in parts]), name, roles[name])
+    for name in names:
+        series[name] = _series(without_tensors(concatenate([part[name] for part in parts])), name, roles[name])
         for part in parts:
             part.columns.pop(name, None)
     return pd.DataFrame(series, copy=False)
+
+
+def without_tensors(column: Column) -> Column:
+    """A column of objects as numbers, if each is a tensor of one element or the like.
+
+    What a float would lose keeps its object: a Decimal's digits, a unit, or the dimensions of a NumPy array.
+    """
+    if not column.boxed or cells.SCALARS.issuperset(map(type, column.data)):
+        return column
+    numbers = []
+    for cell in column.data:
+        if cell is not None and type(cell) not in (bool, int, float):
+            is_tensor = hasattr(cell, "dtype") and not is_pandas(cell)
+            if isinstance(cell, np.ndarray | np.generic):
+                is_tensor = not cell.ndim and cell.dtype.char != "g"
+            if not is_tensor or not (scalar := scalar_of(cell)) or scalar.unit:
+                return column
+            cell = scalar.number
+        numbers.append(cell)
+    bare = column_of(numbers)
+    return Column(bare.data, bare.missing, column.codes)
 
 
 def narrowed(column: Column) -> Column:

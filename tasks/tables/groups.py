@@ -7,6 +7,7 @@ import numpy as np
 
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, combine, dense
+from sweepery.tasks.tables.comparable import Units
 from sweepery.tasks.tables.operations import floats
 from sweepery.tasks.tables.rows import Role, Rows
 
@@ -60,6 +61,9 @@ class Groups:
         self.measures = measures
         self.outputs: dict[str, list[str]] = {}  # by measure: the names of its mean, its error and perhaps its count
         self.count_name = "n"
+        self.refusals: dict[str, str] = {}  # by measure: why it has no statistics
+        self._units = Units()
+        self._has_bare_numbers: set[str] = set()
         self._places: dict[Hashable, int] = {}
         self._labels: list[tuple[Any, ...]] = []
         self._rows = _Moments()
@@ -88,6 +92,14 @@ class Groups:
         return np.array(places, np.int64)[local]
 
     def _measure(self, name: str, column: Column, groups: Array) -> None:
+        self._units.note(name, column)
+        if not floats(column).missing.all():
+            self._has_bare_numbers.add(name)
+        column = column.unwrapped
+        if isinstance(column.preview, cells.Quantity) or self._units.clash(name):
+            self.refusals[name] = "its cells are not all numbers of one unit"
+        elif column.preview is not None:
+            self.refusals[name] = f"it holds objects such as {cells.brief(column.preview)}"
         numbers = floats(column)
         if not numbers.missing.all():
             self._of(name, ()).add(groups[~numbers.missing], numbers.data[~numbers.missing])
@@ -99,6 +111,7 @@ class Groups:
                 except (ValueError, TypeError):  # ragged
                     continue
                 if array.ndim:
+                    array = array.reshape(()) if isinstance(cell, np.ndarray) and array.size == 1 else array
                     by_shape.setdefault(array.shape, []).append((group, array))
             for shape, pairs in by_shape.items():
                 self._of(name, shape).add(np.array([group for group, _ in pairs]), np.stack([a for _, a in pairs]))
@@ -121,17 +134,22 @@ class Groups:
         total = self._rows.count[:size]
         self.count_name = put("n", dense(total))
         for name, by_shape in self._moments.items():
-            count, mean, error = _statistics(by_shape, size)
+            if name in self.refusals:
+                continue
+            is_scalar = name in self._has_bare_numbers or by_shape.keys() == {()}
+            count, mean, error = _statistics(by_shape, size, is_scalar=is_scalar)
             self.outputs[name] = [put(f"{name}_mean", mean), put(f"{name}_sem", error)]
             if (count != total).any():
                 self.outputs[name].append(put(f"{name}_n", dense(count)))
         return Rows(size, columns, {name: Role.PARAMETER if name in self.keys else Role.RESULT for name in columns})
 
 
-def _statistics(by_shape: dict[tuple[int, ...], _Moments], size: int) -> tuple[Array, Column, Column]:
+def _statistics(
+    by_shape: dict[tuple[int, ...], _Moments], size: int, *, is_scalar: bool
+) -> tuple[Array, Column, Column]:
     for moments in by_shape.values():
         moments.grow(size)
-    if () in by_shape:
+    if is_scalar:
         scalars = by_shape[()]
         count = scalars.count[:size]
         return count, dense(scalars.mean[:size], count < 1), dense(scalars.error(size), count < 2)
@@ -142,6 +160,6 @@ def _statistics(by_shape: dict[tuple[int, ...], _Moments], size: int) -> tuple[A
     for moments in by_shape.values():
         error = moments.error(size)
         for group in np.flatnonzero((moments.count[:size] > 0) & (shapes == 1)).tolist():
-            count[group], means[group] = moments.count[group], moments.mean[group]
-            errors[group] = error[group] if count[group] > 1 else None
+            count[group], means[group] = moments.count[group], np.atleast_1d(moments.mean[group])
+            errors[group] = np.atleast_1d(error[group]) if count[group] > 1 else None
     return count, column_of(means), column_of(errors)

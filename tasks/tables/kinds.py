@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sweepery.tasks.tables.cells import TEXTS
+
 EXACT = 2**53  # a float holds every integer up to here
 WIDEST = 10**38  # an Arrow decimal holds every integer below this
 
-_BASES = {bool: "bool", float: "float", str: "text", bytes: "bytes", dict: "mixed", type(None): "null"}
+_BASES: dict[type, str] = {bool: "bool", float: "float", bytes: "bytes", dict: "mixed", type(None): "null"}
+_BASES |= dict.fromkeys(TEXTS, "text")
 
 
 class Kind(NamedTuple):

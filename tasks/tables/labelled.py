@@ -8,45 +8,52 @@ import numpy as np
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, objects
-from sweepery.tasks.tables.frames import narrowed
+from sweepery.tasks.tables.frames import Names, choose, narrowed, without_tensors
 from sweepery.tasks.tables.kinds import kind_of_array
-from sweepery.tasks.tables.rows import Role, Source, in_order, join_rows, rows_of
+from sweepery.tasks.tables.rows import Role, Source, join_rows
 from sweepery.tasks.tables.survey import confusable
 
 if TYPE_CHECKING:
     import xarray as xr
 
+_COORDINATES = ("_index", "_state")
 
-def to_xarray(source: Source) -> "xr.Dataset":
-    """A dimension for each parameter that varies, a scalar coordinate for the others, a variable for each result."""
+
+def to_xarray(source: Source, columns: Names = None, where: str | None = None) -> "xr.Dataset":
+    """A dimension for each parameter that varies, a scalar coordinate for the others, a variable for each result.
+
+    `columns` chooses the variables. Points that `where` leaves out of the remaining grid are gaps.
+    """
     import xarray as xr
 
-    rows = join_rows([rows_of(chunk) for chunk in source()])
+    chosen = choose(source, columns, where, keep=lambda name, role: role is Role.PARAMETER or name in _COORDINATES)
+    rows = join_rows(chosen.parts)
     if not rows.length:
-        raise InputError("There are no points, so there is no grid for to_xarray().")
-    names, index = in_order(rows.roles), rows["_index"].flat().data
+        raise InputError(f"There are no points{' that match' if where else ''}, so there is no grid for to_xarray().")
+    index = rows["_index"].flat().data
     starts = np.flatnonzero(np.concatenate([[True], index[1:] != index[:-1]]))  # each point's first row
     coordinates: dict[str, Any] = {}
     sizes: dict[str, int] = {}
     places: list[Array] = []
-    for name in names:
-        if rows.roles[name] is Role.PARAMETER:
-            place, labels = _axis(rows[name].take(starts))
-            coordinates[name] = (name, labels) if len(labels) > 1 else ((), labels.reshape(()))
-            if len(labels) > 1:
-                sizes[name] = len(labels)
-                places.append(place)
-    cell = _cells_of(places, sizes, len(starts))
-    for name in ("_index", "_state"):
+    for name in chosen.parameters:
+        place, labels = _axis(without_tensors(rows[name].take(starts)))
+        coordinates[name] = (name, labels) if len(labels) > 1 else ((), labels.reshape(()))
+        if len(labels) > 1:
+            sizes[name] = len(labels)
+            places.append(place)
+    cell = _cells_of(places, sizes, len(starts), chosen.scanned if where else len(starts))
+    for name in _COORDINATES:
         coordinates[name] = _variable(name, rows[name].take(starts), cell, sizes)
     if len(starts) < rows.length:
         counts = np.diff(starts, append=rows.length)
         dimension = "row"
-        while dimension in names:
+        while dimension in rows.columns:
             dimension = f"_{dimension}"
         sizes[dimension] = int(counts.max())
         cell = np.repeat(cell * sizes[dimension] - starts, counts) + np.arange(rows.length)
-    results = [name for name in names if rows.roles[name] in (Role.RESULT, Role.FILLER)]
+    results = [name for name in chosen.names if name not in coordinates]
+    if columns is None:
+        results = [name for name in results if chosen.roles[name] is not Role.META]
     return xr.Dataset({name: _variable(name, rows[name], cell, sizes) for name in results}, coordinates)
 
 
@@ -73,10 +80,10 @@ def _label(value: Any) -> Any:
     return value
 
 
-def _cells_of(places: list[Array], sizes: dict[str, int], points: int) -> Array:
-    """Each point's position in the flattened grid."""
+def _cells_of(places: list[Array], sizes: dict[str, int], points: int, most: int) -> Array:
+    """Each point's position in the flattened grid, which may have `most` places."""
     combinations = math.prod(sizes.values())
-    if combinations <= points:
+    if combinations <= most:
         cell = np.ravel_multi_index(places, tuple(sizes.values())) if places else np.zeros(points, np.int64)
         if len(np.unique(cell)) == points:
             return np.asarray(cell)
@@ -91,7 +98,7 @@ def _cells_of(places: list[Array], sizes: dict[str, int], points: int) -> Array:
 
 
 def _variable(name: str, column: Column, cell: Array, sizes: dict[str, int]) -> tuple[list[str], Array]:
-    flat, count = narrowed(column).flat(), math.prod(sizes.values())
+    flat, count = narrowed(without_tensors(column)).flat(), math.prod(sizes.values())
     data, cell = flat.data[~flat.missing], cell[~flat.missing]
     arrays = _arrays(data) if flat.boxed else None
     if arrays is None:

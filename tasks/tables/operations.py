@@ -6,7 +6,7 @@ NumPy does what it can do exactly; the rest is done cell by cell, with Python's 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,11 @@ def families(column: Column) -> set[str]:
 
 
 def _family(kind: type) -> str:
-    return (
-        "numbers" if kind in _NUMBERS else "text" if kind is str else "lists" if kind in cells.SEQUENCES else "objects"
-    )
+    if kind in _NUMBERS:
+        return "numbers"
+    if kind in cells.TEXTS:
+        return "text"
+    return "lists" if kind in cells.SEQUENCES else "objects"
 
 
 def cellwise(function: Callable[..., Any], *columns: Column) -> Column:
@@ -190,19 +192,26 @@ def element(whole: Any, key: Any) -> Any:
 
 _NUMERIC, _TEXTUAL = frozenset({"numbers"}), frozenset({"text"})
 
-# name: the function, the least and most arguments, and what the first may hold
-FUNCTIONS: dict[str, tuple[Callable[..., Column], int, int, frozenset[str]]] = {
-    "abs": (_absolute, 1, 1, _NUMERIC),
-    "round": (_of_cells(_round, *_NUMBERS), 1, 2, _NUMERIC),
-    "floor": (_rounding(math.floor), 1, 1, _NUMERIC),
-    "ceil": (_rounding(math.ceil), 1, 1, _NUMERIC),
-    "min": (_extreme(min), 1, 16, _NUMERIC | {"lists"}),
-    "max": (_extreme(max), 1, 16, _NUMERIC | {"lists"}),
-    "len": (_of_cells(len, str, bytes, dict, *cells.SEQUENCES), 1, 1, _TEXTUAL | {"lists", "objects"}),
-    "lower": (_of_cells(str.lower, str), 1, 1, _TEXTUAL),
-    "startswith": (_of_cells(str.startswith, str), 2, 2, _TEXTUAL),
-    "endswith": (_of_cells(str.endswith, str), 2, 2, _TEXTUAL),
+
+class Function(NamedTuple):
+    apply: Callable[..., Column]
+    least: int  # arguments
+    most: int
+    takes: frozenset[str]  # families of cells
+
+
+FUNCTIONS = {
+    "abs": Function(_absolute, 1, 1, _NUMERIC),
+    "round": Function(_of_cells(_round, *_NUMBERS), 1, 2, _NUMERIC),
+    "floor": Function(_rounding(math.floor), 1, 1, _NUMERIC),
+    "ceil": Function(_rounding(math.ceil), 1, 1, _NUMERIC),
+    "min": Function(_extreme(min), 1, 16, _NUMERIC | {"lists"}),
+    "max": Function(_extreme(max), 1, 16, _NUMERIC | {"lists"}),
+    "len": Function(_of_cells(len, *cells.TEXTS, bytes, dict, *cells.SEQUENCES), 1, 1, _TEXTUAL | {"lists", "objects"}),
+    "lower": Function(_of_cells(str.lower, *cells.TEXTS), 1, 1, _TEXTUAL),
+    "startswith": Function(_of_cells(str.startswith, *cells.TEXTS), 2, 2, _TEXTUAL),
+    "endswith": Function(_of_cells(str.endswith, *cells.TEXTS), 2, 2, _TEXTUAL),
 } | {
-    name: (_of_floats(getattr(np, name)), 1, 1, _NUMERIC)
+    name: Function(_of_floats(getattr(np, name)), 1, 1, _NUMERIC)
     for name in ("sqrt", "exp", "log", "log2", "log10", "isnan", "isinf", "isfinite")
 }

@@ -61,7 +61,7 @@ def plot(
     grouped = names_in(query.group, "--group")
     xs, bys = names_in(x, "--x") or grouped[:1], names_in(by, "--by") or grouped[1:]
     ys = names_in(y or query.columns, "--y")
-    selection = select(source, replace(query, group=None, columns=None))
+    selection = select(source, replace(query, group=None, columns=None), also=[*xs, *ys, *bys])
     if not any(rows.done().any() for rows in selection.parts()):
         raise InputError(f"There is nothing to plot: no point {'that matches ' if query.where else ''}is done.")
     for option, names in (("--x", xs), ("--y", ys), ("--by", bys)):
@@ -111,11 +111,12 @@ def _follows(selection: "Selection", name: str, keys: list[str]) -> bool:
 
 
 def _results(selection: "Selection", asked: list[str], used: list[str]) -> list[str]:
+    from sweepery.tasks.tables.comparable import comparable
     from sweepery.tasks.tables.operations import families
     from sweepery.tasks.tables.rows import Role
 
     def has_numbers(name: str) -> bool:
-        return any("numbers" in families(rows[name]) for rows in selection.parts())
+        return any("numbers" in families(rows[name].unwrapped) for rows in selection.parts())
 
     results = [field for field in selection.fields if field.role is Role.RESULT and field.name not in used]
     numeric = [field.name for field in sorted(results, key=lambda f: f.kind.base == "bool") if has_numbers(field.name)]
@@ -123,6 +124,8 @@ def _results(selection: "Selection", asked: list[str], used: list[str]) -> list[
     for name in asked:
         if name in used:
             raise InputError(f"--y {name!r} is on another axis already. {others}")
+        for rows in selection.parts():
+            comparable(rows[name], f"--y names {name!r}")
         if not has_numbers(name):
             raise InputError(f"--y {name!r} holds no single numbers. {others}")
     if not asked and not numeric:

@@ -1,8 +1,7 @@
 """Choosing, grouping and ordering rows: where, then group, sort, offset and limit, and columns."""
 
-import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,18 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column
+from sweepery.tasks.tables.comparable import comparable
 from sweepery.tasks.tables.groups import Groups
-from sweepery.tasks.tables.rows import Role, Rows, Source, in_order, join_rows, merge_roles, rows_of
+from sweepery.tasks.tables.rows import Role, Rows, Source, in_order, join_rows
+from sweepery.tasks.tables.scan import Scan, unknown_column
 from sweepery.tasks.tables.selection import HELD_ROWS, Selection
 from sweepery.tasks.tables.where import Where
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-__all__ = ["Query", "Selection", "Source", "json_rows", "matching", "page", "select"]
+__all__ = ["Query", "Selection", "Source", "json_rows", "matching", "page", "select", "unknown_column"]
 
 Order = list[tuple[str, bool]]  # names, and whether each descends
 
@@ -77,50 +78,6 @@ def _order(text: str | None) -> Order:
     return order
 
 
-class _Reading:
-    """One pass over a table: yields the rows that match, and learns which columns exist."""
-
-    def __init__(self, source: "Source | pa.Table", where: str | None) -> None:
-        self.where = Where(where) if where else None
-        self.roles: dict[str, Role] = {}
-        self.any_done = False
-        self._source = source
-
-    def __iter__(self) -> Iterator[Rows]:
-        if callable(self._source):
-            parts: Iterable[Rows] = (rows_of(chunk).plain() for chunk in self._source())
-        else:
-            from sweepery.tasks.tables.arrow import rows_from
-
-            parts = rows_from(self._source)
-        for rows in parts:
-            merge_roles(self.roles, rows.roles)
-            self.any_done = self.any_done or bool(rows.done().any())
-            yield rows.take(np.flatnonzero(self.where(rows))) if self.where else rows
-
-    def check(self, option: str, names: Iterable[str], *, strict: bool = False) -> None:
-        """While nothing is done, a name may be a result to come, unless it is nearly a parameter's."""
-        parameters = [name for name, role in self.roles.items() if role is Role.PARAMETER]
-        for name in names:
-            if name not in self.roles and (
-                strict or self.any_done or name[:1] == "_" or difflib.get_close_matches(name, parameters, cutoff=0.8)
-            ):
-                raise unknown_column(option, name, in_order(self.roles))
-
-    def check_where(self, *, strict: bool = False) -> None:
-        if self.where:
-            self.check("--where", self.where.names, strict=strict)
-            self.where.finish()
-
-
-def unknown_column(option: str, name: str, known: Collection[str]) -> InputError:
-    listed = ", ".join(cells.brief(each) for each in list(known)[:40]) + (", ..." if len(known) > 40 else "")
-    advice = suggest(name, known)
-    if option == "--where":
-        advice += f" To mean text, write it in quotes: {name!r}."
-    return InputError(f"{option} names {name!r}, which is not a column.{advice} The columns are {listed}.")
-
-
 def _sort_key(column: Column, descending: bool) -> list[Array]:
     """Most significant first. NaN and then missing cells come last in either direction."""
     if not column.boxed:
@@ -137,8 +94,14 @@ def _sort_key(column: Column, descending: bool) -> list[Array]:
 
 
 def sort_rows(rows: Rows, order: Order, most: int | None = None) -> Rows:
-    keys = [key for name, descending in order for key in _sort_key(rows[name], descending)]
+    keys = [key for name, descending in order for key in _sort_key(rows[name].unwrapped, descending)]
     return rows.take(np.lexsort(keys[::-1])[:most])
+
+
+def _sortable(rows: Rows, order: Order) -> Rows:
+    for name, _ in order:
+        comparable(rows[name], f"--sort names {name!r}")
+    return rows
 
 
 def _sorted(parts: Iterable[Rows], order: Order, most: int | None, selection: Selection) -> Rows:
@@ -147,8 +110,8 @@ def _sorted(parts: Iterable[Rows], order: Order, most: int | None, selection: Se
         selection.matched += rows.length
         held.append(rows)
         if most is not None and sum(part.length for part in held) > 2 * most:
-            held = [sort_rows(join_rows(held), order, most)]
-    return sort_rows(join_rows(held), order, most)
+            held = [sort_rows(_sortable(join_rows(held), order), order, most)]
+    return sort_rows(_sortable(join_rows(held), order), order, most)
 
 
 def _add_in_pieces(selection: Selection, rows: Rows) -> None:
@@ -157,26 +120,35 @@ def _add_in_pieces(selection: Selection, rows: Rows) -> None:
 
 
 def select(
-    source: "Source | pa.Table", query: Query | None = None, *, count: bool = False, scratch: Path | None = None
+    source: "Source | pa.Table",
+    query: Query | None = None,
+    *,
+    count: bool = False,
+    scratch: Path | None = None,
+    also: Sequence[str] = (),
 ) -> Selection:
     """Reads the source once. Memory stays bounded, except for groups and for sorting without a limit.
 
     With a limit alone, reading stops once there are enough rows, unless `count` asks for the number that match.
+    Nested fields are among the columns only if the query's columns or `also` name them.
     """
     query = query or Query()
-    reading, selection = _Reading(source, query.where), Selection(scratch)
     order, columns = _order(query.sort), names_in(query.columns, "--columns")
+    keys, asked = names_in(query.group, "--group"), [*columns, *(name for name, _ in order), *also]
+    if keys:
+        asked += [re.sub(r"_(mean|sem|n)$", "", name) for name in asked]
+    scan, selection = Scan(source, query.where, [*keys, *asked]), Selection(scratch)
     end = None if query.limit is None else query.offset + query.limit
-    selection.named = {*columns, *(name for name, _ in order), *(reading.where.names if reading.where else ())}
+    selection.named = {*columns, *(name for name, _ in order), *(scan.where.names if scan.where else ())}
     selection.limited = end is not None
-    if query.group:
-        rows, columns = _grouped(reading, names_in(query.group, "--group"), order, columns)
+    if keys:
+        rows, columns = _grouped(scan, keys, asked, order, columns)
         selection.matched = rows.length
         selection.named.update(rows.columns)
         _add_in_pieces(selection, rows.take(slice(query.offset, end)))
         selection.fields = selection.survey.fields(columns)
         return selection
-    parts = (rows.only(selection.named) if columns else rows for rows in reading)
+    parts = ((rows.only(selection.named) if columns else rows).plain() for rows in scan)
     if order:
         _add_in_pieces(selection, _sorted(parts, order, end, selection).take(slice(query.offset, None)))
     else:
@@ -186,31 +158,35 @@ def select(
             window = slice(max(query.offset - seen, 0), None if end is None else max(end - seen, 0))
             selection.add(rows.take(window))
             enough = end is not None and selection.matched >= end and not count
-            if enough and selection.named <= reading.roles.keys():
+            if enough and all(map(scan.has, selection.named)):
                 break
-    reading.check_where()
-    reading.check("--sort", (name for name, _ in order))
-    reading.check("--columns", columns)
-    selection.fields = selection.survey.fields(columns or in_order(reading.roles))
+    scan.check_where()
+    scan.check("--sort", (name for name, _ in order))
+    scan.check("--columns", columns)
+    nested = [name for name in also if name not in scan.roles]
+    scan.check("The plot", (name for name in nested if "." in name))
+    selection.fields = selection.survey.fields(columns or [*in_order(scan.roles), *filter(scan.has, nested)])
     return selection
 
 
-def _grouped(reading: _Reading, keys: list[str], order: Order, columns: list[str]) -> tuple[Rows, list[str]]:
+def _grouped(scan: Scan, keys: list[str], asked: list[str], order: Order, columns: list[str]) -> tuple[Rows, list[str]]:
     """`loss` stands for `loss_mean` in an order, and for all its statistics among the columns."""
-    asked = [*columns, *(name for name, _ in order)]
-    stems = [re.sub(r"_(mean|sem|n)$", "", name) for name in asked]
-    groups = Groups(keys, [name for name in (*asked, *stems) if name not in (*keys, "n")])
-    for rows in reading:
+    groups = Groups(keys, [name for name in asked if name not in (*keys, "n")])
+    for own in scan:
+        _check_keys(rows := own.plain(), keys)
         groups.add(rows)
-    reading.check_where()
-    reading.check("--group", keys)
+    scan.check_where()
+    scan.check("--group", keys)
     summary = groups.summary()
 
     def resolve(option: str, name: str) -> list[str]:
         if name in summary.columns or name in groups.outputs:
             return [name] if name in summary.columns else groups.outputs[name]
-        if not reading.any_done or (name in reading.roles and not summary[groups.count_name].data.any()):
+        if not scan.any_done or (scan.has(name) and not summary[groups.count_name].data.any()):
             return [name]
+        if name in groups.refusals:
+            raise InputError(f"{option} names {name!r}, which has no mean: {groups.refusals[name]}.")
+        scan.check(option, [name] if "." in name and not re.search(r"_(mean|sem|n)$", name) else [])
         raise unknown_column(option, name, summary.columns)
 
     chosen = [each for name in columns for each in resolve("--columns", name)]
@@ -219,7 +195,21 @@ def _grouped(reading: _Reading, keys: list[str], order: Order, columns: list[str
     elif any(name in groups.outputs for name in columns):
         chosen = list(dict.fromkeys([*keys, groups.count_name, *chosen]))
     order = [(resolve("--sort", name)[0], descending) for name, descending in order]
-    return sort_rows(summary, [*order, *((key, False) for key in keys)]), chosen
+    return sort_rows(_sortable(summary, order), [*order, *((key, False) for key in keys)]), chosen
+
+
+def _check_keys(rows: Rows, keys: list[str]) -> None:
+    """Previews may name groups only while each stands for one value of a parameter."""
+    for key in keys:
+        column = rows[key]
+        previews = [cell for cell in column.data if type(cell) is cells.Preview] if column.boxed else []
+        # Cells of a nested field repeat, as several values of its parameter share them.
+        has_lookalikes = "." not in key and column.codes is not None and len(set(previews)) < len(previews)
+        if previews and (rows.roles[key] is not Role.PARAMETER or has_lookalikes):
+            raise InputError(
+                f"--group names {key!r}, which holds objects such as {cells.brief(previews[0])}. A table has only "
+                "their previews, and different objects may have the same. Group by a number or a name."
+            )
 
 
 def matching(source: Source, where: str) -> Iterator[NDArray[np.int64]]:
@@ -229,9 +219,9 @@ def matching(source: Source, where: str) -> Iterator[NDArray[np.int64]]:
     """
     if not where.strip():
         raise InputError("--where is empty. Give a condition, or leave the option out.")
-    reading = _Reading(source, where)
-    found = [np.unique(rows["_index"].data) for rows in reading if rows.length]
-    reading.check_where(strict=bool(found))  # a misspelt `x is None` must not pick every point
+    scan = Scan(source, where)
+    found = [np.unique(rows["_index"].data) for rows in scan if rows.length]
+    scan.check_where(strict=bool(found))  # a misspelt `x is None` must not pick every point
     return iter(found)
 
 

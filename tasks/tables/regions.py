@@ -45,7 +45,7 @@ class Regions:
         self._index = np.concatenate(indices)
         self._axes: dict[str, tuple[Array, list[Any]]] = {}  # each point's rank, and the distinct values in order
         for name in list(parts):
-            ranks, distinct = concatenate(parts.pop(name)).ranks()
+            ranks, distinct = concatenate(parts.pop(name)).unwrapped.ranks()
             if len(distinct) > 1 and name != "_repeat":
                 self._axes[name] = ranks.astype(np.min_scalar_type(len(distinct))), distinct
 
@@ -158,6 +158,8 @@ def _listings(distinct: list[Any], chosen: Array, points: int) -> Iterator[tuple
 
 def _bounds(distinct: list[Any], first: int, last: int) -> Iterator[tuple[str, float]]:
     """The tightest bounds on a run of values, where they exclude some other number."""
+    if cells.preview_in(distinct) is not None:
+        return
     if not all(_is_number(distinct[place]) and _literal(distinct[place]) for place in (first, last)):
         return
     if first > 0:

@@ -68,7 +68,7 @@ class Selection:
 
     def parts(self) -> Iterator[Rows]:
         for part in self._parts:
-            yield part if isinstance(part, Rows) else self._fetch(*part)
+            yield self.survey.unwrap(part if isinstance(part, Rows) else self._fetch(*part))
 
     def _fetch(self, start: int, length: int, size: int) -> Rows:
         """Unpickles only what `_put_aside` wrote: plain cells, never a user's object."""

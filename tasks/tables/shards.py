@@ -7,8 +7,10 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sweepery.tasks.codec import Measure
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.tables.arrow import BATCH_ROWS, array_of, column_from, field_of, schema_of
+from sweepery.tasks.tables.columns import Column, column_of
 from sweepery.tasks.tables.kinds import MIXED
 from sweepery.tasks.tables.query import select
 from sweepery.tasks.tables.rows import Role, Source
@@ -85,5 +87,14 @@ def _conformed(path: Path, fields: list[Field], schema: pa.Schema) -> Iterator[p
                         continue
                     array, was = batch.column(field.name), own[field.name]
                     same = array.type == type_ and (was.kind == MIXED) == (field.kind == MIXED)
-                    arrays.append(array if same else array_of(column_from(array, was), field.kind))
+                    if was.unit != field.unit:
+                        array = array_of(_with_unit(column_from(array, was), was.unit), field.kind)
+                    elif not same:
+                        array = array_of(column_from(array, was), field.kind)
+                    arrays.append(array)
                 yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _with_unit(column: Column, unit: str) -> Column:
+    """For a shard whose numbers have another unit than the rest of the table."""
+    return column_of([cell if cell is None or not unit else Measure.of(cell, unit).preview for cell in column.tolist()])

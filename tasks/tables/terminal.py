@@ -57,7 +57,7 @@ def renderer(field: Field, *, cut: bool) -> Callable[[Any], str]:
                 return format_seconds(cell)
             if field.name == "_memory":
                 return format_bytes(cell)
-        if type(cell) is str and field.kind.base == "mixed":
+        if isinstance(cell, str) and field.kind.base == "mixed":
             cell = cells.to_json(cell, strict=False)  # so that "1" does not pass for 1
         return cells.brief(cell, 100 if field.name == "_error" else 60) if cut else cells.printable(cells.text(cell))
 
@@ -79,7 +79,7 @@ class _Aligner:
         self._render = renderer(field, cut=cut)
         self._numeric = field.kind.numeric
         self._pointed = field.kind.base == "float" and field.name not in META
-        self.title = self._encodable(cells.printable(field.name))
+        self.title = self._encodable(cells.printable(f"{field.name} [{field.unit}]" if field.unit else field.name))
         self._before = self._after = 0
 
     def _encodable(self, text: str) -> str:

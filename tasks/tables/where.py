@@ -16,6 +16,7 @@ from sweepery.tasks.base.outcomes import STATES
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.tables import cells, operations
 from sweepery.tasks.tables.columns import Array, Column, column_of, dense
+from sweepery.tasks.tables.comparable import Units, comparable
 from sweepery.tasks.tables.operations import FUNCTIONS, calculate, cellwise, compare, families, truth
 from sweepery.tasks.tables.rows import Rows
 
@@ -53,6 +54,7 @@ _ARITHMETIC = {
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
 }
+_EQUALITIES = (operator.eq, operator.ne)
 _HINT = "Write a condition such as: lr < 0.1 and method == 'bfgs'"
 
 
@@ -71,6 +73,8 @@ class Where:
         self._atoms: dict[str, tuple[bool, Any]] = {}  # by placeholder: whether it is a column; its name or value
         self._misfits: dict[ast.AST, str] = {}
         self._fits: set[ast.AST] = set()
+        self._units = Units()
+        self._alike: list[list[str]] = []  # columns, alone or compared with each other, that need one unit
         if len(text) > MOST_CHARACTERS:
             raise InputError(f"--where has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. Shorten it.")
         translated = _TOKEN.sub(self._translate, text).strip()
@@ -93,6 +97,10 @@ class Where:
         for node, problem in self._misfits.items():
             if node not in self._fits:
                 raise self._error(problem, "Write text in quotes, and numbers without.")
+        for names in self._alike:
+            if units := self._units.clash(*names):
+                problem = f"meets numbers of different units in {' and '.join(names)}: {', '.join(units)}"
+                raise self._error(problem, "Convert them to one.")
 
     def _error(self, problem: str, advice: str) -> InputError:
         return InputError(f'--where "{cells.brief(self.text, 200)}" {problem}. {advice}')
@@ -154,16 +162,39 @@ class Where:
         return column
 
     def _typed(self, node: ast.AST, depth: int, wanted: Collection[str], problem: str) -> Term:
-        term = self._compile(node, depth)
+        term = self._compile(node, depth) if set(wanted) == {"numbers"} else self._as_stored(node, depth)
         return lambda rows: self._expect(node, term(rows), wanted, problem)
 
     def _condition(self, node: ast.AST, depth: int) -> Term:
         """Refuses `x == 1 or 2` and `a > 1, b > 2`, which Python would take as true of every row."""
         if isinstance(node, ast.Constant | ast.Tuple | ast.List | ast.Set):
             raise self._error("has a value where a condition is needed", "Join whole conditions with and, or.")
-        return self._compile(node, depth)
+        return self._as_stored(node, depth)
+
+    def _label(self, node: ast.AST) -> str | None:
+        """For a column or an element of one, its name in messages."""
+        if isinstance(node, ast.Subscript):
+            return f"{self._label(node.value) or ''}[{ast.unparse(node.slice)}]"
+        return str(atom[1]) if (atom := self._atom(node)) and atom[0] else None
 
     def _compile(self, node: ast.AST, depth: int) -> Term:
+        """For comparing and calculating: single numbers are unwrapped, and previews of objects are refused."""
+        term = self._as_stored(node, depth)
+        if (label := self._label(node)) is None:
+            return term
+        self._alike.append([label])
+
+        def evaluate(rows: Rows) -> Column:
+            column = term(rows)
+            self._units.note(label, column)
+            return comparable(column, f'--where "{cells.brief(self.text, 200)}" names {label!r}')
+
+        return evaluate
+
+    def _need_one_unit(self, left: ast.AST, right: ast.AST) -> None:
+        self._alike.append([label for label in map(self._label, (left, right)) if label])
+
+    def _as_stored(self, node: ast.AST, depth: int) -> Term:
         if depth > DEEPEST:
             raise self._error("is nested too deeply", "Simplify it.")
         depth += 1
@@ -186,6 +217,8 @@ class Where:
                 sign = ast.Constant(-1 if isinstance(op, ast.USub) else 1)
                 return self._compile(ast.BinOp(sign, ast.Mult(), operand), depth)
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                if isinstance(op, ast.Add | ast.Sub):
+                    self._need_one_unit(left, right)
                 a, b = (self._typed(side, depth, ["numbers"], "does arithmetic on {found}") for side in (left, right))
                 return lambda rows: calculate(_ARITHMETIC[type(op)], a(rows), b(rows))
             case ast.Compare(left, ops, rights):
@@ -215,28 +248,46 @@ class Where:
         return lambda rows: function(*(term(rows) for term in terms))
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, depth: int) -> Callable[[Rows], Array]:
-        first = self._compile(left, depth)
         if not isinstance(op, ast.In | ast.NotIn):
             test, others = _TESTS[type(op)], [right]
         elif isinstance(right, ast.Tuple | ast.List | ast.Set):
             test, others = operator.eq, right.elts
         else:
+            first = self._compile(left, depth)
             whole = self._typed(right, depth, ["text", "lists", "objects"], "looks for something in {found}")
             return lambda rows: truth(cellwise(operations.contains, first(rows), whole(rows))) ^ (type(op) is ast.NotIn)
         if self._atom(left) == (True, "_state"):
             self._check_states(others)
+        # A list or text that is spelt out is compared with the cell as it is shown, and so is None.
+        is_spelt_out = all(isinstance(each, ast.Tuple | ast.List) for each in others)
+        is_spelt_out |= test in _EQUALITIES and all(map(self._is_text_or_none, others))
+        first = self._as_stored(left, depth) if is_spelt_out else self._compile(left, depth)
         terms = [self._compile(other, depth) for other in others]
+        for other in others:
+            self._need_one_unit(left, other)
         site = ast.Compare(left, [op], [right])  # the parser shares one node among all uses of an operator
+        preview_site = ast.Compare(left, [op], [right])
 
         def evaluate(rows: Rows) -> Array:
             column, result = first(rows), np.zeros(1, bool)
             held = families(column)
             for term in terms:
                 other = self._expect(site, term(rows), held, f"compares {' and '.join(sorted(held))} with {{found}}")
+                if column.preview is not None and not other.missing.all():
+                    self._expect_a_match(preview_site, column, other)
                 result = result | compare(test, column, other)
             return result ^ (type(op) is ast.NotIn)
 
         return evaluate
+
+    def _is_text_or_none(self, node: ast.AST) -> bool:
+        return self._atom(node) == (False, None) or (isinstance(node, ast.Constant) and type(node.value) is str)
+
+    def _expect_a_match(self, site: ast.AST, column: Column, other: Column) -> None:
+        """A preview that is spelt out picks its objects. Text that is no preview would silently pick none."""
+        self._misfits[site] = f"compares objects such as {cells.brief(column.preview)}, and none is shown as that value"
+        if compare(operator.eq, column, other).any():
+            self._fits.add(site)
 
     def _check_states(self, nodes: list[ast.expr]) -> None:
         for node in nodes:

@@ -70,9 +70,9 @@ def test_what_is_not_one_real_number_stays_opaque(shown, value):
 
 
 @pytest.mark.parametrize("value", [Decimal("10.5"), Fraction(21, 2)])
-def test_a_number_that_format_1_stored_as_text_is_a_number(value):
+def test_a_number_that_format_1_stored_as_text_has_its_number(value):
     content = [str(value), msgpack.packb(str(value)), pickle.dumps(value, 5), []]
-    assert decode_safely(msgpack.packb(msgpack.ExtType(5, msgpack.packb(content)))) == 10.5
+    assert decode_safely(msgpack.packb(msgpack.ExtType(5, msgpack.packb(content)))) == Measure(str(value), 10.5, "")
 
 
 @attrs.define

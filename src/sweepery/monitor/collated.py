@@ -20,13 +20,15 @@ _NUMBERS = {pa.int64(): "int64", pa.float64(): "float64"}
 
 
 def read_pages(store: Store, blob: str, most_bytes: int) -> list[Rows] | None:
-    """None if the file is gone, damaged or too large, or has columns that the ledger gives as quickly."""
+    """None if the file is gone, damaged or too large, or has lists or objects, which the ledger gives better."""
     try:
         path = store.path(blob)
         with pq.ParquetFile(path) as file:
             fields = [own for field in file.schema_arrow if (own := field_of(field))]
             size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
-            if max(size, 8 * file.metadata.num_rows * len(fields)) > most_bytes or any(f.kind.depth for f in fields):
+            if max(size, 8 * file.metadata.num_rows * len(fields)) > most_bytes:
+                return None
+            if any(field.kind.depth or field.opaque or field.unit for field in fields):
                 return None
         texts = [field.name for field in fields if field.kind == Kind("text")]
         with pq.ParquetFile(path, read_dictionary=texts) as file:

@@ -8,8 +8,10 @@ import numpy as np
 
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables.columns import Array, Column, concatenate
+from sweepery.tasks.tables.comparable import Units, comparable
 from sweepery.tasks.tables.frames import narrowed
 from sweepery.tasks.tables.kinds import Kind, joined
+from sweepery.tasks.tables.nested import with_nested
 from sweepery.tasks.tables.query import Order, names_in, sort_rows, unknown_column
 from sweepery.tasks.tables.rows import Role, Rows, in_order, join_rows, merge_roles
 from sweepery.tasks.tables.where import Where
@@ -19,10 +21,19 @@ class Table:
     """It holds `loaded` of the batch's `points`. Unless `current`, more can be read, or read again."""
 
     def __init__(self, parts: list[Rows], *, points: int, loaded: int, current: bool) -> None:
-        self._parts = parts
+        self._stored = parts
         self._starts = np.cumsum([0, *(rows.length for rows in parts)])
         self.length = int(self._starts[-1])
         self.coverage = {"points": points, "loaded": loaded, "current": current}
+
+    @cached_property
+    def _parts(self) -> list[Rows]:
+        """As they are shown."""
+        units = Units()
+        for rows in self._stored:
+            for name, column in rows.columns.items():
+                units.note_shown(name, column)
+        return [units.unwrap(rows) for rows in self._stored]
 
     @cached_property
     def roles(self) -> dict[str, Role]:
@@ -61,14 +72,16 @@ class Table:
 
     def check(self, option: str, name: str) -> None:
         """Until all is read and something is done, a name may be that of a result to come."""
-        if name not in self.roles and self.coverage["current"] and any(rows.done().any() for rows in self._parts):
+        if name in self.roles or any(name in with_nested(rows, [name]).columns for rows in self._stored):
+            return
+        if self.coverage["current"] and any(rows.done().any() for rows in self._parts):
             raise unknown_column(option, name, self.roles)
 
     def column(self, name: str, rows: Array | None = None) -> Column:
         """Whole, or at these rows."""
         if not self._parts:
             return Column(np.zeros(0), np.zeros(0, bool))
-        whole = concatenate([part[name] for part in self._parts])
+        whole = concatenate([with_nested(part, [name])[name] for part in self._parts]).unwrapped
         return whole if rows is None else whole.take(rows)
 
     def matching(self, where: str | None) -> Array | None:
@@ -79,7 +92,7 @@ class Table:
             condition = Where(where)
             for name in condition.names:
                 self.check("--where", name)
-            matches = [condition(rows) for rows in self._parts]
+            matches = [condition(with_nested(rows, condition.names)) for rows in self._stored]
             condition.finish()
         except InputError as error:
             raise InputError(str(error).replace("--where", "The filter", 1)) from None
@@ -92,7 +105,10 @@ class Table:
             parts = re.fullmatch(r"(?s)(-?)`?(.*?)`?(?::asc|(:desc))?", item)
             assert parts
             order.append((item, False) if item in self.roles else (parts[2], bool(parts[1] or parts[3])))
-            self.check("sort", order[-1][0])
+            name = order[-1][0]
+            self.check("sort", name)
+            if any(with_nested(rows, [name])[name].preview is not None for rows in self._parts):
+                comparable(self.column(name), f"sort names {name!r}")
         return order
 
     def window(self, rows: Array | None, order: Order, offset: int, limit: int) -> Rows:
@@ -135,7 +151,9 @@ def ranks(column: Column) -> tuple[Array, list[Any]]:
         return column.ranks()
     entries = column.data.tolist()
     distinct = set(entries)
-    ordered = sorted(distinct - {None}) + [None] * (None in distinct)
+    ordered = sorted(distinct - {None})
+    if None in distinct:
+        ordered.append(None)
     places = dict(zip(ordered, range(len(ordered)), strict=True))
     return column.spread(np.fromiter(map(places.__getitem__, entries), np.int64, len(entries))), ordered
 

@@ -1,0 +1,60 @@
+"""Which columns may be sorted and compared, and as what.
+
+The preview of an object says nothing of its order, and numbers with units have an order only while they share one.
+"""
+
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.tables import cells
+from sweepery.tasks.tables.columns import Column
+from sweepery.tasks.tables.rows import Rows
+
+
+def comparable(column: Column, what: str) -> Column:
+    """A plain column with its numbers unwrapped. `what` starts the refusal, as in "--sort names 'loss'"."""
+    column = column.unwrapped
+    if (example := column.preview) is None:
+        return column
+    if isinstance(example, cells.Quantity):
+        raise InputError(
+            f"{what}, whose cells are not all numbers of one unit, such as {example.unit}. Convert them to one."
+        )
+    raise InputError(
+        f"{what}, which holds objects such as {cells.brief(example)}. A table has only their previews, which cannot "
+        "be compared. Have the function return a number beside the object, or work on batch.to_pandas()."
+    )
+
+
+class Units:
+    """The unit of each column, across the chunks of a table."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, set[str | None]] = {}
+
+    def note(self, name: str, column: Column) -> None:
+        if not column.missing.all():
+            self._seen.setdefault(name, set()).add(column.unit)
+
+    def note_shown(self, name: str, column: Column) -> None:
+        """As `note`, for `unwrap`. Numbers that format 1 stored as text stay text, as in the tables that it wrote."""
+        if column.unit == "" and column.preview is not None:
+            self.note_unit(name, None)
+        else:
+            self.note(name, column)
+
+    def unwrap(self, rows: Rows) -> Rows:
+        """With bare numbers in each column that has one unit throughout."""
+        columns = {name: each if self.of(name) is None else each.unwrapped for name, each in rows.columns.items()}
+        return Rows(rows.length, columns, rows.roles)
+
+    def note_unit(self, name: str, unit: str | None) -> None:
+        self._seen.setdefault(name, set()).add(unit)
+
+    def of(self, name: str) -> str | None:
+        """Empty for bare numbers. None unless all its cells are numbers of one unit."""
+        units = self._seen.get(name, set())
+        return next(iter(units)) if len(units) == 1 else None
+
+    def clash(self, *names: str) -> list[str]:
+        """The units of these columns' numbers, if there are several."""
+        units = {unit or "none" for name in names for unit in self._seen.get(name, ()) if unit is not None}
+        return sorted(units) if len(units) > 1 else []

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from sweepery.monitor import charts
+from sweepery.monitor.table import Table
+from sweepery.tasks.codec import Opaque
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.tables.columns import column_of
+from sweepery.tasks.tables.rows import Role, Rows
+
+
+@pytest.fixture
+def table():
+    columns = {
+        "cfg": [{"lr": 0.3}, {"lr": 0.1}, {"lr": 0.2}],
+        "loss": [np.array([x]) for x in (10.5, 9.125, 250.0)],
+        "model": [Opaque(f"Model({n})") for n in range(3)],
+        "_index": [0, 1, 2],
+    }
+    rows = Rows(3, {name: column_of(cells) for name, cells in columns.items()}, dict.fromkeys(columns, Role.RESULT))
+    return Table([rows.plain()], points=3, loaded=3, current=True)
+
+
+def test_arrays_of_one_element_are_sorted_and_shown_as_numbers(table):
+    assert table.window(table.matching("loss < 99"), table.order("loss"), 0, 9)["loss"].tolist() == [9.125, 10.5]
+
+
+def test_nested_fields_are_filtered_and_plotted(table):
+    (series,) = charts.plot(table, table.matching("cfg.lr < 0.25"), "cfg.lr", "loss", None)["series"]
+    assert (series["x"], series["mean"]) == ([0.1, 0.2], [9.125, 250.0])
+
+
+def test_objects_are_not_sorted(table):
+    with pytest.raises(InputError, match="objects such as Model"):
+        table.order("model")
