@@ -19,6 +19,10 @@ class Current(Protocol):
         """A number below 2**32 that follows from its parameters, `seed=` and `_repeat` alone."""
 
     @property
+    def prepared(self) -> Any:
+        """What the option `prepare` returned in this runner. None without that option."""
+
+    @property
     def attempt(self) -> int:
         """1 for its first execution."""
 
@@ -56,7 +60,7 @@ def provide(provider: Callable[[], Current]) -> None:
 
 
 def current() -> Current:
-    """Inside a point: its `params`, `seed`, `attempt`, `dir`, `deadline`, `stopping` and `checkpoint`."""
+    """Inside a point: its `params`, `seed`, `prepared`, `attempt`, `dir`, `deadline`, `stopping` and `checkpoint`."""
     if not _provider:
         raise SweeperyError(
             "sweepery.current() has an answer only inside a point of a sweep. "

@@ -16,6 +16,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
+from sweepery.tasks.layout.reader import INDEX
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
@@ -23,6 +24,7 @@ from sweepery.tasks.spaces.columns import unpicklable
 from sweepery.tasks.streams import calls, feed
 from sweepery.tasks.streams.outcome import Outcome
 from sweepery.tasks.streams.rows import Frozen, Row
+from sweepery.tasks.streams.samples import Samples
 from sweepery.tasks.task import IN_RUNNER, Program, Task
 
 P = ParamSpec("P")
@@ -72,8 +74,12 @@ class Executor(futures.Executor):
             raise InputError("Write workers=N for N slots on this machine. Without it, any workers take the calls.")
         self._options = Options.parse(options)
         feed.check(self._options, workers, "An executor")
-        if self._options.seed_by is not None:
-            raise InputError("An executor cannot honour seed_by, as its calls have no named parameters.")
+        if self._options.seed_by not in (None, [INDEX]):
+            raise InputError(
+                "An executor cannot honour seed_by, as its calls have no named parameters. "
+                f"Only seed_by=[{INDEX!r}] suits it, which gives each call a seed of its own."
+            )
+        self._samples, self._positions = Samples(self._options, "executor"), itertools.count()
         self._client, self._workers = client, workers
         self._process = os.getpid()
         self._lock = threading.RLock()  # on submitting
@@ -160,6 +166,7 @@ class Executor(futures.Executor):
             packing.hold(self._last[1].blobs)
             future = _Future(source)
             future._row = row = packing.row(cells, future)
+            self._samples.take(row, next(self._positions))
             self._unsettled.add(future)
             future.add_done_callback(self._forget)
             source.add(row)

@@ -40,7 +40,10 @@ _BESIDE_THE_POINT = {
 }
 _SHARED_WITH_CELERY = ("name", "queue", "priority", "time_limit", "soft_time_limit")
 # These shape or judge a result, and only a sweep, a stream or the executor applies them.
-_OF_POINTS = ("before_point", "after_point", "validate", "verify", "retries", "seed", "seed_by", "repeat")
+_OF_POINTS = (
+    *("before_point", "after_point", "prepare", "isolate", "validate", "verify", "retries"),
+    *("seed", "seed_by", "repeat"),
+)
 # Celery waits three minutes, which suits a web service's mail and not a sweep.
 _RETRY_DELAY_SECONDS = 1
 

@@ -99,7 +99,10 @@ class Importer:
             exec(compile(text, entry["file"], "exec", dont_inherit=True), vars(module))
 
     def get_source(self, name: str) -> str | None:
-        text: str | None = self._stored["files"].get(self._modules[name]["file"])
+        return self.stored_text(self._modules[name]["file"])
+
+    def stored_text(self, path: str) -> str | None:
+        text: str | None = self._stored["files"].get(path)
         return text
 
     def get_data(self, path: str) -> bytes:

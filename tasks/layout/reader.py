@@ -6,9 +6,12 @@ from typing import Any
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.layout import seeds
 from sweepery.tasks.layout.backfill import read_backfill
-from sweepery.tasks.layout.pieces import cell_key
+from sweepery.tasks.layout.pieces import Packed, Paged, cell_key
 from sweepery.tasks.layout.segments import Segment, Unpacker, arguments
 from sweepery.tasks.spaces.space import REPEAT
+
+# A stream item's position. It is stored only where `seed_by` names it, and is never an argument.
+INDEX = "_index"
 
 
 class Reader:
@@ -17,9 +20,21 @@ class Reader:
         self._unpacker = Unpacker(blobs)
         filled = read_backfill(backfill)
         self._box = self._segment.box(blobs, filled)
-        self._names = [name for name in dict.fromkeys([*self._segment.names, *filled]) if name != REPEAT]
+        self._names = [name for name in dict.fromkeys([*self._segment.names, *filled]) if name not in (REPEAT, INDEX)]
         self._last_terms: dict[str, tuple[int, int]] = {}
         self.size = self._segment.size
+        columns = [self._box.column(name) for name in self._names]
+        self._with_files = [each for each in columns if isinstance(each[0], Paged) and each[0].has_files]
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self._with_files)
+
+    def files(self, offset: int) -> list[str]:
+        """The marked input files among one point's parameters."""
+        rows = [(column, offset // stride % column.size) for column, stride in self._with_files]
+        cells = [column.values(row, row + 1)[0] for column, row in rows]
+        return [path for cell in cells if type(cell) is Packed for path in cell.paths()]
 
     def rows(self, offset: int, count: int) -> Iterator[dict[str, Any]]:
         """The keyword arguments of `count` points from `offset`. No two points share a mutable value."""

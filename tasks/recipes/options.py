@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -55,7 +56,7 @@ def function_of(*arguments: str) -> Check:
     """For a function that will be called with these, so that a wrong one does not fail every point after its work."""
 
     def check(value: Any, name: str) -> Any:
-        wanted = f"{name} must be a function of {' and '.join(arguments)}"
+        wanted = f"{name} must be a function of {' and '.join(arguments) or 'no arguments'}"
         if not callable(value):
             raise InputError(f"{wanted}, not {value!r}.")
         try:
@@ -80,6 +81,13 @@ def _names(value: Any, name: str) -> list[str]:
     if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
         raise InputError(f"{name} must be a list of parameter names, not {value!r}.")
     return sorted(names)
+
+
+def _paths(value: Any, name: str) -> list[str]:
+    paths = [value] if isinstance(value, str | os.PathLike) else value
+    if not isinstance(paths, list | tuple) or not all(isinstance(each, str | os.PathLike) and each for each in paths):
+        raise InputError(f"{name} must be a list of files, folders or globs, not {value!r}.")
+    return sorted(str(os.fspath(each)) for each in paths)
 
 
 def _mapping(value: Any, name: str) -> dict[str, Any]:
@@ -113,6 +121,8 @@ class Options:
     name: str | None = _option(check_name, stored=False)
     if_changed: str = _option(_one_of("error", "keep", "rerun"), "error", stored=False)
     backfill: dict[str, Any] | None = _option(_mapping, stored=False)
+    depends_on: list[str] | None = _option(_paths)
+    keep_checkpoints: bool = _option(_one_of(True, False), False)
     after: list[Any] | None = _option(_batches, stored=False)
     after_failure: str = _option(_one_of("cancel", "run"), "cancel")
     expire_after: float | None = _option(parse_seconds)
@@ -120,6 +130,8 @@ class Options:
     repeat: int | None = _option(_whole(1))
     seed: int | None = _option(_whole(0, 2**63 - 1))
     seed_by: list[str] | None = _option(_names)
+    isolate: bool = _option(_one_of(True, False), False)
+    prepare: Callable[..., Any] | None = _option(function_of(), stored=False)
 
     cores: int = _option(_whole(1), 1)
     memory: int | None = _option(parse_bytes)

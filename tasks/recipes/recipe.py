@@ -8,17 +8,18 @@ from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSink
 from sweepery.tasks.base.messages import say
-from sweepery.tasks.code import package, provenance
+from sweepery.tasks.code import installed, package, provenance
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objects, origin
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.programs.command import Command
-from sweepery.tasks.recipes import signatures, slips
+from sweepery.tasks.recipes import dependencies, signatures, slips
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.spec import Spec
 
 _Kind = inspect.Parameter
+_SHAPING_HOOKS = ("prepare", "before_point", "after_point")
 
 
 @dataclass(frozen=True)
@@ -94,15 +95,15 @@ class Recipe:
         return provenance.record({"function": self.work})
 
     def _hooks(self) -> dict[str, Any]:
-        hooks = {name: getattr(self.options, name) for name in ("before_point", "after_point", "validate", "compare")}
+        hooks = {name: getattr(self.options, name) for name in (*_SHAPING_HOOKS, "validate", "compare")}
         return {name: hook for name, hook in hooks.items() if hook is not None}
 
     def fingerprint(self) -> Fingerprint:
         """Of all that shapes a result. `validate` and `compare` only judge one."""
-        roots = {name: hook for name, hook in self._hooks().items() if name.endswith("_point")}
+        roots = {name: hook for name, hook in self._hooks().items() if name in _SHAPING_HOOKS}
         if self.celery_task is not None and "base" in self.celery_task.given:
             roots["base"] = self.celery_task.given["base"]
-        extra = {}
+        extra = dependencies.parts(self.options.depends_on or ())
         if self.options.seed is not None or self.options.seed_by is not None:
             extra["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
         if isinstance(self.work, Command):
@@ -127,4 +128,6 @@ class Recipe:
             positional=[each.name for each in self.parameters() or () if each.kind is _Kind.POSITIONAL_ONLY],
             folder=os.getcwd(),
             settings=self.options.stored(),
+            prepares=self.options.prepare is not None,
+            libraries=installed.library_folders(),
         )

@@ -1,7 +1,7 @@
 """A spec: all that a worker needs to run a batch's points, apart from their parameters."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -20,6 +20,20 @@ class Spec:
     positional: list[str]  # parameters that cannot be passed by keyword
     folder: str  # the submitter's
     settings: dict[str, Any]  # `Options.stored`
+    libraries: list[str] = field(default_factory=list)  # the folders in which the submitter found installed packages
+    prepares: bool = False  # it has the option `prepare`
+    kept_checkpoints: str | None = None  # the earlier code whose checkpoints this code goes on with
+
+    @property
+    def checkpoints(self) -> str:
+        """The name of the folder that holds its points' checkpoints."""
+        return self.kept_checkpoints or self.code
+
+    @property
+    def loading(self) -> tuple[Any, ...]:
+        """Specs that are equal in this may share a warm runner."""
+        options = self.options
+        return self.manifest, options.isolate, tuple(options.depends_on or ()), self.prepares and options.seed
 
     @cached_property
     def options(self) -> Options:

@@ -15,6 +15,7 @@ from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.identity import Digest
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.layout.reader import INDEX
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import NAMES
@@ -24,6 +25,7 @@ from sweepery.tasks.spaces.columns import listed, plain_key
 from sweepery.tasks.streams import feed
 from sweepery.tasks.streams.outcome import Outcome
 from sweepery.tasks.streams.rows import Packing, Row
+from sweepery.tasks.streams.samples import Samples
 
 # An automatic window holds about this much work for each slot, within these limits.
 WINDOW_SECONDS, LEAST_WINDOW, MOST_WINDOW, WINDOW_BYTES = 1.5, 8, 2 * PAGE, 128 * 2**20
@@ -135,7 +137,7 @@ class _Reader:
         found = self._recipe.defaults().items()
         defaults = {name: value for name, value in found if name not in names and type(value) is not object}
         for name in self._recipe.options.seed_by or ():
-            if name not in names and name not in defaults:
+            if name not in (*names, *defaults, INDEX):
                 raise InputError(f"seed_by names {name!r}, which is not among its parameters.")
         if len(self._defaults) > 1000:
             self._defaults.clear()
@@ -212,7 +214,7 @@ class _Flow:
                 self._room.set()
 
     def _draw(self, source: feed.Feed) -> None:
-        reader = _Reader(self._recipe, source.packing)
+        reader, samples = _Reader(self._recipe, source.packing), Samples(self._recipe.options, self.label)
         try:
             while not self._closed:
                 for _ in range(self._await_room(source)):
@@ -225,6 +227,8 @@ class _Flow:
                             row = reader.row(self._drawn, item)
                         except InputError as error:
                             raise InputError(f"Item {self._drawn} of the stream cannot be run. {error}") from None
+                    if samples.is_needed:
+                        samples.take(row, self._drawn)
                     self._drawn += 1
                     source.add(row)
                     if row.weight:

@@ -41,7 +41,7 @@ def apply(plan: Plan, store: Store) -> Applied | None:
     batch, again, retried = StoredBatch(ledger, header), 0, 0
     if old:
         changes.withdraw_table(batch)
-        folders.remove(folder for folder in store.checkpoints.glob("*") if folder.name != request.code)
+        folders.remove(folder for folder in store.checkpoints.glob("*") if folder.name != spec.checkpoints)
         again = _reopen_stale(plan, batch)
         if plan.changed_files:
             _submit(plan, store, spec, {"files": msgpack.packb(plan.marks)}, seen=token, token=token)
@@ -60,6 +60,9 @@ def _store_code(plan: Plan, store: Store) -> Spec:
     repeat = plan.former.spec.options.repeat if plan.former else None
     if repeat and not spec.options.repeat:  # its points are still repeats, and so stay seeded
         spec = replace(spec, settings=spec.settings | {"repeat": repeat})
+    former = plan.former.spec if plan.former else None
+    if former and former.checkpoints != spec.code and (spec.options.keep_checkpoints or former.code == spec.code):
+        spec = replace(spec, kept_checkpoints=former.checkpoints)
     return spec
 
 

@@ -10,6 +10,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.fingerprint import Fingerprint
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.layout.reader import INDEX
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
@@ -24,6 +25,11 @@ def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
         say(f"warning: {slip}")
     space = complete(space, recipe.defaults(), recipe.options.repeat)
     for name in recipe.options.seed_by or ():
+        if name == INDEX:
+            raise InputError(
+                f"seed_by names {INDEX}, which suits only a stream or an executor: in a sweep, equal parameters are "
+                "one point. For several samples of each, give repeat=N."
+            )
         if name not in space.names:
             raise InputError(f"seed_by names {name!r}, which is not among the parameters: {', '.join(space.names)}.")
     return space

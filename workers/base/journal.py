@@ -6,11 +6,12 @@ So the foreman can tell which point is running and for how long, and loses no fi
 import mmap
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import msgpack
 
 from sweepery.tasks.ledger import PAGE
-from sweepery.workers.base.notes import Note
+from sweepery.workers.base.notes import Note, Observation
 
 # Words of `head`. The runner writes the first five, the foreman the rest.
 ENDED = 0  # points that have ended
@@ -66,13 +67,26 @@ class Journal:
         self.clock[0] = 0
 
     def add_note(self, position: int, note: Note) -> None:
-        """Whatever there is to say of a point beyond its value. It counts once the point has ended."""
-        data, start = msgpack.packb([position, note]), self.head[NOTES_END]
+        """What there is to say of a point beyond its value. It counts once the point has ended."""
+        self._append(position, note)
+
+    def add_observation(self, position: int, observation: Observation) -> None:
+        self._append(~position, observation)  # negative, so that a stack with observations can still have no notes
+
+    def notes(self, first: int, end: int) -> Iterator[tuple[int, Note]]:
+        return ((position, note) for position, note in self._entries() if first <= position < end)
+
+    def observations(self, end: int) -> Iterator[tuple[int, Observation]]:
+        """Of all the points before this position."""
+        return ((~position, observation) for position, observation in self._entries() if 0 <= ~position < end)
+
+    def _append(self, position: int, entry: Note | Observation) -> None:
+        data, start = msgpack.packb([position, entry]), self.head[NOTES_END]
         self._notes[start : start + len(data)] = data
         self.head[NOTES_END] = start + len(data)
 
-    def notes(self, first: int, end: int) -> Iterator[tuple[int, Note]]:
+    def _entries(self) -> Iterator[Any]:
         if size := self.head[NOTES_END]:
             reader = msgpack.Unpacker(strict_map_key=False, max_buffer_size=size)
             reader.feed(self._notes[:size])
-            yield from ((position, note) for position, note in reader if first <= position < end)
+            yield from reader

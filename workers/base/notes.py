@@ -28,6 +28,15 @@ class Note(TypedDict, total=False):
     outputs: str | None  # under verification: a digest of its files
 
 
+class Observation(TypedDict, total=False):
+    """What a runner saw of a point. Sets of inputs and names of files are as `recipes.observed` encodes them."""
+
+    alone: str  # the inputs of this point alone
+    lasting: str  # those of this point and of all later ones in the stack
+    findings: list[str]  # sentences for the user, which also hold to the end of the stack
+    written: list[str]
+
+
 def over_memory(used: int, limit: int) -> Failure:
     error = (
         f"Out of memory: it used {format_bytes(used)}, more than its memory={format_bytes(limit)}. "

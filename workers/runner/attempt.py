@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import BlobSource, Bytes
@@ -13,14 +13,31 @@ from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.codec import decode
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.ledger.tries import Tries
-from sweepery.workers.base.journal import PROGRAM_PEAK, RESUMABLE, STOPPING
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base.job import Job
+from sweepery.workers.base.journal import PROGRAM_PEAK, RESUMABLE, STOPPING, Journal
 from sweepery.workers.base.notes import Note
 from sweepery.workers.runner.failures import ResultError
 
-if TYPE_CHECKING:
-    from sweepery.workers.runner.execution import Execution
-
 MAX_RESULT_BYTES = 16 * 2**30
+
+
+class RunningStack(NamedTuple):
+    """What the attempts of one stack share."""
+
+    job: Job
+    spec: Spec
+    journal: Journal
+    blobs: BlobSource
+    prepared: Any
+
+
+class Traces(NamedTuple):
+    """What an attempt has stored so far, as an isolated point's process tells its runner."""
+
+    folder: str | None
+    blob_names: list[str]
+    blob_bytes: int
 
 
 class RunningAttempt:
@@ -28,14 +45,14 @@ class RunningAttempt:
 
     on_terminal = False
 
-    def __init__(self, execution: "Execution", index: int, reader: Reader, offset: int, params: dict[str, Any]) -> None:
-        self._execution = execution
-        self._job = job = execution.job
+    def __init__(self, stack: RunningStack, index: int, reader: Reader, offset: int, params: dict[str, Any]) -> None:
+        self._stack = stack
+        self._job = job = stack.job
         self._reader, self._offset = reader, offset
-        self._started = execution.journal.clock[0]
+        self._started = stack.journal.clock[0]
         self._name = folders.attempt_name(index, job.token)
         self._dir: str | None = None
-        self.checkpoint_path = folders.checkpoint_path(job.checkpoints, execution.spec.code, index)
+        self.checkpoint_path = folders.checkpoint_path(job.checkpoints, stack.spec.checkpoints, index)
         self._blob_names: list[str] = []
         self._blob_bytes = 0
         self.index = index
@@ -45,8 +62,20 @@ class RunningAttempt:
 
     @property
     def seed(self) -> int:
-        options = self._execution.spec.options
+        options = self._stack.spec.options
         return self._reader.seed(self._offset, options.seed or 0, options.seed_by)
+
+    @property
+    def prepared(self) -> Any:
+        return self._stack.prepared
+
+    @property
+    def traces(self) -> Traces:
+        return Traces(self._dir, self._blob_names, self._blob_bytes)
+
+    @traces.setter
+    def traces(self, traces: Traces) -> None:
+        self._dir, self._blob_names, self._blob_bytes = traces
 
     @property
     def attempt(self) -> int:
@@ -62,7 +91,7 @@ class RunningAttempt:
 
     @property
     def folder(self) -> str:
-        """`dir` as text: for a short program, making paths would cost a fifth of its time."""
+        """`dir` as text. Making `Path` objects would cost a short program a fifth of its time."""
         if self._dir is None:
             path = folders.attempt_path(self._job.batch_folder, self._name)
             try:
@@ -78,31 +107,31 @@ class RunningAttempt:
 
     @property
     def checkpoint(self) -> Path:
-        self._execution.journal.head[RESUMABLE] = 1
+        self._stack.journal.head[RESUMABLE] = 1
         os.makedirs(self.checkpoint_path, 0o700, exist_ok=True)
         return Path(self.checkpoint_path)
 
     @property
     def deadline(self) -> float | None:
-        options = self._execution.spec.options
+        options = self._stack.spec.options
         limits = [limit for limit in (options.time_limit, options.soft_time_limit) if limit]
         ends = [time.time() - time.monotonic() + self._started + limit for limit in limits]
         return min(filter(None, [*ends, self._job.deadline]), default=None)
 
     @property
     def stopping(self) -> bool:
-        self.saw_stop = self.saw_stop or bool(self._execution.journal.head[STOPPING])
+        self.saw_stop = self.saw_stop or bool(self._stack.journal.head[STOPPING])
         return self.saw_stop
 
     @property
     def blobs(self) -> BlobSource:
-        return self._execution.blobs
+        return self._stack.blobs
 
     def on_stop(self, callback: Callable[[], None] | None, /) -> None:
         self.stop_callback = callback
 
     def note_memory(self, size: int, /) -> None:
-        head = self._execution.journal.head
+        head = self._stack.journal.head
         head[PROGRAM_PEAK] = max(head[PROGRAM_PEAK], size)
 
     def put(self, parts: Iterable[Bytes]) -> str:

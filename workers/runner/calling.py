@@ -3,17 +3,33 @@
 import inspect
 import os
 import signal
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from sweepery.tasks.codec import preview
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.runner import seeding
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError
 
 Call = Callable[..., Any]
 Now = Callable[[], RunningAttempt]
+
+
+def prepare(spec: Spec, objects: dict[str, Any]) -> Any:
+    """Call the option `prepare`, if there is one, with the same random numbers in every runner."""
+    if "prepare" not in objects:
+        return None
+    with seeding.seeded_alike(spec.options.seed or 0):
+        return _awaited(objects["prepare"]())
+
+
+def _awaited(value: Any) -> Any:
+    if inspect.iscoroutine(value):
+        import asyncio
+
+        return asyncio.run(value)
+    return value
 
 
 def build(spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str) -> Call:
@@ -43,12 +59,7 @@ def _base(spec: Spec, function: Any, now: Now, batch: str, host: str) -> Call:
         )
 
     def in_full(**params: Any) -> Any:
-        value = function(*[params.pop(name) for name in spec.positional if name in params], **params)
-        if inspect.iscoroutine(value):
-            import asyncio
-
-            return asyncio.run(value)
-        return value
+        return _awaited(function(*[params.pop(name) for name in spec.positional if name in params], **params))
 
     if spec.kind == "celery":
         return through_celery
@@ -68,56 +79,26 @@ def _with_hooks(call: Call, before: Call | None, after: Call | None) -> Call:
 
 
 def _seeded(call: Call, now: Now) -> Call:
-    import random
-
-    import numpy
+    import numpy.random  # noqa: F401  (now, so that no point's time includes it)
 
     def seeded(**params: Any) -> Any:
-        seed = now().seed
-        random.seed(seed)
-        numpy.random.seed(seed)
-        if torch := sys.modules.get("torch"):
-            torch.manual_seed(seed)
+        seeding.seed_generators(now().seed)
         return call(**params)
 
-    if not any(isinstance(finder, _TorchSeeder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _TorchSeeder(now))
+    seeding.seed_torch_on_import(lambda: now().seed)
     return seeded
-
-
-class _TorchSeeder:
-    """Seeds PyTorch when a point imports it, or a runner's first point would differ from its later ones."""
-
-    def __init__(self, now: Now) -> None:
-        self._now = now
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != "torch":
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        found = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if found and found.loader:
-            load = found.loader.exec_module
-
-            def load_and_seed(module: Any) -> None:
-                load(module)
-                if module.__name__ == "torch":
-                    module.manual_seed(self._now().seed)
-
-            found.loader.exec_module = load_and_seed  # type: ignore[method-assign]
-        return found
 
 
 def _with_soft_limit(call: Call, seconds: float) -> Call:
     from billiard.exceptions import SoftTimeLimitExceeded
 
-    runner = os.getpid()
-
-    def on_alarm(number: int, frame: Any) -> None:
-        if os.getpid() == runner:
-            raise SoftTimeLimitExceeded(f"it ran past its soft_time_limit of {seconds:g} s")
-
     def limited(**params: Any) -> Any:
+        process = os.getpid()
+
+        def on_alarm(number: int, frame: Any) -> None:
+            if os.getpid() == process:
+                raise SoftTimeLimitExceeded(f"it ran past its soft_time_limit of {seconds:g} s")
+
         signal.signal(signal.SIGALRM, on_alarm)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:

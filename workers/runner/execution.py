@@ -9,13 +9,14 @@ import time
 import warnings
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from sweepery.tasks import context
 from sweepery.tasks.base.blobs import BlobSource, Bytes
 from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
+from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Job
@@ -26,17 +27,21 @@ from sweepery.workers.base.journal import (
     LIMIT,
     MARKS,
     NOTES_END,
+    PROGRAM_PEAK,
     READS,
     STOPPING,
     Journal,
 )
 from sweepery.workers.base.notes import Failure, Note, over_memory
-from sweepery.workers.runner import calling
-from sweepery.workers.runner.attempt import RunningAttempt
+from sweepery.workers.runner import calling, seeding
+from sweepery.workers.runner.attempt import RunningAttempt, RunningStack
 from sweepery.workers.runner.failures import ResultError, describe
+from sweepery.workers.runner.isolation import FailedInFork, ForkEnding, Isolation
 from sweepery.workers.runner.signals import LONG_SECONDS, Signals
+from sweepery.workers.runner.watch import BRIEF_SECONDS, Watch
 
 _NOTHING = b"\xc0"
+_HOOKS = {"before_point", "after_point", "validate"}  # without these, a program is isolated as it is
 _FAILURES_A_STACK = 256  # each is a record of its own in the commit
 
 
@@ -47,14 +52,20 @@ def _dumps(value: Any, **how: Any) -> bytes:
 
 
 class Execution:
+    """A runner's work on the stacks that it is sent."""
+
     def __init__(self, journal: Journal, blobs: BlobSource) -> None:
         self.journal = journal
         self.blobs = blobs
         self.job: Job
         self._spec_data = b""
         self.spec: Spec
-        self.spent = False  # it must run nothing more
-        self._objects: dict[str, Any] | None = None
+        self.spent = False  # this runner must run nothing more
+        self.watch: Watch  # made when the code is loaded
+        self._objects: dict[str, Any] = {}
+        self._stack: RunningStack | None = None
+        self._isolation: Isolation | None = None
+        self._folder = -1  # the working folder's descriptor
         self._readers: dict[bytes, Reader] = {}
         self._part: tuple[int, int, Reader, int]  # first position, its index, its segment and its offset there
         self._params: dict[str, Any] = {}
@@ -67,9 +78,11 @@ class Execution:
 
     def attempt(self) -> RunningAttempt:
         if self._attempt is None:
+            if not self._stack:
+                raise SweeperyError("sweepery.current() has no answer while the code is loaded or prepared.")
             first, index, reader, offset = self._part
             ahead = self.journal.head[ENDED] - first
-            self._attempt = RunningAttempt(self, index + ahead, reader, offset + ahead, dict(self._params))
+            self._attempt = RunningAttempt(self._stack, index + ahead, reader, offset + ahead, dict(self._params))
         return self._attempt
 
     def put(self, parts: Iterable[Bytes]) -> str:
@@ -77,6 +90,8 @@ class Execution:
 
     def _stop(self) -> None:
         self.journal.head[STOPPING], self.journal.head[LIMIT], self.spent = 1, 0, True
+        if self._isolation:
+            self._isolation.pass_on_stop()
         if (attempt := self._attempt) and attempt.stop_callback:
             attempt.saw_stop = True
             attempt.stop_callback()
@@ -88,22 +103,42 @@ class Execution:
         if self.signals.struck:  # while it was idle
             self._stop()
             return
+        if self._objects and self.watch.is_stale():  # the stack is handed back, and a new runner gets it
+            self.spent = True
+            return
         with contextlib.suppress(OSError):  # a worker that lacks the submitter's folder stays in its own
             os.chdir(self.spec.folder)
-        folder = os.open(".", os.O_PATH)
+        self._folder = os.open(".", os.O_PATH)
         try:
-            if self._objects is None:
-                self._objects = package.unpack(self.spec.manifest, self.blobs)
-            call = calling.build(self.spec, self._objects, self.attempt, job.batch, job.host)
-        except BaseException as error:
-            self._fail_all(error)
-        else:
-            self._run_points(call, folder)
+            if call := self._load():
+                self.watch.begin_stack()
+                self._run_points(call)
+                if ended := self.journal.head[ENDED]:
+                    os.fchdir(self._folder)
+                    self.watch.end_stack(ended - 1, self._params)
         finally:
-            os.close(folder)
+            self._params = {}
+            os.close(self._folder)
 
-    def _fail_all(self, error: BaseException) -> None:
-        failure = _unfit(error, "the code")
+    def _load(self) -> calling.Call | None:
+        """None if that fails, and with it the stack's points."""
+        job, spec, step = self.job, self.spec, "loading the code"
+        try:
+            if not self._objects:
+                self.watch = Watch(self.journal, job, spec)
+                objects = package.unpack(spec.manifest, self.blobs)
+                step = "running prepare"
+                self._objects = objects | {"prepared": calling.prepare(spec, objects)}
+                step = "loading the code"
+                self.watch.loaded(self._objects)
+                os.fchdir(self._folder)
+            self._stack = RunningStack(job, spec, self.journal, self.blobs, self._objects["prepared"])
+            return calling.build(spec, self._objects, self.attempt, job.batch, job.host)
+        except BaseException as error:
+            self._fail_all(_unfit(error, step))
+            return None
+
+    def _fail_all(self, failure: Failure) -> None:
         head, self.spent = self.journal.head, True
         for position in range(min(head[LIMIT], _FAILURES_A_STACK)):
             self.journal.values[position : position + 1] = _NOTHING
@@ -129,7 +164,8 @@ class Execution:
                 yield reader.rows(index - start, taken)
                 position, index, count = position + taken, index + taken, count - taken
 
-    def _run_points(self, call: calling.Call, folder: int) -> None:
+    def _run_points(self, call: calling.Call) -> None:
+        """The hot loop. All that it can leave to `_inspect` and `_fails`, it does."""
         journal = self.journal
         head, clock, seconds, offsets, values = (
             journal.head,
@@ -138,7 +174,10 @@ class Execution:
             journal.offsets,
             journal.values,
         )
-        pack, now, fchdir = Encoder(self, _dumps).pack, time.monotonic, os.fchdir
+        pack: Callable[[Any], bytes] = Encoder(self, _dumps).pack
+        if self.spec.options.isolate and (self.spec.kind != "command" or _HOOKS & self._objects.keys()):
+            call, pack = self._isolated(call, pack), bytes
+        plain_call, now, watch = call, time.monotonic, self.watch
         ioctl, output, unread, reads = fcntl.ioctl, self._output, self._unread, -1
         signals, received = self.signals, self.signals.received
         careful = self.job.memory or self.job.candidates is not None
@@ -147,6 +186,7 @@ class Execution:
         late = began + self.job.budget_seconds
         try:
             for rows in self._rows():
+                call = self._noting_marked_files(plain_call) if self._part[2].has_files else plain_call
                 for self._params in rows:
                     if position >= head[LIMIT] or began > late or end > FULL_BYTES:
                         return
@@ -163,39 +203,99 @@ class Execution:
                         except BaseException as error:
                             failure = _unstorable(value, error)
                         del value
-                    if received[0] or now() - began > LONG_SECONDS:
-                        began += signals.settle(now() - began)
+                    if received[0] or began >= watch.due or now() - began > BRIEF_SECONDS:
+                        began += self._inspect(position, began)
                     if (failure or self._attempt or careful or head[STOPPING]) and self._fails(position, failure, data):
                         data = _NOTHING
                     values[end : (end := end + len(data))] = data
                     ioctl(output, termios.FIONREAD, unread)
                     if unread[0] or head[READS] != reads:
                         reads = self._mark_output(position)
-                    fchdir(folder)
                     seconds[position] = -began + (began := now())
                     position += 1
                     offsets[position], clock[0] = end, began
                     head[ENDED] = position
         except Exception as error:  # only loading a point's arguments is left to raise
             if position < head[LIMIT]:
-                journal.add_note(position, {"failure": _unfit(error, "the point's arguments")})
+                journal.add_note(position, {"failure": _unfit(error, "loading the point's arguments")})
                 values[end : end + 1], offsets[position + 1], seconds[position] = _NOTHING, end + 1, 0
                 head[ENDED] = position + 1
-        finally:
-            self._params = {}
+
+    def _inspect(self, position: int, began: float) -> float:
+        """Undo what a point left, and note what it used. Returns the seconds that this took, which are not its own."""
+        ended = time.monotonic()
+        if self.signals.received[0] or (ended - began > LONG_SECONDS and not self._isolation):
+            self.signals.settle(0 if self._isolation else ended - began)
+        self.watch.after_point(position, self._params, began, self._folder)
+        if self.watch.must_retire:
+            self.spent = True
+        if self.spent or self.journal.head[NOTES_END] > FULL_BYTES:
+            self.journal.head[LIMIT] = 0
+        return time.monotonic() - ended
+
+    def _noting_marked_files(self, call: calling.Call) -> calling.Call:
+        first, _, reader, offset = self._part
+
+        def noting(**params: Any) -> Any:
+            self.watch.note_marked(reader.files(offset + self.journal.head[ENDED] - first))
+            return call(**params)
+
+        return noting
+
+    def _isolated(self, call: calling.Call, pack: Callable[[Any], bytes]) -> calling.Call:
+        """A call that runs the point in a fork, and returns its packed value."""
+        isolation = self._isolation = self._isolation or Isolation(self.signals)
+
+        def isolated(**params: Any) -> bytes:
+            self.watch.flush_files()
+            ending = isolation.call(lambda: self._run_in_fork(call, pack, params))
+            self.journal.head[PROGRAM_PEAK] = max(self.journal.head[PROGRAM_PEAK], isolation.peak_bytes)
+            for finding in ending.findings:
+                self.watch.find(finding)
+            if ending.traces:
+                self.attempt().traces = ending.traces
+            if ending.is_cut_short:
+                self.signals.struck = True
+                self._stop()
+            if ending.failure:
+                raise FailedInFork(ending.failure)
+            return ending.data
+
+        return isolated
+
+    def _run_in_fork(self, call: calling.Call, pack: Callable[[Any], bytes], params: dict[str, Any]) -> ForkEnding:
+        failure, data, began = None, _NOTHING, time.monotonic()
+        if not (self.spec.options.seeds_generators or self.watch.is_seeded_on_import):
+            seeding.seed_at_random()  # or every fork would draw the same numbers
+        try:
+            value = call(**params)
+        except BaseException as error:
+            failure = self._describe(error)
+        else:
+            if self.signals.forked:
+                os._exit(0)
+            try:
+                data = pack(value)
+            except BaseException as error:
+                failure = _unstorable(value, error)
+        self.signals.settle(time.monotonic() - began)
+        traces = self._attempt.traces if self._attempt else None
+        return ForkEnding(data, failure, traces, self._is_cut_short(), self.watch.before_fork_ends(params))
 
     def _describe(self, error: BaseException) -> Failure:
+        if isinstance(error, FailedInFork):
+            return error.failure
         if self.signals.forked:  # a fork of the user's must not go on as a second runner
             os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
         return describe(error)
 
     def _fails(self, position: int, failure: Failure | None, data: bytes) -> bool:
-        """The slow end of a point."""
+        """Close a point that failed, used `current()` or must be checked, and write its note. True if it failed."""
         head, attempt, limit = self.journal.head, self._attempt, self.job.memory
-        if limit and (peak := resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024) > limit:
+        if limit and (peak := self._peak_bytes()) > limit:
             failure = over_memory(peak, limit)
         note: Note = {}
-        if not (failure or self._is_cut_short()) and self.job.candidates is not None and self._objects:
+        if not (failure or self._is_cut_short()) and self.job.candidates is not None:
             try:
                 note = (attempt := self.attempt()).compare(data, self._objects.get("compare"))
             except Exception as error:
@@ -216,6 +316,11 @@ class Execution:
         if self.spent or self._failures >= most or head[NOTES_END] > FULL_BYTES:
             head[LIMIT] = 0
         return bool(failure)
+
+    def _peak_bytes(self) -> int:
+        if self._isolation:
+            return self._isolation.peak_bytes
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
     def _is_cut_short(self) -> bool:
         """Whether the point may have returned unfinished: a stop reached it, or it knew of one, or could have."""
@@ -241,10 +346,10 @@ class Execution:
         return reads
 
 
-def _unfit(error: BaseException, loading: str) -> Failure:
+def _unfit(error: BaseException, step: str) -> Failure:
     """A failure that says more about this worker than about the point."""
     failure = describe(error)
-    return {**failure, "unfit": True, "error": f"{failure['error']} (while loading {loading} on the worker)"}
+    return {**failure, "unfit": True, "error": f"{failure['error']} (while {step} on the worker)"}
 
 
 def _unstorable(value: Any, error: BaseException) -> Failure:

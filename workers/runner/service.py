@@ -1,4 +1,4 @@
-"""A runner's life: taking jobs from its foreman, one after the other."""
+"""A runner's main loop: it takes jobs from its foreman, one after the other."""
 
 import faulthandler
 import importlib

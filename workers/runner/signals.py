@@ -29,14 +29,16 @@ def pause_after(seconds: float) -> float:
 
 
 class Signals:
-    """Takes over this process's signals. Here they mean "stop soon"; in the user's forks, the usual."""
+    """Takes over this process's signals. Here they mean "stop soon". The user's forks get the default handlers."""
 
     def __init__(self, journal: Journal, on_stop: Callable[[], None]) -> None:
         self._journal, self._on_stop = journal, on_stop
         self.struck = False  # a stop has reached this process, and so perhaps those below it
         self.forked = False
+        self._forks_as_runner = False
         self._masks = threading.local()
-        # Python writes each signal's number here, whoever's handler it then calls. Mapped, it is read for nothing.
+        # Python writes each signal's number here, whoever's handler it then calls. It is mapped, so that
+        # looking at it costs no system call.
         self._end = memory_file(mmap.PAGESIZE)
         os.set_blocking(self._end, False)
         self.received = mmap.mmap(self._end, mmap.PAGESIZE)
@@ -69,6 +71,14 @@ class Signals:
                 break
         return time.monotonic() - began
 
+    def fork_as_runner(self) -> int:
+        """Like `os.fork`, but the child keeps these handlers."""
+        self._forks_as_runner = True
+        try:
+            return os.fork()
+        finally:
+            self._forks_as_runner = False
+
     def _take_received(self) -> set[int]:
         held = signal.pthread_sigmask(signal.SIG_BLOCK, (*STOP_SIGNALS, _HERALD))
         numbers = {*os.pread(self._end, os.lseek(self._end, 0, os.SEEK_CUR), 0)}
@@ -88,11 +98,12 @@ class Signals:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._masks.before)
 
     def _in_fork(self) -> None:
-        self.forked = True
-        signal.set_wakeup_fd(-1)
-        for number in (*STOP_SIGNALS, _HERALD):
-            if signal.getsignal(number) == self._handle:
-                signal.signal(number, signal.SIG_DFL)
+        if not self._forks_as_runner:
+            self.forked = True
+            signal.set_wakeup_fd(-1)
+            for number in (*STOP_SIGNALS, _HERALD):
+                if signal.getsignal(number) == self._handle:
+                    signal.signal(number, signal.SIG_DFL)
         self._after_fork()
 
 

@@ -46,6 +46,7 @@ class _Attempt:
     deadline = None
     stopping = False
     on_terminal = True
+    prepared: Any = None
 
     def __init__(self, batch: OpenBatch, index: int, scratch: Path) -> None:
         import numpy as np
@@ -62,7 +63,7 @@ class _Attempt:
         self.folder, self.checkpoint_path = str(self.dir), str(self.checkpoint)
         self.dir.mkdir()
         self.checkpoint.mkdir()
-        if (saved := folders.checkpoint_folder(stored.store.checkpoints, stored.header.code, index)).is_dir():
+        if (saved := folders.checkpoint_folder(stored.store.checkpoints, stored.spec().checkpoints, index)).is_dir():
             shutil.copytree(saved, self.checkpoint, symlinks=True, dirs_exist_ok=True)
 
     def on_stop(self, callback: Callable[[], None] | None, /) -> None:
@@ -132,6 +133,7 @@ def _run(stored: StoredBatch, spec: Spec, attempt: Any, function: str | None) ->
             objects = package.unpack(spec.manifest, stored.store)
         if spec.kind == "command":
             objects = objects | {"function": _announced(objects["function"], attempt.dir)}
+        attempt.prepared = calling.prepare(spec, objects)
         params = stored.decoding(lambda: stored.layout().params(attempt.index, safe=False))
         attempt.params = {name: value for name, value in params.items() if name != "_repeat"}
         value = calling.build(spec, objects, lambda: attempt, stored.id, os.uname().nodename)(**attempt.params)

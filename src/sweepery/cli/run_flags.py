@@ -45,10 +45,14 @@ SECTIONS = {
         _count("--repeat", "Run each point this often, with different seeds."),
         _count("--seed", "Seed each point from its parameters, and seed --sample.", 0),
         _flag("--seed-by", "NAMES", "Let only these parameters decide a point's seed."),
+        _flag("--prepare", FUNCTION, "Call this once in a runner, for current().prepared."),
+        _flag("--isolate", None, "Run each point in a process of its own."),
     ],
     "Running again": [
         _choice("--if-changed", "error|keep|rerun", "What becomes of points that other code finished."),
         _flag("--backfill", "NAME=VALUE", "What the old points had for a new parameter.", multiple=True),
+        _flag("--depends-on", "PATH", "A file, folder or glob that counts as code.", multiple=True),
+        _flag("--keep-checkpoints", None, "Let checkpoints outlive a change of code."),
     ],
     "Programs": [
         _flag("--command", "TEXT", "Run this program, with {NAME} for each value."),

@@ -111,7 +111,7 @@ def _mention_other_ledger(client: Client) -> None:
 
 def _options(flags: Flags) -> dict[str, Any]:
     given = {name: value for name, value in flags.items() if name in NAMES}
-    for name in ("before_point", "after_point", "validate"):
+    for name in ("prepare", "before_point", "after_point", "validate"):
         if name in given:
             given[name] = _function(given[name])
     if "seed_by" in given:
