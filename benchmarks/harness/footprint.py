@@ -46,10 +46,10 @@ def pilot(site: Site, plan: Plan) -> Figures:
     site.command("hpc-spawn", "--backend", "local", "-n", 1, "--cores", 1, "--idle", "10m")
     try:
         (worker,) = until(site.ledger.workers, "the pilot", 120)
-        head = psutil.Process(int(worker["process"].split("/")[1]))
+        head = psutil.Process(int(worker.process.split("/")[1]))
         while head.ppid() not in older:
             head = psutil.Process(head.ppid())
-        until(lambda: site.redis.zcard(f"{site.ledger._connection.prefix}idle"), "the pilot to ask for work", 120)
+        until(site.ledger.fleet.idle, "the pilot to ask for work", 120)
         fresh = processes.pss_bytes(fresh_family := processes.family(head.pid))
         batch = site.task(nap).sweep(x=[1, 2], seconds=0)
         check(batch.values() == [2, 4], "the values are not those of the points")

@@ -95,7 +95,7 @@ class Site:
     def _await_workers(self, count: int) -> None:
         def known() -> bool:
             check(all(each.process.poll() is None for each in self.workers), "a worker ended")
-            return not ids or all(self.redis.zmscore(f"{self.ledger._connection.prefix}workers", ids))
+            return {*ids} <= {each.id for each in self.ledger.workers()}
 
         ids = [each.settings.id for each in self.workers[: max(0, count)]]
         until(known, "the workers", pause=0.05)

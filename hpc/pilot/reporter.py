@@ -10,7 +10,7 @@ from redis import RedisError
 from sweepery.hpc.base.records import BEAT_SECONDS, PILOTS, PilotRecord
 from sweepery.hpc.pilot.progress import Progress, live_file, read_json
 from sweepery.tasks.errors import SweeperyError
-from sweepery.tasks.ledger.ledger import Ledger, unpack
+from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.workers.base.settings import Settings
 
 MOST_SAMPLES = 64
@@ -89,8 +89,8 @@ class Reporter:
             self.healthy = True
             self._written = -1e9
             self._wake()
-        if data := self._ledger.read(lambda redis: redis.get(f"{self._ledger.prefix}worker:{settings.id}")):
-            self._count(settings, unpack(data))
+        if worker := self._ledger.fleet.worker(settings.id):
+            self._count(settings, {"busy": worker.busy, "busy_seconds": worker.busy_seconds, "points": worker.points})
             self.healthy = True
 
     def _count(self, settings: Settings, news: Progress) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sweepery.hpc.base import records
 from sweepery.hpc.base.records import OVER, PilotRecord
 from sweepery.tasks.base.units import format_seconds
+from sweepery.tasks.ledger.fleet import Worker
 from sweepery.tasks.ledger.ledger import Ledger
 
 _UNCONFIRMED_SECONDS = 600
@@ -86,9 +87,9 @@ def last_failure(ledger: Ledger, since: float) -> str | None:
     return None
 
 
-def live_workers(ledger: Ledger) -> dict[str, dict[str, Any]]:
+def live_workers(ledger: Ledger) -> dict[str, Worker]:
     """The workers that are alive, by the name of their pilot."""
-    return {each["pilot"]: each for each in ledger.workers() if each.get("pilot") and not each["overdue"]}
+    return {each.pilot: each for each in ledger.workers() if each.pilot and not each.overdue}
 
 
 def usage(ledger: Ledger, pilots: Sequence[Pilot]) -> Usage:
@@ -101,16 +102,16 @@ def usage(ledger: Ledger, pilots: Sequence[Pilot]) -> Usage:
     )
 
 
-def describe(name: str, record: PilotRecord, worker: dict[str, Any] | None, now: float) -> Pilot:
+def describe(name: str, record: PilotRecord, worker: Worker | None, now: float) -> Pilot:
     state, reason = _state(record, worker is not None, now)
     size = record if record.get("started") else record.get("asked", record)
     alive = state in ("starting", "running", "ending")
     used, points = record.get("used", 0), record.get("points", 0)
     busy = record.get("busy", 0) if alive else 0
-    if worker and alive and worker["id"] == record.get("worker"):
+    if worker and alive and worker.id == record.get("worker"):
         earlier_used, earlier_points = record["earlier"]
-        used, busy = max(used, earlier_used + worker["busy_seconds"]), worker["busy"]
-        points = max(points, earlier_points + worker["points"])
+        used, busy = max(used, earlier_used + worker.busy_seconds), worker.busy
+        points = max(points, earlier_points + worker.points)
     until = record.get("ended") or (now if alive else record.get("seen", 0))
     return Pilot(
         node=record.get("node"),

@@ -84,12 +84,11 @@ def _revoke(batch: StoredBatch, indices: "Indices") -> None:
 
     ordered = np.sort(indices)
     tokens = []
-    for lease in batch.ledger.leases(batch.id):
-        starts = np.array(lease["runs"][::2]) + lease["page"] * PAGE
-        if (np.searchsorted(ordered, starts) < np.searchsorted(ordered, starts + lease["runs"][1::2])).any():
-            tokens.append(lease["token"])
-    for at in range(0, len(tokens), 100):
-        batch.ledger.run("release", tokens=tokens[at : at + 100], notify=True)
+    for lease in batch.ledger.work.leases(batch.id):
+        starts = np.array(lease.runs[::2]) + lease.page * PAGE
+        if (np.searchsorted(ordered, starts) < np.searchsorted(ordered, starts + lease.runs[1::2])).any():
+            tokens.append(lease.token)
+    batch.ledger.work.release(tokens)
 
 
 def _move(batch: StoredBatch, indices: "Indices", move: Move) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.batches.reading import Indices, by_page
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.pages import HISTORY, Page, live_logs
+from sweepery.tasks.ledger.pages import HISTORY, Page
 
 _RECENT_BYTES = 256
 
@@ -70,7 +70,7 @@ class Follower:
         batch, ledger = self._batch, self._batch.ledger
         header = batch.refresh()
         versions = ledger.points.versions(batch.id)
-        leased = {lease["page"] for lease in ledger.leases(batch.id)}
+        leased = {lease.page for lease in ledger.work.leases(batch.id)}
         for number in sorted(self._wanted):
             version = versions.get(number), header.stopped
             if self._versions.get(number) != version or number in leased or (header.settled and self._open[number]):
@@ -88,7 +88,7 @@ class Follower:
             return
         tries = page.tries(offsets)
         # Read last, so that it cannot be the output of an attempt that `tries` counts as ended.
-        live = live_logs(ledger, page.batch) if leased else {}
+        live = ledger.work.live_logs(page.batch) if leased else {}
         block: tuple[int, dict[int, bytes]] = 0, {}
         for offset in offsets:
             index, state = page.number * PAGE + offset, states[offset]

@@ -7,7 +7,7 @@ from sweepery.tasks.base.outcomes import STATES, State
 from sweepery.tasks.batches.reading import by_page
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.pages import Page, live_logs
+from sweepery.tasks.ledger.pages import Page
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Log:
 def logs(batch: BatchView) -> Iterator[Log]:
     """The latest attempt's output for each point that printed anything, by index."""
     stored = batch.stored
-    live = live_logs(stored.ledger, stored.id)
+    live = stored.ledger.work.live_logs(stored.id)
     for part in batch.parts():
         for number, _, offsets in by_page(part):
             if stored.ledger.points.contents(stored.id, number).has_logs() or any(

@@ -7,12 +7,11 @@ from typing import Any
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.ledger.conditions import Conditions
+from sweepery.tasks.ledger.fleet import REPUTATIONS, Worker
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.suspects import Standing
 
-Worker = dict[str, Any]  # as `workers.foreman` describes itself
-REPUTATIONS = "reputations"  # the kind of record in which verification keeps each worker's account
 NO_WORKER = "No worker is running."
 
 
@@ -38,23 +37,19 @@ class Status:
             rate = finished / elapsed if elapsed and finished > 0 else None
             return Status(header, counts, rate, None, elapsed, [], notes + _outvoted(ledger, header))
 
-        live = [each for each in (ledger.workers() if workers is None else workers) if not each["overdue"]]
-        live = [each for each in live if header.id in each.get("only", [header.id])]
-        aside = ledger.hash(f"{ledger.prefix}aside")
+        live = [each for each in (ledger.workers() if workers is None else workers) if not each.overdue]
+        live = [each for each in live if each.serves(header.id)]
+        aside = ledger.fleet.aside()
         standing = ledger.suspects.standings(header.id) if header.failed or header.done or header.replicas else {}
-        misfits = {each["id"]: _misfit(header, each, now, aside, standing) for each in live}
-        able = [each for each in live if not misfits[each["id"]]]
+        misfits = {each.id: _misfit(header, each, now, aside, standing) for each in live}
+        able = [each for each in live if not misfits[each.id]]
         rate = _rate(ledger, header, now) if able or counts["running"] else None
         if not rate and header.mean and counts["running"]:
-            rate = min(counts["running"], sum(each["slots"] for each in able) or 1) / header.mean
+            rate = min(counts["running"], sum(each.slots for each in able) or 1) / header.mean
         eta = (counts["pending"] + counts["running"]) / rate if rate and not header.open else None
         notes = _holdups(ledger, header, live, able, [why for why in misfits.values() if why], now)
-        notes += [
-            f"{each['name']} is set aside: {misfits[each['id']]}."
-            for each in live
-            if standing.get(each["id"]) == "aside"
-        ]
-        notes += [f"{each['name']} cannot run points: {each['trouble']}" for each in able if "trouble" in each][:3]
+        notes += [f"{each.name} is set aside: {misfits[each.id]}." for each in live if standing.get(each.id) == "aside"]
+        notes += [f"{each.name} cannot run points: {each.trouble}" for each in able if each.trouble][:3]
         return Status(header, counts, rate, eta, elapsed, able, notes + _outvoted(ledger, header))
 
     def as_json(self) -> dict[str, Any]:
@@ -71,7 +66,7 @@ class Status:
             "peak_memory": header.peak,
             "priority": header.priority,
             "workers": len(self.workers),
-            "slots": sum(each["slots"] for each in self.workers),
+            "slots": sum(each.slots for each in self.workers),
             "notes": self.notes,
         }
 
@@ -79,9 +74,9 @@ class Status:
 def _outvoted(ledger: Ledger, header: Header) -> list[str]:
     if not header.replicas:
         return []
-    aside = ledger.hash(f"{ledger.prefix}aside")
+    aside = ledger.fleet.aside()
     return [
-        f"The worker {record['name']} is set aside: {aside[worker].decode()}."
+        f"The worker {record['name']} is set aside: {aside[worker]}."
         if worker in aside
         else f"The worker {record['name']} was outvoted on {plural(record['outvoted'], 'result')}."
         for worker, record in ledger.records(REPUTATIONS).items()
@@ -98,30 +93,28 @@ def _rate(ledger: Ledger, header: Header, now: float) -> float | None:
 
 
 def _misfit(
-    header: Header, worker: Worker, now: float, aside: dict[str, bytes], standing: dict[str, Standing]
+    header: Header, worker: Worker, now: float, aside: dict[str, str], standing: dict[str, Standing]
 ) -> str | None:
     """Why this worker takes none of the batch's points."""
-    shape, has = header.shape, worker["total"]
-    if worker["id"] in aside:
-        return aside[worker["id"]].decode()
-    if standing.get(worker["id"]) == "aside":
+    shape, has = header.shape, worker.total
+    if worker.id in aside:
+        return aside[worker.id]
+    if standing.get(worker.id) == "aside":
         return "every point failed on it, and one of them then succeeded elsewhere"
-    if shape["python"] != worker["python"]:
-        return f"it was submitted with Python {shape['python']}, and the worker has {worker['python']}"
-    if shape["queue"] not in worker.get("queues", [shape["queue"]]):
-        return f"it is on the queue {shape['queue']}, and the worker serves {', '.join(worker['queues'])}"
-    if shape["cores"] > has["cores"]:
-        return f"a point needs {shape['cores']} cores, and the worker has {has['cores']}"
-    if shape["memory"] > has["memory"]:
-        return (
-            f"a point needs {format_bytes(shape['memory'])} of memory, and the worker has {format_bytes(has['memory'])}"
-        )
-    if shape["gpus"] > has["gpus"]:
-        return f"a point needs {shape['gpus']:g} GPUs, and the worker has {has['gpus']}"
-    need = header.time_limit or (header.longest if worker.get("points") else header.mean)  # as `claim` judges
-    if need and "deadline" in worker and not header.resumable and need > worker["deadline"] - now:
+    if shape["python"] != worker.python:
+        return f"it was submitted with Python {shape['python']}, and the worker has {worker.python}"
+    if worker.queues is not None and shape["queue"] not in worker.queues:
+        return f"it is on the queue {shape['queue']}, and the worker serves {', '.join(worker.queues)}"
+    if shape["cores"] > has.cores:
+        return f"a point needs {shape['cores']} cores, and the worker has {has.cores}"
+    if shape["memory"] > has.memory:
+        return f"a point needs {format_bytes(shape['memory'])} of memory, and the worker has {format_bytes(has.memory)}"
+    if shape["gpus"] > has.gpus:
+        return f"a point needs {shape['gpus']:g} GPUs, and the worker has {has.gpus}"
+    need = header.time_limit or (header.longest if worker.points else header.mean)  # as `claim` judges
+    if need and worker.deadline and not header.resumable and need > worker.deadline - now:
         basis = "its time_limit is" if header.time_limit else "a point takes about"
-        left = format_seconds(max(0, worker["deadline"] - now))
+        left = format_seconds(max(0, worker.deadline - now))
         return f"{basis} {format_seconds(need)}, and the worker has {left} of walltime left"
     return None
 
@@ -143,7 +136,7 @@ def _holdups(
     if waiting := ledger.points.waiting(header.id, 1):
         note = _waiting_for(header, waiting[0].conditions, waiting[0].due - now, able, now)
         return [note] if note else []
-    if all(each["busy"] >= each["slots"] for each in able):
+    if all(each.busy >= each.slots for each in able):
         return ["Its workers are busy with other batches."]
     return []
 
@@ -151,15 +144,15 @@ def _holdups(
 def _waiting_for(header: Header, conditions: Conditions, delay: float, able: list[Worker], now: float) -> str | None:
     if delay > 0:
         return f"The next retry is due in {format_seconds(delay)}."
-    if (memory := conditions.get("memory")) and all(each["total"]["memory"] < memory for each in able):
+    if (memory := conditions.get("memory")) and all(each.total.memory < memory for each in able):
         return f"A point is to be retried with {format_bytes(memory)} of memory, and no worker has that much."
-    if (need := conditions.get("need")) and all(each.get("deadline", now + need) < now + need for each in able):
+    if (need := conditions.get("need")) and all(each.deadline and each.deadline < now + need for each in able):
         return (
             f"A point was cut off by its pilot's walltime, and now waits for one with {format_seconds(need)} left. "
             "Ask for more --time, or have it save in current().checkpoint."
         )
-    others = [each for each in able if each["id"] not in conditions.get("avoid", ())]
-    if header.replicas and not any(conditions.get("machine", each["machine"]) == each["machine"] for each in others):
+    others = [each for each in able if each.id not in conditions.get("avoid", ())]
+    if header.replicas and not any(conditions.get("machine", each.machine) == each.machine for each in others):
         of_class = f" of the class {conditions['machine']}" if "machine" in conditions else ""
         return (
             f"Too few workers: verify={header.replicas} needs a result from another worker{of_class}, and the "

@@ -14,7 +14,7 @@ from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import PointError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockNote
-from sweepery.tasks.ledger.pages import Page, PageChangedError, live_logs
+from sweepery.tasks.ledger.pages import Page, PageChangedError
 
 ID_PREFIX = "sweepery-"
 
@@ -114,7 +114,7 @@ class StoredPoint:
     def log(self) -> str:
         reading = self._read()
         if reading.state == "running":
-            data = live_logs(self.batch.ledger, self.batch.id).get(self.index, (0, b""))[1]
+            data = self.batch.ledger.work.live_logs(self.batch.id).get(self.index, (0, b""))[1]
         elif reading.block:
             data = reading.page.block_logs(reading.page.owner(self._offset)).get(self._offset, b"")
         else:
@@ -134,9 +134,9 @@ class StoredPoint:
         """Like `dir`, but None if the attempt left no folder."""
         reading, store = self._read(), self.batch.store
         if reading.state == "running":
-            for lease in self.batch.ledger.leases(self.batch.id):
+            for lease in self.batch.ledger.work.leases(self.batch.id):
                 if (
-                    folder := folders.attempt_folder(store.folder, folders.attempt_name(self.index, lease["token"]))
+                    folder := folders.attempt_folder(store.folder, folders.attempt_name(self.index, lease.token))
                 ).exists():
                     return folder
             return None

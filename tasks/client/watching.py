@@ -71,8 +71,8 @@ class Watch:
     def _tend(self) -> None:
         workers = self._ledger.workers()
         self._crowd_seconds = len(workers) / 500
-        if any(each["overdue"] for each in workers):
-            self._ledger.run_steps("reap", lease_seconds=LEASE_SECONDS)
+        if any(each.overdue for each in workers):
+            self._ledger.fleet.reap(LEASE_SECONDS)
         self.status = Status.read(self._ledger, self._batch.refresh(), workers)
         notes = self.status.notes if not self.status.header.settled else []
         if self.local:
@@ -81,7 +81,7 @@ class Watch:
         elif self._slots:
             self._start(self._slots)
             notes = []
-        elif not any(not each["overdue"] and self._batch.id in each.get("only", [self._batch.id]) for each in workers):
+        elif not any(not each.overdue and each.serves(self._batch.id) for each in workers):
             notes, supply = self._find_workers(), self._client.supply
             if notes and supply and (why := supply.misfit(self._ledger, self._batch.header)):
                 notes.append(why)

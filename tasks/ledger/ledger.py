@@ -13,7 +13,7 @@ from sweepery.tasks.ledger.broker import Broker
 from sweepery.tasks.ledger.collators import Collators
 from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
 from sweepery.tasks.ledger.copies import Copies
-from sweepery.tasks.ledger.fleet import Fleet
+from sweepery.tasks.ledger.fleet import Fleet, Worker
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.points import Points
 from sweepery.tasks.ledger.pool import Pool
@@ -120,29 +120,8 @@ class Ledger:
         found = map(Header.decode, self.read(lambda redis: redis.mget(keys)) if keys else [])
         return sorted(filter(None, found), key=lambda header: header.created)
 
-    def workers(self) -> list[dict[str, Any]]:
-        """The descriptions of the workers that are not known to be gone. `overdue` marks the silent ones."""
-        found = self.read(lambda redis: redis.zrange(f"{self.prefix}workers", 0, -1, withscores=True))
-        if not found:
-            return []
-        now = self.now()
-        descriptions = self.read(lambda redis: redis.mget([f"{self.prefix}worker:{id.decode()}" for id, _ in found]))
-        return [
-            {**unpack(data), "overdue": due < now} for data, (_, due) in zip(descriptions, found, strict=True) if data
-        ]
-
-    def neighbours(self, pid_space: str) -> list[dict[str, Any]]:
-        """The descriptions of the workers in one space of process numbers."""
-        ids = self.read(lambda redis: redis.smembers(f"{self.prefix}neighbours:{pid_space}"))
-        keys = [f"{self.prefix}worker:{id.decode()}" for id in ids]
-        return [unpack(data) for data in (self.read(lambda redis: redis.mget(keys)) if keys else []) if data]
-
-    def leases(self, batch: str) -> list[dict[str, Any]]:
-        """A batch's leases on points."""
-        tokens = self.read(lambda redis: redis.smembers(self.key(batch, "leases")))
-        keys = [f"{self.prefix}lease:{token.decode()}" for token in tokens]
-        found = map(unpack, filter(None, self.read(lambda redis: redis.mget(keys)) if keys else []))
-        return [lease for lease in found if lease["kind"] == "stack"]
+    def workers(self) -> list[Worker]:
+        return self.fleet.workers()
 
     def records(self, kind: str) -> dict[str, Any]:
         return {name: unpack(data) for name, data in self.hash(f"{self.prefix}records:{kind}").items()}

@@ -1,11 +1,9 @@
 """The states, outcomes, attempts and logs of one page of points."""
 
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse, decode_logs
 from sweepery.tasks.ledger.connection import unpack
 from sweepery.tasks.ledger.header import BatchGoneError as BatchGoneError
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
 HISTORY = 20  # attempts that the ledger keeps for each point
 
 _BLOCKS_AT_ONCE = 256
-LIVE_LOG_HEAD = struct.Struct("<IQ")
 
 
 class PageChangedError(Exception):
@@ -142,15 +139,3 @@ class Page(PageStates, PageContents):
         """The counts of those points that have had an attempt outside a block."""
         found = self._fields("tries", offsets) if self.has_tries else []
         return {offset: unpack(data) for offset, data in zip(offsets, found, strict=False) if data}
-
-
-def live_logs(ledger: Any, batch: str) -> dict[int, tuple[int, bytes]]:
-    """For each running point that has printed: how many bytes in all, and the last of them."""
-    leases = ledger.leases(batch)
-    keys = [f"{ledger.prefix}lease:{lease['token']}:log" for lease in leases]
-    logs = {}
-    for lease, data in zip(leases, ledger.read(lambda redis: redis.mget(keys)) if keys else [], strict=True):
-        if data:
-            offset, size = LIVE_LOG_HEAD.unpack_from(data)
-            logs[lease["page"] * PAGE + offset] = size, data[LIVE_LOG_HEAD.size :]
-    return logs

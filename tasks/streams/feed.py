@@ -150,7 +150,7 @@ class Feed:
 
     @property
     def slots(self) -> int:
-        return sum(worker["slots"] for worker in self._watch.status.workers)
+        return sum(worker.slots for worker in self._watch.status.workers)
 
     def is_own_thread(self) -> bool:
         return threading.current_thread() in self._threads

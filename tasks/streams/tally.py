@@ -172,7 +172,7 @@ class Tally:
         for worker in blamed:
             if standing.get(worker) == "probed" or now - self._blamed.setdefault(worker, now) < _DOUBT_SECONDS:
                 indices += ledger.suspects.blamed_points(batch, worker)
-        return indices if indices and sum(batch in each.get("only", [batch]) for each in ledger.workers()) > 1 else []
+        return indices if indices and sum(each.serves(batch) for each in ledger.workers()) > 1 else []
 
     def withdraw(self, row: Row) -> bool:
         """Cancel a row in the ledger, unless it has started."""

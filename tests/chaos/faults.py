@@ -66,7 +66,7 @@ def kill_runner_group(trial, host, random):
 @fault("kill", 3)
 def kill_pool_process(trial, host, random):
     """Only once the worker is at work: Celery gives up on a pool that loses a process while it starts."""
-    at_work = any(each["id"] == host.worker and each["points"] for each in trial.ledger.workers())
+    at_work = any(each.id == host.worker and each.points for each in trial.ledger.workers())
     if pool := at_work and host.pool():
         send([random.choice(pool)], signal.SIGKILL)
     return bool(pool)

@@ -90,7 +90,7 @@ class Trial:
         def has_joined():
             if not host.worker or not host.has_worker():
                 host.start_worker()
-            return any(each["id"] == host.worker for each in self.ledger.workers())
+            return any(each.id == host.worker for each in self.ledger.workers())
 
         host.worker = None
         until(has_joined, f"a worker on {host.name}", self.plan.stall_seconds)

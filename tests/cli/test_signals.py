@@ -113,7 +113,7 @@ def test_a_worker_offers_what_it_is_told_to_and_leaves_when_idle(project, gated)
     flags = "-j 1 --cores 3 --memory 1G --gpus 1 -Q gpu,big --idle 2s"
     process = project.start("sweepery", "worker", *flags.split(), env={"CUDA_VISIBLE_DEVICES": "4,5"})
     (worker,) = until(project.ledger.workers)
-    assert (worker["slots"], sorted(worker["queues"])) == (1, ["big", "gpu"])
-    assert worker["total"] == {"cores": 3, "memory": 2**30, "gpus": 1}
+    assert (worker.slots, sorted(worker.queues)) == (1, ["big", "gpu"])
+    assert vars(worker.total) == {"cores": 3, "memory": 2**30, "gpus": 1}
     assert process.wait() == 0
     assert gated.counts()["pending"] == 3

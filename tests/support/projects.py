@@ -87,7 +87,7 @@ class Project:
         )
         worker = WorkerProcess(self.ledger, settings, argv=argv)
         self._exit.callback(worker.end)
-        until(lambda: any(each["id"] == settings.id for each in self.ledger.workers()), "the worker")
+        until(lambda: any(each.id == settings.id for each in self.ledger.workers()), "the worker")
         return worker
 
 

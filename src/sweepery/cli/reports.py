@@ -11,11 +11,12 @@ from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.batches import collators, edits
 from sweepery.tasks.batches.earlier import overtaken
-from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
+from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import provenance
 from sweepery.tasks.layout import View
+from sweepery.tasks.ledger.fleet import Worker
 
 _COLUMNS: tuple[State, ...] = ("done", "failed", "cancelled", "running", "pending")
 _LISTED_WORKERS = 8
@@ -34,7 +35,7 @@ class Overview:
         headers = self._client.headers()
         workers = ledger.workers() if self._client.has_ledger() else []
         self._statuses = [Status.read(ledger, header, workers) for header in headers]
-        self._workers = [each for each in workers if not each["overdue"]]
+        self._workers = [each for each in workers if not each.overdue]
         return False
 
     def as_json(self) -> list[dict[str, Any]]:
@@ -168,10 +169,10 @@ def _pilots_misfit(client: Client, status: Status) -> list[str]:
 
 
 def _workers(workers: list[Worker]) -> list[str]:
-    slots, busy = (sum(each[key] for each in workers) for key in ("slots", "busy"))
+    slots, busy = sum(each.slots for each in workers), sum(each.busy for each in workers)
     rows = [
-        [each["name"], f"{each['busy']}/{each['slots']} busy", plural(each["points"], "point"), _walltime(each)]
-        for each in sorted(workers, key=lambda each: each["name"].split("@")[::-1])[:_LISTED_WORKERS]
+        [each.name, f"{each.busy}/{each.slots} busy", plural(each.points, "point"), _walltime(each)]
+        for each in sorted(workers, key=lambda each: each.name.split("@")[::-1])[:_LISTED_WORKERS]
     ]
     more = [f"and {len(workers) - len(rows):,} more"] * (len(workers) > len(rows))
     head = f"{plural(len(workers), 'worker')}, {busy:,} of {plural(slots, 'slot')} busy"
@@ -179,9 +180,7 @@ def _workers(workers: list[Worker]) -> list[str]:
 
 
 def _walltime(worker: Worker) -> str:
-    return (
-        f"{format_seconds(max(0, worker['deadline'] - time.time()))} of walltime left" if "deadline" in worker else ""
-    )
+    return f"{format_seconds(max(0, worker.deadline - time.time()))} of walltime left" if worker.deadline else ""
 
 
 def _with_unit(name: str, value: Any) -> str:

@@ -8,9 +8,10 @@ from typing import Any
 from sweepery.hpc.launching.misfits import misfit
 from sweepery.monitor.pilots import Pilots
 from sweepery.tasks.batches.edits import edited_files
-from sweepery.tasks.batches.status import NO_WORKER, Status, Worker
+from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.client.client import DEFAULT_OWNER, Client, OpenBatch
 from sweepery.tasks.ledger.batches import Progress
+from sweepery.tasks.ledger.fleet import Worker
 from sweepery.tasks.ledger.header import Header
 
 

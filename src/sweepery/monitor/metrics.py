@@ -54,7 +54,7 @@ def _read(ledger: Ledger) -> list[Metric]:
             if key in gauges and value is not None:
                 gauges[key].add_metric([header.owner, header.name], value)
 
-    live = [worker for worker in workers if not worker["overdue"]]
+    live = [worker for worker in workers if not worker.overdue]
     pilots = GaugeMetricFamily("sweepery_pilots", "Pilots by their last known state.", labels=["state"])
     for name, count in Counter(pilot["state"] for pilot in ledger.records("pilots").values()).items():
         pilots.add_metric([name], count)
@@ -62,8 +62,8 @@ def _read(ledger: Ledger) -> list[Metric]:
         points,
         *gauges.values(),
         GaugeMetricFamily("sweepery_workers", "Live workers.", value=len(live)),
-        GaugeMetricFamily("sweepery_slots", "Slots of live workers.", value=sum(each["slots"] for each in live)),
-        GaugeMetricFamily("sweepery_busy_slots", "Slots in use.", value=sum(each["busy"] for each in live)),
+        GaugeMetricFamily("sweepery_slots", "Slots of live workers.", value=sum(each.slots for each in live)),
+        GaugeMetricFamily("sweepery_busy_slots", "Slots in use.", value=sum(each.busy for each in live)),
         pilots,
     ]
 

@@ -41,9 +41,9 @@ class Pilots:
                 if auto.running or now - auto.seen < _RECENT_SECONDS
             ],
             "workers": [
-                {name: worker[name] for name in ("name", "host", "slots", "busy", "points")}
+                {name: getattr(worker, name) for name in ("name", "host", "slots", "busy", "points")}
                 for worker in ledger.workers()
-                if not worker["overdue"] and not worker.get("pilot")
+                if not worker.overdue and not worker.pilot
             ],
         }
 

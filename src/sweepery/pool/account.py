@@ -21,6 +21,7 @@ from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import CodeChangedError, InputError, suggest
 from sweepery.tasks.inputs.values import shown
+from sweepery.tasks.ledger.fleet import Worker
 from sweepery.tasks.ledger.header import BatchGoneError, Header
 from sweepery.tasks.ledger.pool import Share
 from sweepery.tasks.recipes.options import Options
@@ -104,7 +105,7 @@ class Account:
     def _headers(self) -> list[Header]:
         return [header for header in self.ledger.headers() if header.owner == self.grant.owner]
 
-    def _status(self, header: Header, workers: list[dict[str, Any]]) -> dict[str, Any]:
+    def _status(self, header: Header, workers: list[Worker]) -> dict[str, Any]:
         stored, status = StoredBatch(self.ledger, header), Status.read(self.ledger, header, workers)
         if (versions := len(stored.done_by_code())) > 1:
             status.notes.append(f"Its results come from {versions} versions of the task; _code tells them apart.")

@@ -21,7 +21,7 @@ def far_worker(project, tmp_path):
         def start(*wrapper, slots=1):
             argv = (*wrapper, "env", f"TMPDIR={far.folder}/tmp", sys.executable, "-P", "-m", "sweepery.workers.main")
             started.append(worker := WorkerProcess(far.ledger, Settings(slots=slots, grace_seconds=5), argv=argv))
-            until(lambda: any(each["id"] == worker.settings.id for each in far.ledger.workers()), "the worker")
+            until(lambda: any(each.id == worker.settings.id for each in far.ledger.workers()), "the worker")
             return worker
 
         yield start

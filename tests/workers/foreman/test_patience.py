@@ -10,7 +10,7 @@ def test_patience_grows_with_the_work_at_stake(project):
     project.worker(slots=1, env={"SWEEPERY_LEASE_SECONDS": "3"})
 
     def patience():
-        pipe, name = project.ledger.endpoint.client().pipeline(), project.ledger.workers()[0]["id"]
+        pipe, name = project.ledger.endpoint.client().pipeline(), project.ledger.workers()[0].id
         due, stored = pipe.zscore(f"{prefix}workers", name).get(f"{prefix}worker:{name}").execute()
         return due - unpack(stored)["seen"]
 

@@ -67,7 +67,7 @@ def test_maxmemory_amid_commits_outlasts_the_lease_and_nothing_runs_twice(projec
     client.config_set("maxmemory", 1)
     (project.folder / "gate").touch()
     full = project.ledger.now()
-    until(lambda: min(each["seen"] for each in project.ledger.workers()) > full + 3.5, "heartbeats beyond a lease")
+    until(lambda: min(each.seen for each in project.ledger.workers()) > full + 3.5, "heartbeats beyond a lease")
 
     assert batch.counts()["done"] == 300 and batch[299].value == 299
     project.run("sweepery", "export", "counted", "saved")  # which the error advises
