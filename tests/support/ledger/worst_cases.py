@@ -1,5 +1,7 @@
-"""How long each operation can hold Redis: `PYTHONPATH=tests python -m ledger.worst_cases` prints the table of
-`docs/guarantees.md`. It counts the CPU time of Redis's main thread, which means the same on a busy machine.
+"""How long each operation can hold Redis: the table of `docs/guarantees.md`.
+
+Run it as `PYTHONPATH=tests python -m support.ledger.worst_cases`.
+It counts the CPU time of Redis's main thread, which means the same on a busy machine.
 """
 
 import sys
