@@ -9,6 +9,11 @@ from sweepery.tasks.base.home import Home
 from sweepery.tasks.errors import InputError
 
 
+@pytest.fixture(autouse=True)
+def own_home(monkeypatch, tmp_path):
+    monkeypatch.setenv("SWEEPERY_HOME", str(tmp_path / "h"))
+
+
 def test_the_home_is_the_argument_else_the_variable_else_the_nearest_upward_else_here(tmp_path, monkeypatch):
     inner = tmp_path / "project" / "inner"
     inner.mkdir(parents=True)
