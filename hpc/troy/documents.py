@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base.json_objects import without_repeats
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.decoding import decode, invisible
@@ -80,13 +81,7 @@ def _parse(path: str) -> Any:
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    made: dict[str, object] = {}
-    for key, value in pairs:
-        if key in made:
-            raise InputError(f"the key {key!r} appears twice in one object. Remove one.")
-        if not key.startswith("_comment"):
-            made[key] = value
-    return made
+    return without_repeats([(key, value) for key, value in pairs if not key.startswith("_comment")])
 
 
 def table(value: Any, known: Sequence[str], what: str, required: Sequence[str] = ()) -> dict[str, object]:

@@ -11,6 +11,9 @@ State = Literal["pending", "running", "done", "failed", "cancelled"]
 STATES: tuple[State, ...] = ("pending", "running", "done", "failed", "cancelled")
 PENDING, RUNNING, DONE, FAILED, CANCELLED = range(5)
 
+# The columns that end every table. They describe one run of a point, not the point.
+META = ("_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed")
+
 Ending = Literal["done", "error", "timeout", "memory", "crash", "lost"]
 
 

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from typing import Any
 
+from sweepery.tasks.base.json_objects import without_repeats
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs import limits
 from sweepery.tasks.inputs.decoding import invisible
@@ -66,7 +67,7 @@ def read_json(text: str, *, lines: bool) -> list[Record]:
 
 def _json_values(text: str) -> Iterator[Record]:
     """The items of the outer array, or the values that follow one another, each with its line."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=parse_float)
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_float=parse_float)
 
     def skip(position: int) -> int:
         blank = _BLANK.match(text, position)
@@ -102,17 +103,6 @@ def _json_values(text: str) -> Iterator[Record]:
 def not_a_point(place: str, value: Any) -> InputError:
     kind = "a list" if isinstance(value, list) else shown(value)
     return InputError(f'{place} is {kind}, not a point. Give each point names and values, like {{"x": 1}}.')
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record = dict(pairs)
-    if len(record) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise InputError(f"the key {shown(key)} appears twice in one object. Remove one.")
-            seen.add(key)
-    return record
 
 
 def read_toml(text: str) -> list[Record]:

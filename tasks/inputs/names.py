@@ -4,12 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from sweepery.tasks.base.outcomes import META
 from sweepery.tasks.errors import InputError
 
-# As in the table that a batch gives. They describe one run of a point, not the point.
-_BOOKKEEPING = frozenset(
-    {"_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed", "_repeat"}
-)
+_BOOKKEEPING = frozenset({*META, "_repeat"})
 
 
 def tidy(name: str) -> str:

@@ -4,6 +4,7 @@ import json
 from collections import deque
 from typing import Any
 
+from sweepery.tasks.base.json_objects import without_repeats
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.programs.errors import ProgramError
 
@@ -62,20 +63,11 @@ def result_of(stdout: Tail, program: str) -> dict[str, Any]:
 
 def _parse(line: bytes, program: str) -> dict[str, Any]:
     try:
-        result: dict[str, Any] = json.loads(line.decode(), object_pairs_hook=_without_repeats)
+        result: dict[str, Any] = json.loads(line.decode(), object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise ProgramError(
-            f"The last line that {program} printed starts as JSON but is not: {error}.\n"
+            f"The last line that {program} printed starts as JSON but is not: {str(error).removesuffix('.')}.\n"
             f"{line[:300].decode(errors='backslashreplace')}\n"
             'Print one object on one line, like {"loss": 0.5}.'
         ) from None
-    return result
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in result:
-            raise ValueError(f"the key {key!r} appears twice")
-        result[key] = value
     return result

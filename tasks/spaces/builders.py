@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base.outcomes import META
 from sweepery.tasks.codec import File, preview
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs.names import match_names
@@ -19,7 +20,7 @@ from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed, check_points
 from sweepery.tasks.spaces.markers import marked_again, whole
 from sweepery.tasks.spaces.space import REPEAT, Space, has_gaps, without
 
-_RESERVED = {REPEAT, "_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed"}
+_RESERVED = {REPEAT, *META}
 _IMMUTABLE = {int, float, str, File, bool, bytes, complex, type(None), type(ABSENT)}
 
 

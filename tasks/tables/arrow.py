@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sweepery.tasks.base.outcomes import META
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, dense, objects
 from sweepery.tasks.tables.kinds import MIXED, Kind
-from sweepery.tasks.tables.rows import META, Role, Rows
+from sweepery.tasks.tables.rows import Role, Rows
 from sweepery.tasks.tables.survey import Field
 
 BATCH_ROWS = 65_536

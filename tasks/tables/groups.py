@@ -93,14 +93,17 @@ class Groups:
 
     def _measure(self, name: str, column: Column, groups: Array) -> None:
         self._units.note(name, column)
-        if not floats(column).missing.all():
-            self._has_bare_numbers.add(name)
-        column = column.unwrapped
-        if isinstance(column.preview, cells.Quantity) or self._units.clash(name):
-            self.refusals[name] = "its cells are not all numbers of one unit"
-        elif column.preview is not None:
-            self.refusals[name] = f"it holds objects such as {cells.brief(column.preview)}"
         numbers = floats(column)
+        if not numbers.missing.all():
+            self._has_bare_numbers.add(name)
+        if column.unwrapped is not column:
+            column = column.unwrapped
+            numbers = floats(column)
+        preview = column.preview if column.kind.base in ("text", "mixed") else None
+        if isinstance(preview, cells.Quantity) or self._units.clash(name):
+            self.refusals[name] = "its cells are not all numbers of one unit"
+        elif preview is not None:
+            self.refusals[name] = f"it holds objects such as {cells.brief(preview)}"
         if not numbers.missing.all():
             self._of(name, ()).add(groups[~numbers.missing], numbers.data[~numbers.missing])
         elif column.kind.depth and column.kind.base in ("int", "float", "bool"):

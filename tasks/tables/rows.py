@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.base.outcomes import DONE, STATES, Chunk, Labels
+from sweepery.tasks.base.outcomes import DONE, META, STATES, Chunk, Labels
 from sweepery.tasks.codec import Fields, Measure, Opaque, is_pandas, stand_in
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
 
 Source = Callable[[], Iterable[Chunk]]
 
-META = ("_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed")
 _NEVER_RECORDS = cells.SCALARS | {tuple, np.ndarray, np.float64, np.float32, np.int64, Opaque, Measure, Fields}
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sweepery.tasks.base.outcomes import META
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Column
 from sweepery.tasks.tables.comparable import Units
 from sweepery.tasks.tables.kinds import MIXED, NULL, Kind
-from sweepery.tasks.tables.rows import META, Role, Rows, in_order, merge_roles
+from sweepery.tasks.tables.rows import Role, Rows, in_order, merge_roles
 
 # These have one type in every table, even an empty one.
 META_KINDS = (

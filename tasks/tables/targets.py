@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""The places that tables and plots are written to: files, pipes and devices."""
 
 import os
 import stat
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from sweepery.tasks.base.drafts import replacing
 from sweepery.tasks.errors import InputError, SweeperyError
 
 
@@ -48,14 +49,9 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
     real = Path(os.path.realpath(path))
     draft = real.with_name(f".draft-{os.urandom(8).hex()}")
     try:
-        with draft.open("xb") as file:
+        with replacing(real, draft) as file:
             if real.exists():
                 draft.chmod(stat.S_IMODE(real.stat().st_mode))
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(real)
     except OSError as error:
         raise SweeperyError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,14 +1,14 @@
 """The table for a reader: aligned columns, and only the `_` columns that tell something."""
 
-import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 import numpy as np
 
+from sweepery.tasks.base.outcomes import META
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.tables import cells
-from sweepery.tasks.tables.rows import META, Role, Rows
+from sweepery.tasks.tables.rows import Role, Rows
 from sweepery.tasks.tables.selection import Selection
 from sweepery.tasks.tables.survey import Field
 
@@ -67,7 +67,9 @@ def renderer(field: Field, *, cut: bool) -> Callable[[Any], str]:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 class _Aligner:

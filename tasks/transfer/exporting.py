@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import PIECE_BYTES
+from sweepery.tasks.base.drafts import replacing
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
@@ -43,18 +44,12 @@ def export_batch(client: Client, name: str, target: Path, *, overwrite: bool = F
         raise InputError(f"{target} exists. Choose another name, or say --force to replace it.")
     draft = target.with_name(f".sweepery-export-{new_id()}")
     try:
-        with draft.open("xb") as file:
+        with replacing(target, draft) as file:
             counts = _write(batch, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
     except OSError as error:
         ours = error.filename in (None, str(draft))
         what = f"write {target}" if ours else f"read {os.fsdecode(error.filename)}"
         raise SweeperyError(f"Cannot {what}: {error.strerror}. Nothing was exported.") from None
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
     return counts
 
 

@@ -9,6 +9,7 @@ from sweepery.pool import delivery
 from sweepery.pool.refusals import LimitError
 from sweepery.pool.sandbox import Sandbox
 from sweepery.tasks import spaces
+from sweepery.tasks.base.json_objects import without_repeats
 from sweepery.tasks.base.units import format_bytes, format_seconds
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
@@ -46,24 +47,15 @@ _BOUNDED: dict[str, tuple[float, Any]] = {
 def parse(body: bytes) -> dict[str, Any]:
     """A request's JSON object."""
     try:
-        found = json.loads(body, parse_float=parse_float, object_pairs_hook=_without_repeats)
+        found = json.loads(body, parse_float=parse_float, object_pairs_hook=without_repeats)
         _check_depth(found, 0)
         json.dumps(found, ensure_ascii=False).encode()  # half a surrogate pair is not text
-    except InputError:
-        raise
+    except InputError as error:
+        raise InputError(str(error).replace("the key", "In the request, the key", 1)) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"The request is not valid JSON: {str(error)[:200]}.") from None
     if not isinstance(found, dict):
         raise InputError('The request must be a JSON object, such as {"task": "sim", "axes": {"x": [1, 2]}}.')
-    return found
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise InputError(f"The request gives {shown(key)} twice. Remove one.")
-        found[key] = value
     return found
 
 
