@@ -28,7 +28,7 @@ class Backlog:
         self._launcher, self._ledger, self._options = launcher, launcher.ledger, launcher.options
 
     def need(self, live: Sequence[Pilot]) -> Need:
-        """`live` are the pilots that there are."""
+        """The pilots to add to those that are `live`, and the queued ones that nothing is left for."""
         need, headers = Need(), self._ledger.headers() if self.takes_points else []
         waiting = []
         for demand in sizing.demands(self._ledger, headers):
@@ -67,7 +67,10 @@ class Backlog:
         return not self._options.app or hasattr(self._app, "sweepery_client")
 
     def _wanted(self, group: Sequence[Demand], size: Size, pilots: Sequence[Pilot]) -> int:
-        """Points that other workers are running need no pilot, so those running count only as far as ours are busy."""
+        """How many pilots of this size the batches can use.
+
+        Points that other workers are running need no pilot, so those running count only as far as ours are busy.
+        """
         share = float(sum(pilot.busy / pilot.slots for pilot in pilots))
         for each in filter(_pending, group):
             slots = float(_pending(each))
@@ -78,7 +81,7 @@ class Backlog:
         return max(math.ceil(share - 1e-9), replicas) if replicas else 0
 
     def _messages(self) -> int:
-        """Plain Celery tasks that wait in the queues."""
+        """The number of plain Celery tasks that wait in the queues."""
         names = self._options.celery_queues
         if not self._options.app:
             return sum(self._ledger.broker.lengths(names or [DEFAULT_QUEUE]).values())

@@ -32,7 +32,10 @@ _CORES = {
 
 @dataclass(frozen=True)
 class Allocation:
-    """`id` and `name` are those of the `Job` that `submit` returned. `None` means that no limit is known."""
+    """What a job was granted.
+
+    `id` and `name` are those of the `Job` that `submit` returned. `None` means that no limit is known.
+    """
 
     id: str
     name: str
@@ -111,7 +114,10 @@ def _memory(backend: str, environ: Mapping[str, str], machine: Mapping[str, str]
 
 
 def _slots(environ: Mapping[str, str], cores: int, memory: int | None, asked_cores: int) -> int:
-    """A job on a whole node, or on cores with two threads, gets more CPUs than it asked for, but no more memory."""
+    """How many points the job can run at once.
+
+    A job on a whole node, or on cores with two threads, gets more CPUs than it asked for, but no more memory.
+    """
     if cores <= asked_cores or not memory:
         return cores
     slot_bytes = _LEAST_SLOT_BYTES
@@ -206,6 +212,6 @@ def _ask(environ: Mapping[str, str], pattern: str, *command: str) -> str:
 
 
 def _seconds(clock: str) -> int:
-    """From `[[[D-]H:]M:]S`."""
+    """The seconds in `[[[D-]H:]M:]S`."""
     parts = reversed(re.findall(r"\d+", clock))
     return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))

@@ -84,14 +84,17 @@ class Condor(QueuedScheduler):
         return Submission(name, count, command, description, {path: self._body(request, name, count) + "\n"})
 
     def _memory_asked(self, request: Request) -> int | None:
-        """Unless told otherwise HTCondor grants 128 MB, and holds a job that uses more, as any pilot does."""
+        """Always ask for memory.
+
+        Unless told otherwise HTCondor grants 128 MB, and holds a job that uses more, as any pilot does.
+        """
         if request.memory_bytes or not self.profile.ask_memory:
             return super()._memory_asked(request)
         return max(_USUAL_BYTES_A_CORE * (request.cores or 1), self._site_default_bytes)
 
     @cached_property
     def _site_default_bytes(self) -> int:
-        """Zero if the pool's default is an expression, or cannot be read."""
+        """The pool's default for memory. Zero if that is an expression, or cannot be read."""
         with contextlib.suppress(SchedulerError, ValueError):
             return int(self.shell.run(["condor_config_val", "JOB_DEFAULT_REQUESTMEMORY"]).out) * 2**20
         return 0
@@ -100,7 +103,10 @@ class Condor(QueuedScheduler):
         return request.folder if is_plain(request.folder) else "/"
 
     def _submitted(self, request: Request, array: str) -> None:
-        """HTCondor has no dependencies outside DAGMan, so a small job on the submit host releases the held pilots."""
+        """Arrange for `--after-job`.
+
+        HTCondor has no dependencies outside DAGMan, so a small job on the submit host releases the held pilots.
+        """
         if not request.after_job:
             return
         # A failed condor_q prints nothing too, so only success with no output counts as gone.

@@ -73,7 +73,7 @@ class Lsf(QueuedScheduler):
 
     @cached_property
     def _version(self) -> tuple[int, ...]:
-        """Empty for OpenLava, which has no unit suffixes, warning signals or -gpu."""
+        """LSF's version. Empty for OpenLava, which has no unit suffixes, warning signals or -gpu."""
         words = self.shell.run(["bsub", "-V"]).words
         found = re.search(r"LSF\D*(\d+(?:\.\d+)+)", words)
         return () if "openlava" in words.lower() else tuple(map(int, found[1].split("."))) if found else (10, 1)
@@ -120,7 +120,7 @@ class Lsf(QueuedScheduler):
         return [f"{array}[{index}]" for index in range(1, count + 1)] if count > 1 else [array]
 
     def _bjobs(self, *arguments: str) -> Reply:
-        """The wide text form, which every version has. Status 255 is also how bjobs says "none"."""
+        """Run bjobs in its wide text form, which every version has. Status 255 is also how it says "none"."""
         reply = self.shell.run(["bjobs", "-w", *arguments], unset=["LSB_BJOBS_FORMAT"])
         if reply.status is None or not (_ROW.search(reply.out) or re.search(r"No .*job found|not found", reply.words)):
             raise SchedulerError(str(reply))

@@ -59,7 +59,7 @@ class Sge(QueuedScheduler):
 
     @cached_property
     def _parallel_environment(self) -> str:
-        """The profile's, or the site's only one that keeps all slots on one host."""
+        """The parallel environment: the profile's, or the site's only one that keeps all slots on one host."""
         if self.profile.sge_pe:
             return self.profile.sge_pe
         lines = "for pe in $(qconf -spl); do qconf -sp $pe | grep -q 'allocation_rule.*pe_slots' && echo $pe; done"

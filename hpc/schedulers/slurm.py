@@ -110,7 +110,7 @@ class Slurm(QueuedScheduler):
         return {}
 
     def _smallest_whole_node(self, cluster: str, named: str, exclusive: bool) -> WholeNode | None:
-        """Of the named partitions, or the default one. None unless each of them gives whole nodes."""
+        """The smallest node of the named partitions, or of the default. None unless all give whole nodes."""
         listing = self.shell.run(["scontrol", *_on(cluster), "--all", "--oneliner", "show", "partition"]).checked()
         partitions = dict(re.findall(r"^PartitionName=(\S+)(.*)", listing.out, re.MULTILINE))
         chosen = named.split(",") if named else [name for name in partitions if " Default=YES" in partitions[name]]
@@ -194,7 +194,10 @@ def _status(word: str, exit_code: str, reason: str) -> JobStatus:
 
 
 def _exit_words(exit_code: str) -> str:
-    """Since 23.02 squeue prints `STATUS:SIGNAL`. Before, it printed the wait status as one number."""
+    """An exit code in words.
+
+    Since 23.02 squeue prints `STATUS:SIGNAL`. Before, it printed the wait status as one number.
+    """
     if not (found := re.fullmatch(r"(\d+)(?::(\d+))?", exit_code)):
         return ""
     status, signal = (int(found[1]), int(found[2])) if found[2] else divmod(int(found[1]), 256)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSink, pieces
 from sweepery.tasks.errors import InputError
@@ -53,9 +52,9 @@ class StagedUnits(Staged):
 
     own: dict[str, dict[str, Source]] = field(default_factory=dict)
 
-    def run(self, params: dict[str, Any], context: Context) -> dict[str, Any]:
+    def run(self, params: dict[str, object], context: Context) -> dict[str, object]:
         common = self.contents
-        self.contents = replace(common, inputs=common.inputs | self.own.get(params["unit"], {}))
+        self.contents = replace(common, inputs=common.inputs | self.own.get(str(params["unit"]), {}))
         try:
             return super().run(params, context)
         finally:

@@ -30,7 +30,7 @@ class Code:
 
 
 class Locator:
-    """One runner's view of a command's code."""
+    """Finds a command's code and programs on this worker, and checks that they are those submitted."""
 
     def __init__(self, code: Code, blobs: BlobSource, *, shell: bool) -> None:
         self._code = code

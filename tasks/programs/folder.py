@@ -40,7 +40,7 @@ class Template:
 
 
 def copy(source: Source, target: str, blobs: BlobSource) -> None:
-    """A private copy. A link would let one point, or root, change the stored file for all."""
+    """Copy a stored file to the point's folder. A link would let one point, or root, change it for all."""
     stored = blobs.path(source.digest)
     with open(stored, "rb") as original, open(target, "wb") as file:
         try:

@@ -47,7 +47,7 @@ def _imported(file: Path, root: Path) -> Iterator[Path]:
 
 
 def sourced_relatively(script: Path) -> list[str]:
-    """As in `. ./a.sh`, which is looked for in the working folder. The script may first change that to its own."""
+    """The files that a script sources as in `. ./a.sh`, from the working folder, which it may first change."""
     return _RELATIVE.findall(script.read_text(errors="replace"))
 
 

@@ -73,7 +73,10 @@ class Needs:
         return name in self.inputs or name in self._templates
 
     def _program(self, given: str, *, shell: bool, certain: bool) -> Text | None:
-        """Only the first program is `certain` to exist already: an earlier step may build or load a later one."""
+        """Resolve a word that names a program.
+
+        Only the first program is `certain` to exist already: an earlier step may build or load a later one.
+        """
         if "/" not in given:
             if not (found := shutil.which(given)):
                 if shell:
@@ -164,7 +167,10 @@ class Needs:
         return self._copy(prefix, given, path)
 
     def _copy(self, prefix: str, given: str, path: str) -> Text | None:
-        """A file that is read and one that is overwritten look alike in a command. A private copy suits both."""
+        """Have a file that the command names copied into the point's folder.
+
+        A file that is read and one that is overwritten look alike in a command. A private copy suits both.
+        """
         source = Source.read(path)
         if source.size > _LARGE_BYTES:
             self.warnings.append(

@@ -118,7 +118,7 @@ def formulas(source: str, names: Collection[str]) -> Iterator[str]:
 
 
 def _expression(text: str, names: Collection[str]) -> ast.expr | None:
-    """With `_` for each of `names`, since a parameter may be called `lambda` or `opt.lr`."""
+    """The text parsed as an expression, with `_` for each of `names`: they may be `lambda` or `opt.lr`."""
     for name in sorted(names, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.]){re.escape(name)}(?!\w)", "_", text)
     try:

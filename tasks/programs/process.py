@@ -29,7 +29,7 @@ def _spawn(
     err: int,
     group: int,
 ) -> int:
-    """At half the cost of `subprocess`. It has no way to set the child's folder, so ours is changed for a moment."""
+    """Start a program, at half the cost of `subprocess`. Our own folder is changed for a moment, to set its."""
     streams = [
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         (os.POSIX_SPAWN_DUP2, out, 1),
@@ -47,7 +47,7 @@ def _spawn(
 
 
 class Process:
-    """Raises OSError or ValueError if the program cannot start.
+    """A point's running program. Raises OSError or ValueError if the program cannot start.
 
     It leads a process group, or a script that tidies up with `kill 0` would signal its runner as a scheduler does.
     `on_terminal` keeps it in ours, where the terminal's signals reach it.
@@ -157,7 +157,10 @@ class Process:
                     os.kill(process.pid, number)
 
     def _still_saving(self) -> bool:
-        """A shell dies of the signal at once, while its children are still writing their checkpoints."""
+        """Whether processes of the program are left.
+
+        A shell dies of the signal at once, while its children are still writing their checkpoints.
+        """
         if not self._signalled:
             return False
         import psutil

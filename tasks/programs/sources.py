@@ -53,7 +53,7 @@ class Source:
 
 
 def signature(path: str) -> Signature | None:
-    """What changes whenever the file does. None if it is absent."""
+    """The file's inode, size and dates, which change whenever it does. None if it is absent."""
     try:
         status = os.stat(path)
     except OSError:

@@ -63,10 +63,10 @@ class Staged:
     working_folder: str | None = None  # of the points that it runs now, where marked files are; by default `folder`
     _locator: Locator | None = field(default=None, repr=False, compare=False)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_locator": None}
 
-    def run(self, params: dict[str, Any], context: Context) -> dict[str, Any]:
+    def run(self, params: dict[str, object], context: Context) -> dict[str, object]:
         """Run one point and return its result columns. Raises ProgramError."""
         if self._locator is None:
             self._locator = Locator(self.code, context.blobs, shell=self.script is not None)
@@ -75,15 +75,15 @@ class Staged:
         params = {name: self._absolute(value) for name, value in params.items()}
         values = params | locator.locate()
         values.update(_seed=context.seed, _index=context.index, _attempt=context.attempt, _dir=folder)
-        values["_checkpoint"] = os.path.abspath(context.checkpoint_path)
+        values["_checkpoint"] = checkpoint = os.path.abspath(context.checkpoint_path)
         if self.checkpoints:
-            make_checkpoint(values["_checkpoint"], folder)
+            make_checkpoint(checkpoint, folder)
         argv = self.script.argv if self.script else [word.fill(values) for word in self.argv]
         failed = True
         try:
             self.contents.place(folder, values, context.blobs)
             process = self._start(argv, folder, self._environment(params, values, context), context.on_terminal)
-            self._attend(process, context, values["_checkpoint"])
+            self._attend(process, context, checkpoint)
             locator.rescue(folder)
             if process.status or process.stopped:
                 raise self._failure(process, argv, params, folder)
@@ -104,7 +104,7 @@ class Staged:
             return {key: self._absolute(item) for key, item in value.items()}
         return value
 
-    def _environment(self, params: dict[str, Any], values: dict[str, Any], context: Context) -> dict[bytes, bytes]:
+    def _environment(self, params: dict[str, object], values: dict[str, Any], context: Context) -> dict[bytes, bytes]:
         added = {
             "PWD": values["_dir"],
             "SWEEPERY_DIR": values["_dir"],
@@ -162,7 +162,7 @@ class Staged:
             context.on_stop(None)
         context.note_memory(process.peak_bytes)
 
-    def _failure(self, process: Process, argv: list[str], params: dict[str, Any], folder: str) -> ProgramError:
+    def _failure(self, process: Process, argv: list[str], params: dict[str, object], folder: str) -> ProgramError:
         status = process.status or 0
         number = None
         if process.stopped:  # even with status 0: a program that saves and exits has not finished
@@ -180,7 +180,7 @@ class Staged:
             lines.append(self._missing_file(argv, params, f"{shown} {mentions(stderr)}", folder))
         return ProgramError("\n".join(filter(None, lines)), number)
 
-    def _missing_file(self, argv: list[str], params: dict[str, Any], output: str, folder: str) -> str:
+    def _missing_file(self, argv: list[str], params: dict[str, object], output: str, folder: str) -> str:
         words = [word.rpartition("=")[2] for word in argv[1:]] + [v for v in params.values() if isinstance(v, str)]
         for word in [*words, *(word.strip("'\"‘’`:,") for word in output.split())]:  # noqa: RUF001
             placed = word in self.contents.named or word in self.contents.inputs

@@ -35,7 +35,7 @@ class RoutedConnection(redis.Connection):
         return connection
 
     def on_connect_check_health(self, check_health: bool = True) -> None:
-        """The greeting runs under the connect timeout, so that a frozen server is an error and not a hang."""
+        """Greet the server under the connect timeout, so that a frozen one is an error and not a hang."""
         assert self._sock
         self._sock.settimeout(CONNECT_SECONDS)
         try:
@@ -59,6 +59,6 @@ def following(route_finder: Callable[[], Route]) -> type[redis.Connection]:
 
 
 def new_client(connection_class: type[redis.Connection], *, reply_seconds: float | None = None) -> redis.Redis:
-    """Connections from a bare pool never send a command twice, unlike those that `redis.Redis()` makes."""
+    """A client that never sends a command twice. Those that `redis.Redis()` makes by itself do."""
     pool = redis.ConnectionPool(connection_class, max_connections=2**20, protocol=2, socket_timeout=reply_seconds)
     return redis.Redis(connection_pool=pool)

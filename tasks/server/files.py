@@ -16,7 +16,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from sweepery.tasks.base.home import Home, write_private
 
@@ -35,7 +35,7 @@ class _Document:
         try:
             # Opening the folder makes an NFS client drop what it has cached about the names in it.
             os.close(os.open(path.parent, os.O_RDONLY))
-            stored: dict[str, Any] = json.loads(path.read_bytes())
+            stored = json.loads(path.read_bytes())
             return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
         except (OSError, ValueError, TypeError):
             return None

@@ -1,7 +1,5 @@
 """Whether a Redis can be trusted with a ledger."""
 
-from typing import Any
-
 import redis
 
 from sweepery.tasks.errors import ServerError
@@ -12,11 +10,11 @@ from sweepery.tasks.server.route import Route
 _OR_OURS = "or unset SWEEPERY_URL, and Sweepery runs a server itself"
 
 
-def refuse_unfit(info: dict[str, Any], name: str) -> None:
+def refuse_unfit(info: dict[str, object], name: str) -> None:
     version = str(info.get("redis_version", "0"))
     if int(version.split(".")[0]) < OLDEST_MAJOR:
         raise ServerError(f"{name} is version {version}. Use Redis or Valkey {OLDEST_MAJOR} or newer, {_OR_OURS}.")
-    mode = info.get("redis_mode") or info.get("server_mode") or "standalone"
+    mode = str(info.get("redis_mode") or info.get("server_mode") or "standalone")
     if mode != "standalone":
         raise ServerError(f"{name} runs as Redis {mode.title()}, which is not supported. Use a plain one, {_OR_OURS}.")
     if info.get("role", "master") != "master":
@@ -29,7 +27,7 @@ def refuse_unfit(info: dict[str, Any], name: str) -> None:
         )
 
 
-def caveat(client: redis.Redis, info: dict[str, Any], route: Route, name: str) -> str | None:
+def caveat(client: redis.Redis, info: dict[str, object], route: Route, name: str) -> str | None:
     """All that the user should know about a server that is usable, as one message."""
     faults = []
     if info.get("aof_last_write_status", "ok") != "ok":

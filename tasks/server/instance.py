@@ -51,7 +51,7 @@ def raise_file_limit() -> int:
 
 
 def new_socket_path(folder: Path) -> Path:
-    """In `folder` if its path is short enough and its file system has sockets, else in a private temporary one."""
+    """A path for the socket: in `folder` if that is short enough and can hold one, else in a private folder."""
     name = f"{os.urandom(4).hex()}.sock"  # Never reused: a server that is on its way out unlinks its own.
     if _can_bind(folder / name):
         return folder / name
@@ -85,7 +85,7 @@ def remove_socket(path: Path) -> None:
 
 
 class Instance:
-    """Starts in two steps, so that its pid can be recorded before it touches any data."""
+    """One Redis process. It starts in two steps, so that its pid can be recorded before it touches any data."""
 
     def __init__(self, program: Path, data: Path, log: BinaryIO, socket_path: Path, password: str) -> None:
         self._socket_path = socket_path
@@ -137,7 +137,10 @@ class Instance:
 
 
 def _die_with_parent() -> Callable[[], object] | None:
-    """Redis must not outlive the keeper, whose heartbeat is all that tells other hosts not to start a second one."""
+    """Have this process signalled when its parent ends.
+
+    Redis must not outlive the keeper, whose heartbeat is all that tells other hosts not to start a second one.
+    """
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl

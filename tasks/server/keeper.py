@@ -154,7 +154,7 @@ class _Keeper:
             server_path(self.home, Record.NAME).unlink()
 
     def _start(self) -> tuple[Instance, Record] | None:
-        """None if told to stop meanwhile."""
+        """Start Redis, and wait until it has loaded its data. None if told to stop meanwhile."""
         if self._must_stop():
             return None
         password_path = server_path(self.home, "password")

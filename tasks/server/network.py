@@ -63,7 +63,7 @@ def _resolve(name: str) -> list[str]:
 def _own_addresses(*, ipv4: bool, ipv6: bool) -> list[str]:
     import psutil
 
-    families = [socket.AF_INET] * ipv4 + [socket.AF_INET6] * ipv6
+    families = [family for family, wanted in ((socket.AF_INET, ipv4), (socket.AF_INET6, ipv6)) if wanted]
     down = {name for name, state in psutil.net_if_stats().items() if not state.isup}
     found = [
         ipaddress.ip_address(entry.address)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 @functools.cache
 def boot() -> str:
-    """Equal for processes under one running kernel."""
+    """An id that is equal for processes under one running kernel."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:
@@ -20,7 +20,7 @@ def boot() -> str:
 
 
 def pid_space() -> str:
-    """Equal for processes that mean the same thing by a pid."""
+    """An id that is equal for processes that mean the same thing by a pid."""
     try:
         return f"{boot()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
@@ -62,7 +62,7 @@ class Process(NamedTuple):
                 os.kill(self.pid, number)
 
     def end(self, grace_seconds: float) -> None:
-        """Ask, then insist. Returns once the process is gone."""
+        """Send SIGTERM, and SIGKILL if the process is still there after that long. Returns once it is gone."""
         self.send(signal.SIGTERM)
         self.send(signal.SIGCONT)
         deadline = time.monotonic() + grace_seconds

@@ -85,7 +85,10 @@ def _output(path: Path, *arguments: str) -> str:
 
 
 def _has_tls(path: Path) -> bool:
-    """Every build exits here before it listens; only one with TLS gets as far as missing the certificate."""
+    """Whether this Redis was built with TLS.
+
+    Every build exits here before it listens; only one with TLS gets as far as missing the certificate.
+    """
     return "No tls-cert-file" in _output(path, "--port", "0", "--bind", "127.0.0.1", "--tls-port", "1")
 
 
@@ -115,7 +118,10 @@ def _fetch() -> Path:
 
 
 def _install(prefix: Path) -> None:
-    """In a process of its own: the caller may have an event loop running, and may fork after rattler's threads."""
+    """Install Redis.
+
+    In a process of its own: the caller may have an event loop running, and may fork after rattler's threads.
+    """
     command = [sys.executable, "-P", "-m", "sweepery.tasks.server.conda", str(prefix)]
     try:
         done = subprocess.run(

@@ -41,7 +41,7 @@ class Route:
     managed: bool = False  # A home's own server, rather than the user's.
 
     def __str__(self) -> str:
-        """Without the password."""
+        """The address, without the password."""
         if self.socket:
             return f"unix://{self.socket}"
         return f"{'rediss' if self.tls else 'redis'}://{host_and_port(self.hosts[0], self.port)}/{self.db}"
@@ -78,7 +78,10 @@ def to_url(record: Record, certificate: Path) -> str:
 
 
 def from_url(url: str) -> Route:
-    """No error quotes the URL: in one that is malformed, there is no telling which part is the password."""
+    """Parse a Redis URL.
+
+    No error quotes the URL: in one that is malformed, there is no telling which part is the password.
+    """
     malformed = InputError(
         f"The Redis URL (SWEEPERY_URL or url=) is malformed. Write {_FORMS}, and percent-encode any of @ / ? # in the "
         "password. Or leave it unset, and Sweepery runs a server itself."
@@ -148,7 +151,7 @@ def for_other_hosts(route: Route) -> Route:
 
 
 def read_ticket(path: Path) -> tuple[Route, str]:
-    """The route and the namespace."""
+    """The route and the namespace that a ticket file holds."""
     again = "Submit the pilot again."
     try:
         with path.open("rb") as file:

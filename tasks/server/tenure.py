@@ -53,7 +53,7 @@ class Holder:
 
     @property
     def vanished(self) -> bool:
-        """Silent on another host: probably dead, but nothing proves it."""
+        """Whether it is silent on another host: probably dead, though nothing proves it."""
         return not (self.released or self.keeper or self.alive)
 
     def ask_to_stop(self) -> None:
@@ -139,7 +139,10 @@ class Tenure:
 
     @classmethod
     def take(cls, home: Home, *, take_over: bool = False) -> "Tenure | None":
-        """None if another holds it. With `take_over` a live holder is succeeded, leaving no gap for a third."""
+        """Take the home's tenure.
+
+        None if another holds it. With `take_over` a live holder is succeeded, leaving no gap for a third.
+        """
         folder = home.folder("server", "claims")
         last = holder(home)
         if last and last.alive and not take_over:

@@ -118,7 +118,10 @@ class JobState(StrEnum):
 
 @dataclass(frozen=True)
 class JobStatus:
-    """`ended` needs the scheduler's word for it; a failed poll or an unfamiliar state is `unknown`."""
+    """A job's state and its reason.
+
+    `ended` needs the scheduler's word for it; a failed poll or an unfamiliar state is `unknown`.
+    """
 
     state: JobState
     reason: str = ""

@@ -95,7 +95,7 @@ class QueuedScheduler(Scheduler):
         return jobs
 
     def _submitted(self, request: Request, array: str) -> None:
-        """Whatever must follow a submission."""
+        """A hook that runs after each array has gone in."""
 
     def _allowed(self, request: Request) -> int:
         if self.profile.max_queued is None:
@@ -158,7 +158,7 @@ class QueuedScheduler(Scheduler):
         raise SubmitError(f"{reply}\nTwo tries did not get {submission.name} into the queue. Try again later.")
 
     def _read_id(self, reply: Reply) -> str | None:
-        """Whole lines of standard output only. Two different ids are as good as none."""
+        """The new job's id, from a whole line of standard output. None if there is none, or there are two."""
         lines = (line.strip() for line in reply.out.splitlines()) if reply.status == 0 else ()
         if pattern := self.profile.id_pattern:
             ids = {found[1] for line in lines if (found := re.search(pattern, line))}
@@ -186,7 +186,7 @@ class QueuedScheduler(Scheduler):
         return list(dict.fromkeys(job.array for job in self._mine(request) if job.name == name))
 
     def _look_for(self, request: Request, submission: Submission, reply: Reply) -> str | None:
-        """A busy server may enter a job well after its client gave up, so look more than once."""
+        """Find the job in the queue by its name. A busy server may enter it late, so look more than once."""
         failure = None
         for look in range(_LOOKS):
             time.sleep(look * self.profile.timeout_seconds / 20)

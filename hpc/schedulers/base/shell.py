@@ -46,7 +46,10 @@ def quote(text: object) -> str:
 
 @dataclass(frozen=True)
 class Reply:
-    """`status` is None when the command was cut off, so that it may or may not have taken effect."""
+    """What a command answered.
+
+    `status` is None when the command was cut off, so that it may or may not have taken effect.
+    """
 
     command: str
     status: int | None

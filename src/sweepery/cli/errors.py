@@ -3,7 +3,7 @@
 import json
 import textwrap
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -56,7 +56,7 @@ def errors(name: str, limit: int | None, as_json: bool) -> None:
         shared.show(f"\n{plural(len(rest), 'more cause')}, for {points}: --limit {len(found)} shows all.")
 
 
-def _as_json(cause: "Cause") -> dict[str, Any]:
+def _as_json(cause: "Cause") -> dict[str, object]:
     return {"count": cause.count, **asdict(cause), "indices": cause.indices.tolist()}
 
 
@@ -84,11 +84,11 @@ def _lines(batch: "OpenBatch", cause: "Cause") -> list[str]:
 
 
 def _runs(cause: "Cause") -> str:
-    """`3, 7-9, 12`"""
+    """The failed points' indices as ranges, such as `3, 7-9, 12`."""
     import numpy as np
 
     indices = np.sort(cause.indices)
     breaks = np.flatnonzero(np.diff(indices) != 1)[:_LISTED_RUNS]
     firsts, lasts = indices[np.append(0, breaks + 1)], indices[np.append(breaks, -1)]
     runs = [str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True)]
-    return ", ".join(runs[:_LISTED_RUNS] + ["..."] * (len(runs) > _LISTED_RUNS))
+    return ", ".join([*runs[:_LISTED_RUNS], "..."] if len(runs) > _LISTED_RUNS else runs)

@@ -29,7 +29,8 @@ def report(ledger: Ledger | None, pilots: list[Pilot], backend: str | None, ever
         rows += [_row(pilot, now) for pilot in shown]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        lines += [f"... and {len(pilots) - len(shown):,} more; --all lists them."] * (len(shown) < len(pilots))
+        if len(shown) < len(pilots):
+            lines.append(f"... and {len(pilots) - len(shown):,} more; --all lists them.")
         lines += ["", *_summary(ledger, pilots, backend)]
         lines += [f"{header.name}: {why}" for header in ledger.headers() if (why := misfit(ledger, header))]
     for auto in list_autos(ledger):
@@ -41,7 +42,7 @@ def report(ledger: Ledger | None, pilots: list[Pilot], backend: str | None, ever
 
 
 def _telling(pilots: list[Pilot]) -> list[Pilot]:
-    """Those in trouble come before the others."""
+    """The pilots to list when there are too many for all. Those in trouble come before the others."""
     live = sorted((each for each in pilots if not each.over), key=lambda each: each.state in ("running", "pending"))
     over = sorted((each for each in pilots if each.over), key=lambda each: each.ended or 0)
     names = {each.name for each in live[:_LIVE_ROWS] + over[-_OVER_ROWS:]}

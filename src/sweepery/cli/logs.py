@@ -102,7 +102,7 @@ class _Printer:
 
 
 def _explain(batch: "OpenBatch", index: int | None, printer: _Printer, grep: str | None) -> None:
-    """Why there was nothing to see, and an ending that left no trace in the log."""
+    """Say why the log is empty, or how the point ended if the log does not show it."""
     from sweepery.tasks.base.messages import say
 
     name = shared.name_of(batch)

@@ -208,7 +208,7 @@ def revoke(which: str) -> None:
 
 
 def _existing_ledger() -> "Ledger | None":
-    """Looking in the wrong folder should not leave a home and a server there."""
+    """The ledger, if there is one. Merely looking in a wrong folder should not start a server there."""
     ledger = shared.open_client().ledger
     return ledger if not ledger.endpoint.embedded or ledger.endpoint.home.exists else None
 

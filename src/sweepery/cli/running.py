@@ -19,7 +19,7 @@ _NOT_ADDING |= dict.fromkeys(
 
 
 def run_command(command: click.Command) -> NoReturn:
-    """A command ends with another status than 0 by `sys.exit`."""
+    """Run a command, and turn its errors into messages. A command ends with another status than 0 by `sys.exit`."""
     _fill_closed_streams()
     try:
         _refuse_repeats(command, sys.argv[1:])
@@ -61,7 +61,7 @@ def _refuse_repeats(command: click.Command, arguments: list[str]) -> None:
 
 
 def _fill_closed_streams() -> None:
-    """After `>&-`, the next socket opened would become standard output."""
+    """Open closed standard streams on /dev/null. After `>&-`, the next socket opened would become standard output."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             descriptor = os.open(os.devnull, os.O_RDWR)
@@ -70,7 +70,7 @@ def _fill_closed_streams() -> None:
 
 
 def _leave_quietly() -> NoReturn:
-    """What is still buffered must not be flushed at exit, to either stream."""
+    """Point the output streams at /dev/null, so that what is still buffered is not flushed at exit."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for descriptor in (1, 2):
         os.dup2(nowhere, descriptor)

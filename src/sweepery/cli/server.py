@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +11,7 @@ from sweepery.cli.hpc_spawn import job_options
 from sweepery.tasks.errors import InputError, SchedulerError, ServerError
 
 if TYPE_CHECKING:
+    from sweepery.hpc.server_job import ServingJob
     from sweepery.tasks.base.home import Home
     from sweepery.tasks.server.endpoint import Endpoint
 
@@ -79,7 +81,7 @@ def status(as_json: bool) -> None:
     from sweepery.tasks.server.endpoint import Endpoint
 
     facts = _facts(Endpoint(may_start=False))
-    click.echo(json.dumps(facts) if as_json else _summary(facts))
+    click.echo(json.dumps(asdict(facts)) if as_json else _summary(facts))
 
 
 @server.command()
@@ -104,7 +106,7 @@ def _say(message: str) -> None:
 
 
 def _in_jobs(home: "Home") -> bool:
-    """Known without importing the schedulers."""
+    """Whether the server has a chain of jobs. This avoids importing the schedulers."""
     from sweepery.tasks.server.files import server_path
 
     return os.path.exists(server_path(home, "job.json"))
@@ -137,48 +139,69 @@ def _serve(endpoint: "Endpoint", on_network: bool) -> None:
     raise ServerError(f"The server of {home.path} is already running. Run `sweepery server stop` first.")
 
 
-def _facts(endpoint: "Endpoint") -> dict[str, Any]:
+@dataclass(kw_only=True)
+class _Facts:
+    """What `sweepery server status --json` prints. None stands where a fact does not apply."""
+
+    server: str
+    state: str
+    running: bool
+    pid: int | None = None
+    host: str | None = None
+    version: str | None = None
+    program: str | None = None
+    socket: str | None = None
+    port: int | None = None
+    max_clients: int | None = None
+    log: str | None = None
+    addresses: list[str] = field(default_factory=list)
+    job: "ServingJob | None" = None
+    embedded: bool
+    home: str
+
+
+def _facts(endpoint: "Endpoint") -> _Facts:
     from sweepery.tasks.server import control
     from sweepery.tasks.server.files import server_path
 
-    facts: dict[str, Any] = dict.fromkeys(("pid", "host", "version", "program", "socket", "port", "max_clients", "log"))
-    facts |= {"addresses": [], "job": None, "embedded": endpoint.embedded, "home": str(endpoint.home.path)}
-    if endpoint.embedded:
-        now = control.status(endpoint.home)
-        state: str = now.state
-        facts["log"] = str(server_path(endpoint.home, "server.log"))
-        if now.holder and state != "stopped":
-            facts["host"] = now.holder.host
-        if now.record and state == "running":
-            shown = ("pid", "version", "program", "socket", "port", "addresses", "max_clients")
-            facts |= {name: getattr(now.record, name) for name in shown}
-        if _in_jobs(endpoint.home):
-            from sweepery.hpc import server_job
-
-            facts["job"] = server_job.current(endpoint.home)
-    else:
+    home = endpoint.home
+    facts = _Facts(
+        server=endpoint.describe(), state="running", running=True, embedded=endpoint.embedded, home=str(home.path)
+    )
+    if not endpoint.embedded:
         endpoint.ensure()
-        state, info = "running", endpoint.client().info()
-        facts |= {"version": str(info["redis_version"]), "max_clients": info.get("maxclients")}
-    return {"server": endpoint.describe(), "state": state, "running": state == "running", **facts}
+        info = endpoint.client().info()
+        return replace(facts, version=str(info["redis_version"]), max_clients=info.get("maxclients"))
+    now = control.status(home)
+    facts.state, facts.running, facts.log = now.state, now.state == "running", str(server_path(home, "server.log"))
+    if now.holder and now.state != "stopped":
+        facts.host = now.holder.host
+    if now.record and facts.running:
+        shown = ("pid", "version", "program", "socket", "port", "addresses", "max_clients")
+        facts = replace(facts, **{name: getattr(now.record, name) for name in shown})
+    if _in_jobs(home):
+        from sweepery.hpc import server_job
+
+        facts.job = server_job.current(home)
+    return facts
 
 
-def _summary(facts: dict[str, Any]) -> str:
-    name = facts["server"][0].upper() + facts["server"][1:]
-    if facts["state"] == "stopped":
+def _summary(facts: _Facts) -> str:
+    name = facts.server[0].upper() + facts.server[1:]
+    if facts.state == "stopped":
         return f"{name} is not running. Any command that needs it starts it."
-    if facts["state"] == "silent":
-        return f"{name} ran on {facts['host']}, which has fallen silent. The next command takes it over."
-    if facts["state"] == "starting":
-        return f"{name} is starting on {facts['host']}."
-    if not facts["embedded"]:
-        return f"{name} is running, version {facts['version']}."
-    network = f"TLS on port {facts['port']} of {', '.join(facts['addresses'])}" if facts["port"] else "not listening"
-    job = "  job          {backend} {id}. {note}".format(**facts["job"]).rstrip() + "\n" if facts["job"] else ""
+    if facts.state == "silent":
+        return f"{name} ran on {facts.host}, which has fallen silent. The next command takes it over."
+    if facts.state == "starting":
+        return f"{name} is starting on {facts.host}."
+    if not facts.embedded:
+        return f"{name} is running, version {facts.version}."
+    network = f"TLS on port {facts.port} of {', '.join(facts.addresses)}" if facts.port else "not listening"
+    job = "  job          {backend} {id}. {note}".format(**facts.job).rstrip() + "\n" if facts.job else ""
     return (
-        f"{name} is running on {facts['host']}, pid {facts['pid']}.\n{job}"
-        f"  program      {facts['program']} {facts['version']}\n"
+        f"{name} is running on {facts.host}, pid {facts.pid}.\n{job}"
+        f"  program      {facts.program} {facts.version}\n"
         f"  network      {network}\n"
-        f"  connections  up to {facts['max_clients']:,}\n"
-        f"  log          {facts['log']}"
+        f"  connections  up to {facts.max_clients:,}\n"
+        f"  log          {facts.log}"
     )

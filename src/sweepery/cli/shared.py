@@ -54,7 +54,7 @@ def where_flag(help: str) -> Callable[[F], F]:
 
 
 def tidy_warnings() -> None:
-    """Ours look like our other messages, whatever the user's module does to the root logger."""
+    """Print Sweepery's warnings like its other messages, whatever the user's module does to the root logger."""
     import logging
 
     logger = logging.getLogger("sweepery")
@@ -81,7 +81,7 @@ def open_batch(name: str) -> "OpenBatch":
 
 
 def missing_home(client: "Client") -> str | None:
-    """The usual reason for finding no batch is being in the wrong folder."""
+    """A sentence saying that there is no home here, if so. That is the usual reason for finding no batch."""
     if client.has_ledger():
         return None
     if os.environ.get("SWEEPERY_HOME"):
@@ -107,7 +107,7 @@ def check_index(batch: "OpenBatch", index: int) -> None:
 
 
 def mention_mixed_code(batch: "OpenBatch") -> None:
-    """A filter, a mean or a plot hides the column that would tell."""
+    """Say so if the results come from several versions of the code, which a filter, mean or plot would hide."""
     batch.warn_if_overtaken()
     if (count := len(batch.stored.done_by_code())) > 1:
         name = name_of(batch)
@@ -123,7 +123,7 @@ def show(text: str = "") -> None:
 
 
 def short_path(path: object) -> str:
-    """Relative to the working folder if it lies inside."""
+    """The path, relative to the working folder if it lies inside."""
     return str(path).removeprefix(os.path.join(os.getcwd(), ""))
 
 
@@ -147,5 +147,5 @@ def interruptible(parting: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        click.echo("\n" * sys.stderr.isatty() + parting(), err=True)
+        click.echo(f"\n{parting()}" if sys.stderr.isatty() else parting(), err=True)
         sys.exit(INTERRUPTED)

@@ -56,12 +56,12 @@ class FromTable(ApiHandler):
             raise InputError(f"This needs the argument {name}: the name of a column.")
         return value
 
-    async def answer_from(self, name: str, work: Callable[[Table, Array | None], dict[str, Any]]) -> None:
-        """`work` is given the table, and the rows that match `where`."""
+    async def answer_from(self, name: str, work: Callable[[Table, Array | None], dict[str, object]]) -> None:
+        """Answer with what `work` makes of the batch's table and of the rows that match `where`."""
         header = (await self.quickly(lambda: self.batch(name))).stored.header
         seconds = math.inf if self.text("wait") is None else self.number("wait", 0, 10**9) / 1000
 
-        def run() -> dict[str, Any]:
+        def run() -> dict[str, object]:
             table = self.context.tables.get(header, seconds)
             return work(table, table.matching(self.text("where"))) | table.coverage
 
@@ -75,7 +75,7 @@ class Rows(FromTable):
         offset, limit = self.number("offset", 0, 10**18), self.number("limit", 100, MOST_ROWS)
         show = _cell_text if self.number("text", 0, 1) else as_json
 
-        def work(table: Table, rows: Array | None) -> dict[str, Any]:
+        def work(table: Table, rows: Array | None) -> dict[str, object]:
             window = table.window(rows, table.order(self.text("sort")), offset, limit)
             columns = [map(show, window[column].tolist()) for column in table.roles]
             return {

@@ -78,7 +78,7 @@ class _Kept:
         return True
 
     def _versions(self) -> tuple[Header, list[Hashable]]:
-        """Taken before the pages are read, so that a change in between is read again."""
+        """The pages' versions. Take them before reading, so that a change in between is read again."""
         header = self.stored.refresh()
         stamps = self.stored.ledger.points.stamps(header.id, math.ceil(self.covered / PAGE))
         common = header.layout, header.code, bool(header.stopped)

@@ -1,8 +1,9 @@
 """What maps and plots draw, summarised here so that a reply stays small however large the batch."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -89,14 +90,14 @@ def _finite(array: Array) -> list[float | None]:
 
 
 def _mean(groups: Array, values: Array, size: int) -> tuple[Array, Array]:
-    """Of the finite values in each group, and how many those are."""
+    """The mean of the finite values in each group, and how many those are."""
     known = np.isfinite(values)
     counts = np.bincount(groups[known], minlength=size)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.bincount(groups[known], values[known], size) / counts, counts
 
 
-def parameter_map(table: Table, rows: Array | None, x: str, y: str | None, colour: str) -> dict[str, Any]:
+def parameter_map(table: Table, rows: Array | None, x: str, y: str | None, colour: str) -> dict[str, object]:
     """A grid of cells, row by row; or, for a few scattered points such as a random sample, a dot for each."""
     for option, name in (("x", x), ("y", y), ("colour", colour)):
         if name is not None:
@@ -125,7 +126,12 @@ def parameter_map(table: Table, rows: Array | None, x: str, y: str | None, colou
     }
 
 
-def _shades(column: Column, name: str, cells: Array, size: int) -> dict[str, Any]:
+class _Shades(TypedDict):
+    categories: list[str] | None  # None if the column holds numbers
+    values: Sequence[float | None]  # for each cell, a mean or a place among the categories
+
+
+def _shades(column: Column, name: str, cells: Array, size: int) -> _Shades:
     """For each cell, a mean; or a place among `categories`: the commonest there, or the most urgent state."""
     if (values := numbers(column)) is not None:
         return {"categories": None, "values": _finite(_mean(cells, values, size)[0])}
@@ -133,12 +139,14 @@ def _shades(column: Column, name: str, cells: Array, size: int) -> dict[str, Any
     bands = Bands.cut(name, column.take(np.flatnonzero(present)), MOST_SERIES)
     labels = bands.labels()
     counts = np.bincount(cells[present] * len(bands) + bands.of_rows, minlength=size * len(bands)).reshape(size, -1)
-    votes = (counts > 0) * [len(_URGENCY) - _URGENCY.index(each) for each in labels] if name == "_state" else counts
+    votes = counts
+    if name == "_state":
+        votes = np.where(counts > 0, [len(_URGENCY) - _URGENCY.index(each) for each in labels], 0)
     chosen = np.where(counts.any(axis=1), votes.argmax(axis=1), -1).tolist()
     return {"categories": labels, "values": [None if each < 0 else each for each in chosen]}
 
 
-def plot(table: Table, rows: Array | None, x: str, y: str, by: str | None) -> dict[str, Any]:
+def plot(table: Table, rows: Array | None, x: str, y: str, by: str | None) -> dict[str, object]:
     """For each value or band of `x`: the mean, least and greatest `y`. A series for each value or band of `by`."""
     for option, name in (("x", x), ("y", y), ("by", by)):
         if name is not None:

@@ -20,7 +20,10 @@ _NUMBERS = {pa.int64(): "int64", pa.float64(): "float64"}
 
 
 def read_pages(store: Store, blob: str, most_bytes: int) -> list[Rows] | None:
-    """None if the file is gone, damaged or too large, or has lists or objects, which the ledger gives better."""
+    """Read a batch's pages from its Parquet file.
+
+    None if the file is gone, damaged or too large, or has lists or objects, which the ledger gives better.
+    """
     try:
         path = store.path(blob)
         with pq.ParquetFile(path) as file:
@@ -59,7 +62,7 @@ def _column(array: pa.Array, field: Field | None) -> Column:
 
 
 def _data(array: pa.Array, dtype: str) -> np.ndarray:
-    """From the buffer, because `to_numpy` imports pandas."""
+    """The array's numbers, taken from its buffer because `to_numpy` imports pandas."""
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
 
 

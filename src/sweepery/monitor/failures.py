@@ -1,7 +1,6 @@
 """A batch's failures by cause, as the API describes them."""
 
 from dataclasses import asdict
-from typing import Any
 
 from sweepery.tasks.batches.causes import causes
 from sweepery.tasks.client.client import OpenBatch
@@ -11,7 +10,7 @@ _MOST_CAUSES = 50
 _MOST_INDICES = 20
 
 
-def grouped(batch: OpenBatch) -> dict[str, Any]:
+def grouped(batch: OpenBatch) -> dict[str, object]:
     found = [] if batch.stored.header.transient else causes(batch, MOST_READ)
     return {
         "failed": batch.stored.header.failed,

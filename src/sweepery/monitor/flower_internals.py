@@ -23,7 +23,7 @@ from sweepery.monitor.gate import Gate
 from sweepery.monitor.login import Login
 from sweepery.tasks.errors import InputError
 
-Route = tuple[str, type[web.RequestHandler], dict[str, Any]]
+Route = tuple[str, type[web.RequestHandler], dict[str, object]]
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NAVIGATION = '<ul class="app-nav navbar-nav">'
@@ -60,12 +60,12 @@ class _Templates(template.BaseLoader):
 
 
 class _Queues:
-    """In place of Flower's own client, which wants the broker's address and password in a URL."""
+    """Reads queue lengths in place of Flower's client, which wants the broker's password in a URL."""
 
     def __init__(self, app: Any) -> None:
         self._app = app
 
-    async def queues(self, names: Sequence[str]) -> list[dict[str, Any]]:
+    async def queues(self, names: Sequence[str]) -> list[dict[str, object]]:
         lengths = await asyncio.to_thread(self._app.queue_lengths, names)
         return [{"name": name, "messages": count, "messages_ready": count} for name, count in lengths.items()]
 
@@ -75,7 +75,7 @@ class _BrokerView(BrokerView):  # type: ignore[misc]
         return _Queues(self.capp)
 
     def render(self, template_name: str, **values: Any) -> Any:
-        """The broker's URL is a placeholder, since connections find the server by themselves."""
+        """Show the server in place of the broker's URL, which is only a placeholder."""
         server = self.capp.sweepery_client.ledger.endpoint.describe()
         return super().render(template_name, **values | {"broker_url": server})
 
@@ -86,7 +86,10 @@ class _QueueLengths(GetQueueLengths):  # type: ignore[misc]
 
 
 class Flower(flower.app.Flower):  # type: ignore[misc]
-    """`routes` go before Flower's own. `public` ones, static files and the health check need no login."""
+    """Flower, with our routes and login.
+
+    `routes` go before Flower's own. `public` ones, static files and the health check need no login.
+    """
 
     def __init__(
         self,
@@ -117,20 +120,23 @@ class Flower(flower.app.Flower):  # type: ignore[misc]
         return self._gate.find_handler(request)
 
     def listen_to_workers(self) -> None:
-        """What `start` does, in a loop that is running already."""
+        """Start receiving workers' events, as Flower's `start` does, but in a loop that is running already."""
         self.events.start()
         self.update_workers()
         PeriodicCallback(self._inspect_newcomers, 1000).start()
         PeriodicCallback(self._idle_the_departed, 1000).start()
 
     def _idle_the_departed(self) -> None:
-        """Flower would count the tasks in a worker's last heartbeat as active for ever."""
+        """Clear the active tasks of workers that have left, which Flower would count for ever."""
         for worker in self.events.state.workers.values():
             if not worker.alive:
                 worker.active = 0
 
     def _inspect_newcomers(self) -> None:
-        """Flower asks workers about themselves once, when it starts. Pilots come later, and may answer late."""
+        """Ask new workers about themselves.
+
+        Flower asks workers about themselves once, when it starts. Pilots come later, and may answer late.
+        """
         wanted = set(self.inspector.methods_to_inspect(None))
         self._unanswered = {
             name: self._unanswered.get(name, 0) + 1

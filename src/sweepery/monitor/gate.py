@@ -50,22 +50,22 @@ class Gate:
 
 
 def _has_body(request: HTTPServerRequest) -> bool:
-    """Tornado holds a whole body in memory, unless the handler streams it."""
+    """Whether the request has a body. Tornado holds a whole body in memory, unless the handler streams it."""
     return "Transfer-Encoding" in request.headers or request.headers.get("Content-Length", "0") != "0"
 
 
 @web.stream_request_body
 class _Refusal(web.RequestHandler):
-    """It answers before the body is read, so that a stranger cannot fill the memory."""
+    """Refuses a request before its body is read, so that a stranger cannot fill the memory."""
 
     def data_received(self, chunk: bytes) -> None:
-        """A body is dropped."""
+        """Drop the request's body."""
 
     def initialize(self, status: int, text: str) -> None:
         self._status, self._text = status, text
 
     def check_xsrf_cookie(self) -> None:
-        """Nothing is changed here."""
+        """Skip Tornado's check, since a refusal changes nothing."""
 
     def prepare(self) -> None:
         self.set_status(self._status)

@@ -36,7 +36,7 @@ class Context:
 
 
 class ApiHandler(web.RequestHandler):
-    """The gate has checked the login, and where a change comes from."""
+    """The base of the API's handlers. The gate has already checked the login, and where a change comes from."""
 
     ARGUMENTS: ClassVar[tuple[str, ...]] = ()
 
@@ -48,7 +48,7 @@ class ApiHandler(web.RequestHandler):
         self.set_header("Cache-Control", "no-store")
 
     def check_xsrf_cookie(self) -> None:
-        """There is no cookie."""
+        """Skip Tornado's check, since the monitor sets no cookie."""
 
     def prepare(self) -> None:
         if self.request.method == "POST":
@@ -61,7 +61,10 @@ class ApiHandler(web.RequestHandler):
             raise InputError(f"There is no argument {name!r}.{suggest(name, self.ARGUMENTS)} This takes {known}.")
 
     def _take_body(self) -> None:
-        """Arguments may also come as a JSON object, whatever type the request claims to have."""
+        """Read arguments from the body.
+
+        Arguments may also come as a JSON object, whatever type the request claims to have.
+        """
         body = self.request.body.strip()
         if not body or (self.request.body_arguments and not body.startswith(b"{")):
             return
@@ -87,7 +90,7 @@ class ApiHandler(web.RequestHandler):
         return int(given)
 
     def batch(self, name: str) -> OpenBatch:
-        """Blocks. Looking, but not changing, finds another owner's batch by its bare name if no other has that."""
+        """Find a batch, blocking. A read, but not a change, also finds another owner's by a unique bare name."""
         owner = self.text("owner")
         try:
             return self.client.batch(f"{owner}/{name}" if owner else name)
@@ -98,7 +101,7 @@ class ApiHandler(web.RequestHandler):
             raise NotFoundError(str(error)) from None
 
     async def quickly(self, work: Callable[[], T]) -> T:
-        """For reads that take milliseconds, unless the server is frozen or cut off."""
+        """Run a read that takes milliseconds, unless the server is frozen or cut off."""
         try:
             return await asyncio.wait_for(asyncio.wrap_future(self.context.quick.submit(work)), 10)
         except TimeoutError:
@@ -114,7 +117,7 @@ class ApiHandler(web.RequestHandler):
         self.finish(json.dumps(content, allow_nan=False, separators=(",", ":")))
 
     async def send_file(self, file: IO[bytes], name: str, kind: str = "application/octet-stream") -> None:
-        """As a download: a page that a point wrote must never run here."""
+        """Send a file as a download, since a page that a point wrote must never run here."""
         self.set_header("Content-Type", kind)
         self.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{quote(name, '', errors='replace')}")
         self.set_header("Content-Security-Policy", "sandbox; default-src 'none'")

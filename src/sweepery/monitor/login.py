@@ -59,7 +59,10 @@ def _is_pair(text: str) -> bool:
 
 
 def is_cross_site_change(request: HTTPServerRequest) -> bool:
-    """A browser adds the login to a request from any page, but also says where that page is. A script says nothing."""
+    """Whether a page of another site asks for a change.
+
+    A browser adds the login to a request from any page, but also says where that page is. A script says nothing.
+    """
     if request.method in ("GET", "HEAD", "OPTIONS"):
         return False
     if site := request.headers.get("Sec-Fetch-Site"):

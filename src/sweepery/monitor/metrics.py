@@ -51,7 +51,7 @@ def _read(ledger: Ledger) -> list[Metric]:
         for state, count in status.counts.items():
             points.add_metric([header.owner, header.name, state], count)
         for key, value in status.as_json().items():
-            if key in gauges and value is not None:
+            if key in gauges and isinstance(value, int | float):
                 gauges[key].add_metric([header.owner, header.name], value)
 
     live = [worker for worker in workers if not worker.overdue]

@@ -5,7 +5,6 @@ import functools
 import gzip
 import importlib.metadata
 from pathlib import Path
-from typing import Any
 
 from tornado import web
 
@@ -32,7 +31,7 @@ class Asset(web.StaticFileHandler):
 
 
 class Plotly(web.RequestHandler):
-    """Its address holds its version, so that it crosses a tunnel once."""
+    """Serves Plotly's script. The address holds its version, so that browsers can keep it."""
 
     async def get(self) -> None:
         self.set_header("Content-Type", "text/javascript; charset=UTF-8")
@@ -68,5 +67,5 @@ def assets() -> list[Route]:
     ]
 
 
-def settings(url_prefix: str) -> dict[str, Any]:
+def settings(url_prefix: str) -> dict[str, str]:
     return {"plotly": f"{url_prefix}/assets/plotly-{importlib.metadata.version('plotly')}.js"}

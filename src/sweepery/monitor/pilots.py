@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,13 +19,16 @@ _RECENT_SECONDS = 86400
 
 
 class Pilots:
-    """Schedulers are asked only while someone looks, and in the background, since one may take a minute to answer."""
+    """Lists pilots for the monitor.
+
+    Schedulers are asked only while someone looks, and in the background, since one may take a minute to answer.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._polling = threading.Lock()
 
-    def overview(self) -> dict[str, Any]:
+    def overview(self) -> dict[str, object]:
         ledger, pilots = self._ledger, self._list()
         now, total = ledger.now(), usage(ledger, pilots)
         return {
@@ -104,7 +106,10 @@ def timeline(pilots: Sequence[Pilot]) -> dict[str, list[float]]:
 
 
 def _within(used: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """Workers report late, so a span may seem to use more than it had. The excess goes back to the spans before."""
+    """Limit each span's use to what it held.
+
+    Workers report late, so a span may seem to use more than it had. The excess goes back to the spans before.
+    """
     ahead = np.cumsum(used[::-1] - held[::-1])
     carried = ahead - np.minimum.accumulate(np.minimum(ahead, 0))
     return np.asarray(np.clip(used[::-1] - np.diff(carried, prepend=0), 0, held[::-1])[::-1])

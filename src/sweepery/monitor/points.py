@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypedDict
 
 from sweepery.monitor.batches import shell_name
 from sweepery.monitor.handlers import NotFoundError
@@ -19,6 +19,22 @@ LOG_CHARACTERS = 200_000
 MOST_FILES = 500
 _MOST_KEYS = 200
 _WIDTH = 5000
+
+
+class LogReply(TypedDict):
+    text: str
+    cut: bool  # only its end is given
+
+
+class FileReply(TypedDict):
+    name: str  # relative to the point's folder
+    bytes: int
+
+
+class FilesReply(TypedDict):
+    folder: str | None
+    files: list[FileReply]
+    cut: bool  # there are more
 
 
 def find(batch: OpenBatch, index: str) -> StoredPoint:
@@ -35,7 +51,7 @@ def alone(batch: OpenBatch, point: StoredPoint) -> OpenBatch:
     return batch.client.open(batch.stored.header, View([Part.consecutive(point.index, 1)]))
 
 
-def details(batch: OpenBatch, point: StoredPoint, *, text: bool) -> dict[str, Any]:
+def details(batch: OpenBatch, point: StoredPoint, *, text: bool) -> dict[str, object]:
     header, state, value = batch.stored.header, point.state, point.shown()
     params = batch.stored.layout().previews(point.index)
     fields = ("ending", "error", "traceback", "seconds", "memory", "host", "worker", "ended")
@@ -58,21 +74,23 @@ def details(batch: OpenBatch, point: StoredPoint, *, text: bool) -> dict[str, An
 
 def _texts(named: dict[Any, Any]) -> list[list[str]]:
     pairs = [[as_text(name), as_text(value, _WIDTH)] for name, value in itertools.islice(named.items(), _MOST_KEYS)]
-    return pairs + [["...", f"{len(named) - _MOST_KEYS:,} more"]] * (len(named) > _MOST_KEYS)
+    if len(named) > _MOST_KEYS:
+        pairs.append(["...", f"{len(named) - _MOST_KEYS:,} more"])
+    return pairs
 
 
-def log(point: StoredPoint) -> dict[str, Any]:
+def log(point: StoredPoint) -> LogReply:
     text = point.log
     return {"text": text[-LOG_CHARACTERS:], "cut": len(text) > LOG_CHARACTERS}
 
 
-def files(point: StoredPoint) -> dict[str, Any]:
+def files(point: StoredPoint) -> FilesReply:
     folder = point.folder()
     found = list(itertools.islice(_walk(folder), MOST_FILES + 1)) if folder else []
-    return {"folder": folder and str(folder), "files": found[:MOST_FILES], "cut": len(found) > MOST_FILES}
+    return {"folder": str(folder) if folder else None, "files": found[:MOST_FILES], "cut": len(found) > MOST_FILES}
 
 
-def _walk(folder: Path) -> Iterator[dict[str, Any]]:
+def _walk(folder: Path) -> Iterator[FileReply]:
     for parent, folders, names in os.walk(folder):
         folders.sort()
         for name in sorted(names):
@@ -86,7 +104,7 @@ def _walk(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 def open_file(point: StoredPoint, name: str) -> IO[bytes]:
-    """Only a plain file inside the point's folder: a link there may lead anywhere."""
+    """Open a plain file inside the point's folder. Links that lead out of it are refused."""
     try:
         if folder := point.folder():
             path = (folder / name).resolve()

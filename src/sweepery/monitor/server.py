@@ -62,7 +62,10 @@ def tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | 
 
 
 async def serve(client: Client, login: Login, site: Site, announce: Callable[[int], None]) -> int:
-    """Returns the signal that ended it. `announce` is given the port, once requests are answered."""
+    """Serve until a signal comes.
+
+    Returns the signal that ended it. `announce` is given the port, once requests are answered.
+    """
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(each) for each in _bind(site)]
         context = Context(client, Tables(client), Pilots(client.ledger))
@@ -107,7 +110,7 @@ def _bind(site: Site) -> list[socket.socket]:
 
 
 def _quieten() -> None:
-    """No workers and no server are everyday states, which the pages explain. Flower would log them every second."""
+    """Stop Flower from logging every second that there is no worker or no server. The pages explain both."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
     for name in ("tornado.access", "flower.events", "flower.inspector", "kombu"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

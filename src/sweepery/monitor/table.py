@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -17,8 +17,18 @@ from sweepery.tasks.tables.rows import Role, Rows, in_order, join_rows, merge_ro
 from sweepery.tasks.tables.where import Where
 
 
+class ColumnInfo(TypedDict):
+    name: str
+    role: str
+    type: str
+    varies: bool  # it holds more than one value
+
+
 class Table:
-    """It holds `loaded` of the batch's `points`. Unless `current`, more can be read, or read again."""
+    """A batch's rows, as far as they have been read.
+
+    It holds `loaded` of the batch's `points`. Unless `current`, more can be read, or read again.
+    """
 
     def __init__(self, parts: list[Rows], *, points: int, loaded: int, current: bool) -> None:
         self._stored = parts
@@ -37,7 +47,7 @@ class Table:
 
     @cached_property
     def roles(self) -> dict[str, Role]:
-        """In the order of the columns."""
+        """Each column's role, in the order of the columns."""
         roles: dict[str, Role] = {}
         for rows in self._parts:
             merge_roles(roles, rows.roles)
@@ -46,9 +56,9 @@ class Table:
     def kind(self, name: str) -> Kind:
         return joined(rows.columns[name].kind for rows in self._parts if name in rows.columns)
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[ColumnInfo]:
         """Each column's name, role and type, and whether it holds more than one value."""
-        described = []
+        described: list[ColumnInfo] = []
         for name, role in self.roles.items():
             kind = self.kind(name)
             described.append(
@@ -71,21 +81,24 @@ class Table:
         return False
 
     def check(self, option: str, name: str) -> None:
-        """Until all is read and something is done, a name may be that of a result to come."""
+        """Refuse a name that is no column.
+
+        Until all is read and something is done, a name may be that of a result to come.
+        """
         if name in self.roles or any(name in with_nested(rows, [name]).columns for rows in self._stored):
             return
         if self.coverage["current"] and any(rows.done().any() for rows in self._parts):
             raise unknown_column(option, name, self.roles)
 
     def column(self, name: str, rows: Array | None = None) -> Column:
-        """Whole, or at these rows."""
+        """A column: all of it, or these rows."""
         if not self._parts:
             return Column(np.zeros(0), np.zeros(0, bool))
         whole = concatenate([with_nested(part, [name])[name] for part in self._parts]).unwrapped
         return whole if rows is None else whole.take(rows)
 
     def matching(self, where: str | None) -> Array | None:
-        """The rows, rising. None stands for all."""
+        """The rows that match the filter, in order. None stands for all."""
         if not where or not where.strip():
             return None
         try:
@@ -99,7 +112,7 @@ class Table:
         return np.flatnonzero(np.concatenate(matches)) if matches else np.zeros(0, np.int64)
 
     def order(self, sort: str | None) -> Order:
-        """From names with commas between, each with a minus before it or `:desc` after it to descend."""
+        """The sort order from names with commas between. A minus before one, or `:desc` after it, descends."""
         order = []
         for item in names_in(sort, "sort"):
             parts = re.fullmatch(r"(?s)(-?)`?(.*?)`?(?::asc|(:desc))?", item)
@@ -112,7 +125,7 @@ class Table:
         return order
 
     def window(self, rows: Array | None, order: Order, offset: int, limit: int) -> Rows:
-        """Of `rows`, once sorted, those from `offset` on."""
+        """One page of `rows`, sorted, from `offset` on."""
         rows = np.arange(self.length) if rows is None else rows
         stop = min(offset + limit, len(rows))
         if order and offset < stop:
@@ -159,7 +172,7 @@ def ranks(column: Column) -> tuple[Array, list[Any]]:
 
 
 def _rough_key(column: Column, *, descending: bool) -> Array:
-    """Never against the true order, though it may tie where that does not. NaN and missing cells come last."""
+    """A key that sorts quickly and agrees with the true order, except that it may tie. Missing cells come last."""
     key = numbers(column)
     if key is None:
         places, distinct = ranks(column)

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import Any
 
 from sweepery.pool import delivery, publishing
 from sweepery.pool.orders import Order
@@ -31,7 +30,10 @@ from sweepery.tasks.submitting.submission import submit
 
 
 class Account:
-    """Its methods block. Those that change anything must not overlap for one owner, or limits could be passed."""
+    """One token's view of the pool.
+
+    Its methods block. Those that change anything must not overlap for one owner, or limits could be passed.
+    """
 
     def __init__(self, client: Client, grant: Grant) -> None:
         self.grant = grant
@@ -40,7 +42,7 @@ class Account:
         self._client = copy.copy(client)
         self._client.owner = grant.owner
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         share = self.ledger.pool.shares().get(self.grant.owner) or Share(self.grant.owner)
         return asdict(share) | {"limits": asdict(self.grant.limits), "expires": self.grant.expires}
 
@@ -60,10 +62,10 @@ class Account:
         known = [header.name for header in self._headers()]
         raise NotFoundError(f"You have no batch {shown(name)}.{suggest(name[:100], known)}")
 
-    def status(self, name: str) -> dict[str, Any]:
+    def status(self, name: str) -> dict[str, object]:
         return self._status(self.batch(name).stored.header, self.ledger.workers())
 
-    def statuses(self) -> Iterator[dict[str, Any]]:
+    def statuses(self) -> Iterator[dict[str, object]]:
         workers = self.ledger.workers()
         for header in self._headers():
             try:
@@ -71,7 +73,7 @@ class Account:
             except BatchGoneError:
                 continue
 
-    def submit(self, body: bytes) -> dict[str, Any]:
+    def submit(self, body: bytes) -> dict[str, object]:
         order = Order(body, self.sandbox)
         task = self.task(order.task)
         if task.python != PYTHON:
@@ -105,7 +107,7 @@ class Account:
     def _headers(self) -> list[Header]:
         return [header for header in self.ledger.headers() if header.owner == self.grant.owner]
 
-    def _status(self, header: Header, workers: list[Worker]) -> dict[str, Any]:
+    def _status(self, header: Header, workers: list[Worker]) -> dict[str, object]:
         stored, status = StoredBatch(self.ledger, header), Status.read(self.ledger, header, workers)
         if (versions := len(stored.done_by_code())) > 1:
             status.notes.append(f"Its results come from {versions} versions of the task; _code tells them apart.")
@@ -145,7 +147,7 @@ class Account:
 
 
 def _check_files(task: Publication, space: Space, options: Options) -> None:
-    """A parameter that the owner declared a file never gets text, which the task would open as a path."""
+    """Refuse text for a parameter that the owner declared a file, since the task would open it as a path."""
     for name in task.files:
         columns = [box.column(name)[0] for box in space.boxes] if name in space.names else []
         values = [value for column in columns for value in column.values(0, column.size) if value is not ABSENT]

@@ -33,7 +33,7 @@ class Delivery:
     def __init__(self, then: Callable[..., Any] | None) -> None:
         self.then = then
 
-    def __call__(self, params: dict[str, Any]) -> None:
+    def __call__(self, params: dict[str, object]) -> None:
         for name, value in params.items():
             params[name] = _delivered(value)
         if self.then:

@@ -6,7 +6,7 @@ import stat
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TypedDict
 
 from sweepery.pool.refusals import NotFoundError
 from sweepery.tasks.batches.logs import logs
@@ -20,7 +20,7 @@ TABLE_FORMATS = FORMATS[1:]
 
 
 def table(batch: OpenBatch, format: str, offset: int, limit: int | None) -> IO[bytes]:
-    """`offset` and `limit` count points."""
+    """The batch's table as a file. `offset` and `limit` count points."""
     if format not in TABLE_FORMATS:
         raise InputError(f"There is no format {shown(format)}. Choose from {', '.join(TABLE_FORMATS)}.")
     with tempfile.TemporaryDirectory(dir=_scratch(batch), prefix=".download-") as folder:
@@ -47,8 +47,22 @@ def all_outputs(batch: OpenBatch) -> IO[bytes]:
     return file
 
 
-def point(batch: OpenBatch, index: int) -> dict[str, Any]:
-    """It has no traceback, which would show the owner's code."""
+class OutputReply(TypedDict):
+    name: str
+    size: int  # bytes
+
+
+class PointReply(TypedDict):
+    index: int
+    state: str
+    attempts: int
+    error: str | None
+    log: str
+    files: list[OutputReply]
+
+
+def point(batch: OpenBatch, index: int) -> PointReply:
+    """A point as its submitter may see it: without the traceback, which would show the owner's code."""
     chosen = _point(batch, index)
     return {
         "index": index,
@@ -97,5 +111,5 @@ def _opened(path: Path) -> IO[bytes]:
 
 
 def _scratch(batch: OpenBatch) -> Path:
-    """In the home, since a login node's /tmp is often small, or memory."""
+    """A temporary file in the home, since a login node's /tmp is often small, or memory."""
     return batch.stored.ledger.endpoint.home.folder("sandboxes")

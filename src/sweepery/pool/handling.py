@@ -54,7 +54,7 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     def start(self, work: Callable[[], object]) -> None:
-        """For tidying that nobody waits for."""
+        """Start a clean-up in the background, without waiting for it."""
         self._threads.submit(work)
 
 
@@ -77,7 +77,7 @@ class Handler(web.RequestHandler):
         self.set_header("Cache-Control", "no-store")
 
     def check_xsrf_cookie(self) -> None:
-        """No cookie counts here."""
+        """Skip Tornado's check, since requests prove themselves by token and never by cookie."""
 
     def compute_etag(self) -> None:
         return None
@@ -105,7 +105,7 @@ class Handler(web.RequestHandler):
                 raise
 
     async def begin(self) -> None:
-        """Before the body arrives."""
+        """A hook that runs before the request's body arrives."""
 
     def check_size(self, size: int) -> None:
         if size > (limit := self.account.grant.limits.request_bytes):
@@ -165,7 +165,7 @@ class Handler(web.RequestHandler):
         self.finish(json.dumps(value) + "\n")
 
     async def send(self, name: str, opener: Callable[[], IO[bytes]]) -> None:
-        """Always as a download: what a task wrote must never be a page of the monitor's origin."""
+        """Send a file, always as a download: what a task wrote must never be a page of the monitor's origin."""
         with await self.read(opener) as file:
             left = await self.service.run(lambda: file.seek(0, 2))
             file.seek(0)

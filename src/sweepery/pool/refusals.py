@@ -16,7 +16,7 @@ class ReadOnlyError(RefusedError):
 
 
 class NotFoundError(RefusedError):
-    """Also for what exists and is another's, in the same words."""
+    """There is no such thing. What belongs to another owner is refused in the same words."""
 
     status = 404
 

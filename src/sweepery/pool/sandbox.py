@@ -77,7 +77,7 @@ class Sandbox:
         draft.replace(self.folder / name)
 
     def key(self, path: Path) -> str:
-        """It depends on the owner, so that no submitter can aim at, or learn of, another's file."""
+        """The key of an upload. It depends on the owner, so that no submitter can aim at or learn of another's."""
         with path.open("rb") as file:
             return hashlib.file_digest(file, lambda: hashlib.sha256(f"{self._owner}/".encode())).hexdigest()[:16]
 

@@ -9,7 +9,7 @@ LEAST_WEIGHT, MOST_WEIGHT = 0.01, 10_000
 
 
 def set_share(ledger: Ledger, owner: str, weight: float, cap: int | None = None) -> None:
-    """It holds from the next claim on."""
+    """Change an owner's weight or cap, from the next claim on."""
     check_name(owner, "An owner's name")
     if not LEAST_WEIGHT <= weight <= MOST_WEIGHT:
         raise InputError(f"A weight is from {LEAST_WEIGHT} to {MOST_WEIGHT:,}, not {weight:g}. Only ratios matter.")

@@ -37,7 +37,7 @@ class Upload:
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """The token goes to the address that was given, and to no other."""
+    """Refuses redirects, so that the token goes only to the address that was given."""
 
     def redirect_request(self, *args: Any) -> None:
         return None
@@ -67,7 +67,7 @@ class Submitter:
         return dict(self._json("GET", ["me"]))
 
     def tasks(self) -> list[dict[str, Any]]:
-        """Those that you may submit, each with its `name`, `about` and `parameters`."""
+        """The tasks that you may submit, each with its `name`, `about` and `parameters`."""
         return list(self._json("GET", ["tasks"]))
 
     def task(self, name: str) -> "RemoteTask":
@@ -133,7 +133,9 @@ class Submitter:
         url = f"{self.url}/api/sweepery/submit/{'/'.join(quote(part, safe='') for part in path)}"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Length": str(size)}
         headers["Content-Type"] = "application/octet-stream" if method == "PUT" else "application/json"
-        request = urllib.request.Request(url + f"?{urlencode(query)}" * bool(query), body, headers, method=method)
+        if query:
+            url += f"?{urlencode(query)}"
+        request = urllib.request.Request(url, body, headers, method=method)
         try:
             with self._opener.open(request, timeout=_REPLY_SECONDS) as reply:
                 yield reply
@@ -158,7 +160,7 @@ class Submitter:
 class RemoteTask:
     """A published task."""
 
-    def __init__(self, submitter: Submitter, name: str, options: dict[str, Any]) -> None:
+    def __init__(self, submitter: Submitter, name: str, options: dict[str, object]) -> None:
         self._submitter = submitter
         self.name = name
         self._options = options
@@ -244,7 +246,10 @@ class RemoteBatch:
         return dict(self._submitter._json("GET", [*self._path, "points", str(index)]))
 
     def save(self, path: PathText) -> Path:
-        """By its ending: the table (.csv, .tsv, .json, .jsonl, .parquet, .xlsx), logs (.log) or output files (.zip)."""
+        """Save the batch to a file.
+
+        By its ending: the table (.csv, .tsv, .json, .jsonl, .parquet, .xlsx), logs (.log) or output files (.zip).
+        """
         ending = Path(path).suffix.lower()[1:]
         if part := {"log": "logs", "zip": "outputs"}.get(ending):
             return self._submitter._save([*self._path, part], path)
@@ -253,7 +258,7 @@ class RemoteBatch:
         return self._submitter._save([*self._path, "table"], path, format=ending)
 
     def save_file(self, index: int, name: str, path: PathText) -> Path:
-        """One output file of one point."""
+        """Save one output file of one point."""
         return self._submitter._save([*self._path, "points", str(index), "files", name], path)
 
     def cancel(self) -> "RemoteBatch":
@@ -266,7 +271,7 @@ class RemoteBatch:
         return self
 
     def set_priority(self, priority: int) -> None:
-        """Among your own batches: from 0, which goes first, to 9."""
+        """Set its priority among your own batches: from 0, which goes first, to 9."""
         self._submitter._json("POST", [*self._path, "priority"], {"priority": priority})
 
     def delete(self) -> None:
@@ -283,7 +288,7 @@ def _axis(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON. A tuple or an array arrives as a list."""
+    """The value as JSON. A tuple or an array arrives as a list."""
     markers, codec = sys.modules.get("sweepery.tasks.spaces.markers"), sys.modules.get("sweepery.tasks.codec")
     if isinstance(value, Upload):
         return {"$file": value.name}

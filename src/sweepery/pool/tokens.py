@@ -7,12 +7,13 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 from sweepery.pool.refusals import TokenError
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.client.client import DEFAULT_OWNER, Client
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.ledger.fields import from_fields
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.recipes.options import check_name
 
@@ -52,10 +53,21 @@ class Grant:
         return self.tasks is None or task in self.tasks
 
 
+class _TokenRecord(TypedDict):
+    """A token as the ledger keeps it, by its id."""
+
+    hash: str
+    owner: str
+    tasks: list[str] | None
+    limits: dict[str, int]  # the fields of `Limits`
+    issued: float
+    expires: float | None
+
+
 def issue(
     client: Client, owner: str, tasks: Sequence[str] | None, limits: Limits, seconds: float | None = None
 ) -> tuple[str, Grant]:
-    """The token, which cannot be had again, and what it allows."""
+    """Make a token. Returns it, which cannot be had again, and what it allows."""
     check_name(owner, "An owner's name")
     if owner in (client.owner, DEFAULT_OWNER):
         raise InputError(f"A token for {owner!r} would open your own batches. Give the submitter another name.")
@@ -63,7 +75,7 @@ def issue(
     while True:
         token_id = secrets.token_hex(4)
         token = f"swp_{token_id}_{secrets.token_hex(24)}"
-        record = {
+        record: _TokenRecord = {
             "hash": _hash(token),
             "owner": owner,
             "tasks": None if tasks is None else sorted(set(tasks)),
@@ -82,7 +94,7 @@ def grants(ledger: Ledger) -> list[Grant]:
 
 
 def revoke(ledger: Ledger, which: str) -> list[Grant]:
-    """By a token, its id, or an owner's name for all of that owner's. Batches and sandboxes stay."""
+    """Revoke a token, given it or its id, or all of an owner's, given the name. Batches and sandboxes stay."""
     known = grants(ledger)
     which = form[1] if (form := _FORM.fullmatch(which)) else which
     chosen = [each for each in known if each.id == which] or [each for each in known if each.owner == which]
@@ -105,10 +117,17 @@ def authenticate(ledger: Ledger, token: str) -> Grant:
 
 
 def _hash(token: str) -> str:
-    """No salt and no stretching: the token is 192 random bits."""
+    """The token's hash. It needs no salt and no stretching, since a token is 192 random bits."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def _grant(token_id: str, record: dict[str, Any]) -> Grant:
-    limits = Limits(**{name: value for name, value in record["limits"].items() if name in Limits.__dataclass_fields__})
-    return Grant(id=token_id, limits=limits, **{name: record[name] for name in ("owner", "tasks", "issued", "expires")})
+def _grant(token_id: str, record: _TokenRecord) -> Grant:
+    limits = from_fields(Limits, record["limits"])
+    return Grant(
+        id=token_id,
+        limits=limits,
+        owner=record["owner"],
+        tasks=record["tasks"],
+        issued=record["issued"],
+        expires=record["expires"],
+    )

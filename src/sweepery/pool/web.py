@@ -2,7 +2,6 @@
 
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from tornado import web
 
@@ -19,10 +18,10 @@ _UPLOADS_AT_ONCE = 8
 _FORM = {"index.html": "text/html", "form.js": "text/javascript", "form.css": "text/css"}
 
 
-def routes(client: Client) -> list[tuple[str, type[web.RequestHandler], dict[str, Any]]]:
-    """Patterns below the URL prefix. They need no login of the owner's: each API request brings a token."""
+def routes(client: Client) -> list[tuple[str, type[web.RequestHandler], dict[str, object]]]:
+    """The pool's routes, below the URL prefix. They need no login, since each API request brings a token."""
     folder = resources.files("sweepery.pool") / "form"
-    form = {"files": {name: (folder / name).read_bytes() for name in _FORM}}
+    form: dict[str, object] = {"files": {name: (folder / name).read_bytes() for name in _FORM}}
     batch, point = "/batches/([^/]+)", "/batches/([^/]+)/points/([0-9]{1,12})"
     handlers: dict[str, type[Handler]] = {
         "/me": Me,
@@ -38,7 +37,7 @@ def routes(client: Client) -> list[tuple[str, type[web.RequestHandler], dict[str
         f"{point}/files/(.+)": Output,
         "/.*": Unknown,
     }
-    service = {"service": Service(client)}
+    service: dict[str, object] = {"service": Service(client)}
     return [
         (r"/submit(/|/form\.js|/form\.css)?", Form, form),
         *((API + pattern, handler, service) for pattern, handler in handlers.items()),
@@ -47,13 +46,13 @@ def routes(client: Client) -> list[tuple[str, type[web.RequestHandler], dict[str
 
 @web.stream_request_body
 class Form(web.RequestHandler):
-    """The page is the same for everyone, and holds nothing of the pool's."""
+    """Serves the web form, which is the same for everyone and holds nothing of the pool's."""
 
     def initialize(self, files: dict[str, bytes]) -> None:
         self._files = files
 
     def data_received(self, chunk: bytes) -> None:
-        """A body is dropped."""
+        """Drop the request's body."""
 
     def get(self, part: str | None) -> None:
         if part == "/":
@@ -164,7 +163,7 @@ class OneBatch(Handler):
 
 class Change(Handler):
     async def on_post(self, name: str, action: str) -> None:
-        def work() -> dict[str, Any]:
+        def work() -> dict[str, object]:
             batch = self.account.batch(name)
             given = orders.parse(bytes(self.body) or b"{}")
             if list(given) != (["priority"] if action == "priority" else []) or None in given.values():
