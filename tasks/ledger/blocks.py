@@ -59,6 +59,7 @@ class BlockUse(NamedTuple):
     points: int  # that still use it
     code: str
     blobs: list[str]
+    observed: dict[str, list[int]] | None = None  # `Observed.runs`
 
     @staticmethod
     def decode(data: bytes) -> "BlockUse":

@@ -5,6 +5,7 @@ from typing import Literal
 
 from sweepery.tasks.ledger.blocks import Attempt, Block
 from sweepery.tasks.ledger.conditions import Conditions
+from sweepery.tasks.ledger.observations import Observed
 from sweepery.tasks.ledger.tries import Tries
 
 Fate = Literal["done", "failed", "waiting"]
@@ -78,3 +79,4 @@ class Commit:
     peak: int  # bytes
     resumable: bool  # the points keep checkpoints
     unfit: bool  # the worker could not even load the code
+    observed: Observed = field(default_factory=Observed)

@@ -15,6 +15,7 @@ from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
 from sweepery.tasks.ledger.copies import Copies
 from sweepery.tasks.ledger.fleet import Fleet, Worker
 from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.observations import Observations
 from sweepery.tasks.ledger.points import Points
 from sweepery.tasks.ledger.pool import Pool
 from sweepery.tasks.ledger.suspects import Suspects
@@ -44,6 +45,7 @@ class Ledger:
         self.work = Work(connection)
         self.batches = Batches(connection)
         self.points = Points(connection)
+        self.observations = Observations(connection, self.points)
         self.suspects = Suspects(connection)
         self.blobs = Blobs(connection)
         self.collators = Collators(connection)

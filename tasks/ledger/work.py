@@ -38,6 +38,7 @@ class Work:
         """Raises VoidLeaseError."""
         request = vars(commit).copy()
         outcomes = request.pop("outcomes")
+        request["observed"] = vars(commit.observed) if commit.observed.runs or commit.observed.written else None
         attachments = [outcomes.block.encode(), encode_logs(outcomes.logs)] if outcomes.block else [b"", b""]
         for _, _, attempt, log in outcomes.attempts:
             attachments += [attempt.encode(), log]

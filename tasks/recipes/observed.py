@@ -15,8 +15,9 @@ Kind = Literal["file", "module", "listing", "folder", "package"]
 ABSENT = "absent"  # the version of a file that a point looked for in vain
 UNKNOWN = "unknown"  # the version of a file that changed while a point was using it; it matches none
 HASHED_BYTES = 64 * 2**20  # a larger file goes by its size and date
+RERUN_FLAGS = " (--isolate --if-changed rerun)"
 # A finding that holds this is mended by `isolate=True`, and that with `if_changed="rerun"` runs its points again.
-USE_ISOLATE = "isolate=True (--isolate --if-changed rerun)"
+USE_ISOLATE = f"isolate=True{RERUN_FLAGS}"
 _BY_DATE = "dated "
 
 

@@ -24,6 +24,7 @@ from sweepery.tasks.ledger.copies import BATCH_PARTS, PAGE_PARTS
 from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header, Shape
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.ledger.pages import PageStates, attempt_name
+from sweepery.tasks.recipes.observed import decode as decode_inputs
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.spaces.limits import MAX_POINTS
@@ -158,7 +159,10 @@ class Checker:
         if part == "data":
             self._data.add(name)
             if name.startswith("spec:"):
-                _need_name(Spec.decode(value).code)
+                _need_name((spec := Spec.decode(value)).code)
+                _need_name(spec.checkpoints)
+        elif part == "inputs":
+            _need(all(type(text) is str for each in decode_inputs(value) for text in each), "an input is not text")
 
     def _segment(self, start: int, data: bytes) -> None:
         _need(start == self._points, "its points are not consecutive")
@@ -195,7 +199,10 @@ class Checker:
             for note in Block.decode(value).notes.values():
                 _need_name(note.get("folder"))
         elif part == "refs":
-            count, code, blobs = BlockUse.decode(value)
+            count, code, blobs, observed = BlockUse.decode(value)
+            for runs in (observed or {}).values():
+                spans = list(zip(runs[::2], runs[1::2], strict=True))
+                _need(bool(spans) and all(0 <= at < at + size <= PAGE for at, size in spans), "a block is out of range")
             self.codes[code] += count
             for blob in blobs:
                 _need_name(blob)

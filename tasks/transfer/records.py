@@ -3,7 +3,7 @@
 | Record | Meaning |
 |---|---|
 | `["batch", header, progress]` | first; the ledger's header without what ties it to one ledger |
-| `["field", part, name, value]` | of the batch's `data`, `collators` or `collated` |
+| `["field", part, name, value]` | of the batch's hashes that `ledger.copies.BATCH_PARTS` lists |
 | `["segment", first index, data]` | in order |
 | `["page", number, states, owners]` | ascending; a page that is left out is all pending |
 | `["entry", part, name, value]` | of the latest page's `blocks`, `refs`, `tries`, `history` or `logs` |

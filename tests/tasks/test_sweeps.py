@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import functools
+import importlib.util
 import math
 import os
 import subprocess
@@ -270,15 +271,13 @@ def test_seeds_follow_the_parameters_and_not_the_order_or_the_stack(pool):
     assert common.drawn[0] == common.drawn[2] != common.drawn[1] == common.drawn[3]
 
 
-def test_torch_is_seeded_even_when_the_point_is_the_first_to_import_it(pool, tmp_path):
-    (tmp_path / "torch.py").write_text("def manual_seed(seed):\n    global last\n    last = seed\n")
-
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+def test_torch_is_seeded_even_when_the_point_is_the_first_to_import_it(pool):
     @pool.app.task(seed=1, stack=2)
-    def lazy(x, where):
-        sys.path.insert(0, where)
-        return __import__("to" + "rch").last
+    def lazy(x):
+        return __import__("to" + "rch").initial_seed()
 
-    batch = lazy.sweep(x=[1, 2], where=str(tmp_path))
+    batch = lazy.sweep(x=[1, 2])
     assert batch.values() == [point.seed for point in batch]
 
 

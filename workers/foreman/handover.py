@@ -15,6 +15,7 @@ from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.journal import ENDED, RESUMABLE
 from sweepery.workers.base.notes import Note
 from sweepery.workers.foreman.held import HeldLease
+from sweepery.workers.foreman.observing import gather
 from sweepery.workers.foreman.runners import Runner
 from sweepery.workers.foreman.supervision import Blame
 from sweepery.workers.foreman.verdicts import Ended, Stamp, Verdicts, judge
@@ -90,6 +91,7 @@ class Handover:
             peak=peak,
             resumable=any("checkpoint" in note for note in ended.notes.values()) or runner.journal.head[RESUMABLE] > 0,
             unfit=unfit,
+            observed=gather(runner.journal, self.committed, self.committed + size, partial(cut_runs, self._terms.runs)),
         )
         lease.committing = True
         lease.insist(lambda: shift.ledger.work.commit(commit))
@@ -115,7 +117,7 @@ class Handover:
                 self._store.folder, name := folders.attempt_name(index, self._lease.token)
             ).exists():
                 note["folder"] = name
-            if any(folders.checkpoint_folder(self._store.checkpoints, self._spec.code, index).glob("*")):
+            if any(folders.checkpoint_folder(self._store.checkpoints, self._spec.checkpoints, index).glob("*")):
                 note["checkpoint"] = True
             notes[end - first], logs[end - first] = note, runner.output.take_rest()
             seconds.append(blame.seconds)
@@ -159,7 +161,7 @@ class Handover:
     def _drop_checkpoints(self, verdicts: Verdicts) -> None:
         folder, base = self._store.checkpoints, self._terms.page * PAGE
         for offset in verdicts.spent_checkpoints:
-            shutil.rmtree(folders.checkpoint_folder(folder, self._spec.code, base + offset), ignore_errors=True)
+            shutil.rmtree(folders.checkpoint_folder(folder, self._spec.checkpoints, base + offset), ignore_errors=True)
 
     def _tidy(self, ended: Ended, verdicts: Verdicts, uploaded: list[str]) -> None:
         store, base, claim = self._store, self._terms.page * PAGE, self._lease.claim

@@ -133,7 +133,7 @@ class Stack(HeldLease):
     def _run(self, handover: Handover, job: Job) -> None:
         shift, spec = self.shift, self._spec
         runner = shift.runners.take(
-            (spec.manifest, spec.folder), self.booking, shift.resources.environment(self.booking)
+            (spec.loading, spec.folder), self.booking, shift.resources.environment(self.booking)
         )
         supervisor = Supervisor(self, runner, spec.options.time_limit)
         try:

@@ -2,7 +2,8 @@
 -- args: token; taken (points committed before, so that a repeated commit changes nothing); keep;
 --       states ({letter, count, letter, count...}: d, f or w); attempts ({offset, tries}...); later ({runs,
 --       conditions, delay}...); blobs (all that the block names); uploaded (those of them that are in Redis);
---       seconds, longest, measured, peak, resumable, unfit; votes (results that went into verification)
+--       seconds, longest, measured, peak, resumable, unfit; votes (results that went into verification);
+--       observed (findings and inputs, each {id = text}; written (names); runs ({id = the points that it concerns}))
 -- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`.
 
 for i = 1, #args.states, 2 do check_change('r', args.states[i]) end
@@ -50,9 +51,19 @@ for i = 1, #args.states, 2 do
   lease.taken = lease.taken + args.states[i + 1]
 end
 
+-- Returns the runs to keep with the block. A stream reuses no result, so its inputs are of no interest.
+local function store_observed(observed)
+  for id, text in pairs(observed.findings) do call('HSET', batch_key(batch, 'findings'), id, text) end
+  if batch.transient then return nil end
+  for id, text in pairs(observed.inputs) do call('HSETNX', batch_key(batch, 'inputs'), id, text) end
+  for _, name in ipairs(observed.written) do call('HSET', batch_key(batch, 'written'), name, '') end
+  return next(observed.runs) and observed.runs or nil
+end
+
+local observed = args.observed and store_observed(args.observed) or nil
 if number then
   call('HSET', page_key(batch, page, 'blocks'), number, ARGV[3])
-  call('HSET', page_key(batch, page, 'refs'), number, pack({done, batch.code, args.blobs}))
+  call('HSET', page_key(batch, page, 'refs'), number, pack({done, batch.code, args.blobs, observed}))
   if #ARGV[4] > 0 then call('HSET', page_key(batch, page, 'logs'), number, ARGV[4]) end
   call('HINCRBY', batch_key(batch, 'codes'), batch.code, done)
   if #args.blobs > #args.uploaded then batch.in_home = true end

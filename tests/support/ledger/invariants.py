@@ -86,7 +86,7 @@ def _check_outcomes(keys, batch, page):
         users = Counter()
         for index in (index for index in done if index // page == number):
             owner = str(struct.unpack_from("<I", owners, 4 * (index % page))[0])
-            _, code, blobs = unpack(refs[owner])
+            _, code, blobs, *_ = unpack(refs[owner])
             assert (blocks[owner], code) == batch.outcomes[index], "the accepted outcome stays"
             assert all(f"blob:{name}" in keys for name in blobs)
             users[owner] += 1

@@ -30,7 +30,7 @@ class Used:
 
     alone: set[Input] = field(default_factory=set)
     lasting: set[Input] = field(default_factory=set)  # it and all later points of the runner
-    written: set[str] = field(default_factory=set)  # files; and their folders, with a slash at the end
+    written: set[str] = field(default_factory=set)  # files; "FOLDER/" for each; "FOLDER/*" for too many files
 
 
 def package_sightings(modules: Mapping[str, Namespace]) -> list[Sighting]:

@@ -101,7 +101,7 @@ class Sightings:
         if len(self._seen) >= MOST_FILES and sighting.how in ("read", "named", "marked", "wrote"):
             folder = os.path.dirname(sighting.path)
             if sighting.how == "wrote":
-                sighting = sighting._replace(path=os.path.join(folder, ""))
+                sighting = sighting._replace(path=os.path.join(folder, "*"))
             else:
                 sighting = Sighting("folder", folder, "", sighting.is_once)
         key = sighting.how, sighting.path, sighting.is_once

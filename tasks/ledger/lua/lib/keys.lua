@@ -29,13 +29,16 @@
 -- b:ID:versions       hash    page -> how often its points have settled or reopened
 -- b:ID:progress       list    packed time, done, failed; ever sparser
 -- b:ID:collators, :collated   hashes: collator -> what to call; collator -> what came of it
+-- b:ID:findings, :inputs      hashes: id -> a runner's sentence for the user; id -> a set of inputs that points used
+-- b:ID:written        hash    the files that points have written, as names without values
 -- b:ID:standing       hash    worker -> proven, suspect, probed or aside      b:ID:blamed:WORKER   list of indices
 --
 -- A page is PAGE consecutive points:
 -- b:ID:N:states       string  a letter a point; missing letters are "p". states.py has the letters
 -- b:ID:N:owners       string  4 bytes a point: the number of the block that holds its accepted outcome
 -- b:ID:N:blocks       hash    number -> the done outcomes of one commit; numbers are random, and never 0
--- b:ID:N:refs         hash    number -> packed: points that still use the block, its code, its blobs
+-- b:ID:N:refs         hash    number -> packed: points that still use the block, its code, its blobs,
+--                             and which of its points each finding and set of inputs concerns
 -- b:ID:N:tries        hash    offset -> packed counts; only for points that have had an attempt outside a block
 -- b:ID:N:history      hash    "offset:attempt" -> that attempt, packed
 -- b:ID:N:logs         hash    "offset:attempt" or a block's number -> output
