@@ -31,6 +31,7 @@ lint: $(VENV)/.installed-lint
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+	"$(BIN)/python" tests/support/ledger/door.py
 
 chaos: $(VENV)/.installed-test
 	PYTHONPATH=tests "$(BIN)/python" -m chaos $(ARGS)

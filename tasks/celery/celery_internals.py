@@ -19,7 +19,6 @@ from kombu.transport import redis as redis_transport
 from sweepery.tasks.ledger.ledger import Ledger
 
 SCHEME = "sweepery"
-KEY_PREFIX = "celery:"  # after the namespace's
 INBOX_PREFIX = "sweepery."  # of each worker's own queue
 EVENT_SECONDS = 0.05
 

@@ -32,7 +32,7 @@ class Batches:
     """`batch` is a batch's id."""
 
     def __init__(self, connection: Connection) -> None:
-        self._redis = connection
+        self._connection = connection
 
     def submit(
         self,
@@ -52,7 +52,7 @@ class Batches:
 
         `after` replaces the batches that it starts after. `uploaded` are the blobs that must be whole in Redis.
         """
-        reply = self._redis.run(
+        reply = self._connection.run(
             "submit",
             *(segment.data for segment in segments),
             *data.values(),
@@ -87,7 +87,7 @@ class Batches:
         `spent` has the sizes of the segments to drop, by first index, and `blobs` are dropped too. "behind" means
         that Redis lost earlier steps with the end of its log.
         """
-        reply = self._redis.run(
+        reply = self._connection.run(
             "feed",
             *(segment.data for segment in segments),
             batch=batch,
@@ -106,30 +106,30 @@ class Batches:
         return "stopped" if reply.get("stopped") else "taken"
 
     def set_priority(self, batch: str, priority: int) -> None:
-        self._redis.run("adjust", batch=batch, settings={"priority": priority}, unset=[])
+        self._connection.run("adjust", batch=batch, settings={"priority": priority}, unset=[])
 
     def set_expiry(self, batch: str, seconds: float | None) -> None:
         """Have it deleted this long from now, or never."""
-        self._redis.run("adjust", batch=batch, settings={}, unset=["expires"], expires_in=seconds)
+        self._connection.run("adjust", batch=batch, settings={}, unset=["expires"], expires_in=seconds)
 
     def stop(self, batch: str, reason: str) -> int:
         """Cancel all points that are not settled, at the same cost for any size. Returns how many they are."""
-        reply = self._redis.run("stop", batch=batch, reason=reason)
+        reply = self._connection.run("stop", batch=batch, reason=reason)
         if reply.get("gone"):
             raise BatchGoneError
         return int(reply["cancelled"])
 
     def resume(self, batch: str) -> None:
         """Write a stop out as cancelled points, after which single points can be reopened."""
-        self._redis.run_steps("resume", batch=batch)
+        self._connection.run_steps("resume", batch=batch)
 
     def delete(self, batch: str) -> bool:
         """Take it out of sight, and leave what it holds to `purge`. False if it was gone already."""
-        return not self._redis.run("delete", batch=batch).get("gone")
+        return not self._connection.run("delete", batch=batch).get("gone")
 
     def purge(self, batch: str) -> None:
         """Free the keys of a batch, or other holder of blobs, that is in the trash."""
-        self._redis.run_steps("purge", batch=batch)
+        self._connection.run_steps("purge", batch=batch)
 
     def in_trash(self) -> list[str]:
         """Those that are due to be purged."""
@@ -140,44 +140,44 @@ class Batches:
         return self._due("expiries")
 
     def _due(self, schedule: str) -> list[str]:
-        key, now = self._redis.prefix + schedule, self._redis.now()
-        return [batch.decode() for batch in self._redis.read(lambda redis: redis.zrangebyscore(key, "-inf", now))]
+        key, now = self._connection.prefix + schedule, self._connection.now()
+        return [batch.decode() for batch in self._connection.read(lambda redis: redis.zrangebyscore(key, "-inf", now))]
 
     def data(self, batch: str, name: str) -> bytes | None:
         """One of the things that submissions stored with it."""
-        value: bytes | None = self._redis.read(lambda redis: redis.hget(self._redis.key(batch, "data"), name))
+        value: bytes | None = self._connection.read(lambda redis: redis.hget(self._connection.key(batch, "data"), name))
         return value
 
     def segments(self, batch: str, first: int = 0, last: int | None = None) -> list[tuple[int, bytes]]:
         """The segments that hold the points from `first` to `last`, with their first indices, as of one moment."""
-        key = self._redis.key(batch, "segments")
+        key = self._connection.key(batch, "segments")
 
         def queue(pipe: Any) -> None:
             pipe.zrevrangebyscore(key, first, "-inf", 0, 1, withscores=True)
             pipe.zrangebyscore(key, f"({first}", "+inf" if last is None else last, withscores=True)
 
-        return [(int(start), data) for part in self._redis.read_together(queue) for data, start in part]
+        return [(int(start), data) for part in self._connection.read_together(queue) for data, start in part]
 
     def each_segment(self, batch: str, total: int) -> Iterator[tuple[int, bytes]]:
         """The segments of the first `total` points, fetched a few at a time."""
-        key, after = self._redis.key(batch, "segments"), "-inf"
+        key, after = self._connection.key(batch, "segments"), "-inf"
 
         def following(redis: Any) -> Any:
             return redis.zrangebyscore(key, after, f"({total}", 0, _SEGMENTS_AT_ONCE, withscores=True)
 
-        while found := self._redis.read(following):
+        while found := self._connection.read(following):
             yield from ((int(start), data) for data, start in found)
             after = f"({int(found[-1][1])}"
 
     def done_by_code(self, batch: str) -> dict[str, int]:
         """How many points each version of its code has done."""
-        return {code: int(count) for code, count in self._redis.hash(self._redis.key(batch, "codes")).items()}
+        return {code: int(count) for code, count in self._connection.hash(self._connection.key(batch, "codes")).items()}
 
     def progress(self, batch: str, latest: int | None = None) -> list[Progress]:
         """The samples of its progress, or the `latest` few, oldest first."""
-        key, first = self._redis.key(batch, "progress"), -latest if latest else 0
-        return [Progress(*unpack(each)) for each in self._redis.read(lambda redis: redis.lrange(key, first, -1))]
+        key, first = self._connection.key(batch, "progress"), -latest if latest else 0
+        return [Progress(*unpack(each)) for each in self._connection.read(lambda redis: redis.lrange(key, first, -1))]
 
     def news(self, batch: str) -> News:
         """A way to sleep until it changes."""
-        return News(self._redis, batch)
+        return News(self._connection, batch)

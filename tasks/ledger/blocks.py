@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import msgpack
 
@@ -79,7 +79,7 @@ class Block:
     memory: int  # the peak of the whole stack
     seconds: bytes  # little-endian float32 for each position
     values: bytes  # a packed value for each position, one after the other
-    notes: dict[int, Any]  # by position, for the points that have any
+    notes: dict[int, BlockNote]  # by position, for the points that have any
 
     def encode(self) -> bytes:
         compress = len(self.values) > max(512, _COMPRESS_ABOVE * self.size)

@@ -11,12 +11,16 @@ PRIORITY_ENDINGS = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # kombu keeps a 
 
 class Broker:
     def __init__(self, connection: Connection) -> None:
-        self._redis = connection
+        self._connection = connection
         self.global_keyprefix = connection.prefix + CELERY_PREFIX  # for kombu's setting of that name
+
+    def place(self, queue: str) -> str:
+        """Where a queue lies in the namespace, for a worker's description."""
+        return CELERY_PREFIX + queue
 
     def push(self, queue: str, message: str) -> None:
         """Add a message at the highest priority. Tried only once, since a repeat could deliver it twice."""
-        self._redis.endpoint.client().lpush(self.global_keyprefix + queue, message)
+        self._connection.endpoint.client().lpush(self.global_keyprefix + queue, message)
 
     def lengths(self, queues: Sequence[str]) -> dict[str, int]:
         """How many messages wait in each queue."""
@@ -28,5 +32,5 @@ class Broker:
                     pipe.llen(self.global_keyprefix + queue + ending)
             return list(pipe.execute())
 
-        found = iter(self._redis.read(request))
+        found = iter(self._connection.read(request))
         return {queue: sum(next(found) for _ in PRIORITY_ENDINGS) for queue in queues}

@@ -54,9 +54,7 @@ class Ledger:
         self.copies = Copies(connection)
 
         self.data, self.segments = self.batches.data, self.batches.segments
-        self.prefix, self.key, self.hash = connection.prefix, connection.key, connection.hash
         self.run, self.run_steps = connection.run, connection.run_steps
-        self.read, self.read_together = connection.read, connection.read_together
 
     @property
     def patience(self) -> float:
@@ -110,37 +108,44 @@ class Ledger:
         return str(self._connection.read(lambda redis: redis.info("server").get("run_id")))
 
     def header(self, batch: str) -> Header | None:
-        return Header.decode(self.read(lambda redis: redis.get(self.key(batch))))
+        return Header.decode(self._connection.read(lambda redis: redis.get(self._connection.key(batch))))
 
     def find(self, owner: str, name: str) -> Header | None:
-        batch = self.read(lambda redis: redis.hget(f"{self.prefix}names", f"{owner}/{name}"))
+        batch = self._connection.read(lambda redis: redis.hget(f"{self._connection.prefix}names", f"{owner}/{name}"))
         return self.header(batch.decode()) if batch else None
 
     def headers(self) -> list[Header]:
         """Every batch, oldest first."""
-        keys = [self.key(batch.decode()) for batch in self.read(lambda redis: redis.hvals(f"{self.prefix}names"))]
-        found = map(Header.decode, self.read(lambda redis: redis.mget(keys)) if keys else [])
+        batches = self._connection.hash(f"{self._connection.prefix}names").values()
+        keys = [self._connection.key(batch.decode()) for batch in batches]
+        found = map(Header.decode, self._connection.read(lambda redis: redis.mget(keys)) if keys else [])
         return sorted(filter(None, found), key=lambda header: header.created)
 
     def workers(self) -> list[Worker]:
         return self.fleet.workers()
 
+    def _records_key(self, kind: str) -> str:
+        return f"{self._connection.prefix}records:{kind}"
+
     def records(self, kind: str) -> dict[str, Any]:
-        return {name: unpack(data) for name, data in self.hash(f"{self.prefix}records:{kind}").items()}
+        """Small named values that others keep here, such as pilots and tokens. Each kind's owner gives it a type."""
+        return {name: unpack(data) for name, data in self._connection.hash(self._records_key(kind)).items()}
 
     def record(self, kind: str, name: str) -> Any:
-        data = self.read(lambda redis: redis.hget(f"{self.prefix}records:{kind}", name))
+        data = self._connection.read(lambda redis: redis.hget(self._records_key(kind), name))
         return unpack(data) if data else None
 
     def set_record(self, kind: str, name: str, value: Any) -> None:
         """Write a record; None removes it."""
-        self.run("record", b"" if value is None else msgpack.packb(value), kind=kind, name=name)
+        self._connection.run("record", b"" if value is None else msgpack.packb(value), kind=kind, name=name)
 
     def update_record(self, kind: str, name: str, change: Callable[[Any], T]) -> T:
         """Replace a record by `change(record)`, atomically. `change` may be called more than once."""
         while True:
-            seen = self.read(lambda redis: redis.hget(f"{self.prefix}records:{kind}", name))
+            seen = self._connection.read(lambda redis: redis.hget(self._records_key(kind), name))
             value = change(unpack(seen) if seen else None)
             data = b"" if value is None else msgpack.packb(value)
-            if not self.run("record", data, seen or b"", kind=kind, name=name, guarded=True).get("conflict"):
+            if not self._connection.run("record", data, seen or b"", kind=kind, name=name, guarded=True).get(
+                "conflict"
+            ):
                 return value

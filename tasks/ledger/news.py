@@ -13,7 +13,7 @@ class News:
     """Holds a connection of its own from the first `wait` until `close`."""
 
     def __init__(self, connection: Connection, batch: str) -> None:
-        self._redis, self._batch = connection, batch
+        self._connection, self._batch = connection, batch
         self._channel: Any = None
 
     def wait(self, most: float, pause: float) -> None:
@@ -23,8 +23,8 @@ class News:
         """
         try:
             if self._channel is None:
-                self._channel = self._redis.endpoint.client().pubsub(ignore_subscribe_messages=True)
-                self._channel.subscribe(self._redis.key(self._batch))
+                self._channel = self._connection.endpoint.client().pubsub(ignore_subscribe_messages=True)
+                self._channel.subscribe(self._connection.key(self._batch))
                 self._channel.get_message(timeout=1)
                 return  # it may have changed before we listened
             start = time.monotonic()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse, decode_logs
-from sweepery.tasks.ledger.connection import unpack
+from sweepery.tasks.ledger.connection import Connection, unpack
 from sweepery.tasks.ledger.header import BatchGoneError as BatchGoneError
 from sweepery.tasks.ledger.states import AS_POSITIONS, TABLE, StoredState, letters
 from sweepery.tasks.ledger.tries import Tries
@@ -33,7 +33,7 @@ def attempt_name(offset: int, number: int) -> str:
     return f"{offset}:{number}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PageStates:
     """The states of consecutive points of a page, at one moment. Its arrays begin at the offset `first`."""
 
@@ -78,13 +78,13 @@ class PageStates:
 class PageContents:
     """Reads the outcomes, attempts and logs of page `number`, as they are when asked for."""
 
-    _redis: Any
+    _connection: Connection
     batch: str
     number: int
 
     def _fields(self, part: str, names: Sequence[int | str]) -> list[bytes | None]:
-        key = self._redis.key(self.batch, self.number, part)
-        return self._redis.read(lambda redis: redis.hmget(key, names)) if names else []
+        key = self._connection.key(self.batch, self.number, part)
+        return self._connection.read(lambda redis: redis.hmget(key, names)) if names else []
 
     def blocks(self, numbers: list[int]) -> Iterator[Block]:
         """Fetched a few at a time while they are large, since a page may hold gigabytes."""
@@ -115,7 +115,9 @@ class PageContents:
 
     def has_logs(self) -> bool:
         """Whether any ended attempt printed anything."""
-        return bool(self._redis.read(lambda redis: redis.exists(self._redis.key(self.batch, self.number, "logs"))))
+        return bool(
+            self._connection.read(lambda redis: redis.exists(self._connection.key(self.batch, self.number, "logs")))
+        )
 
     def attempt_log(self, offset: int, number: int) -> bytes:
         return self._fields("logs", [attempt_name(offset, number)])[0] or b""
@@ -124,7 +126,7 @@ class PageContents:
         return decode_logs(self._fields("logs", [number])[0])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Page(PageStates, PageContents):
     """A page's states, with the means to read what they refer to."""
 

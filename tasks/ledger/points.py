@@ -46,14 +46,14 @@ class Points:
     """`batch` is a batch's id, and `number` a page's."""
 
     def __init__(self, connection: Connection) -> None:
-        self._redis = connection
+        self._connection = connection
 
     def page(self, batch: str, number: int, first: int = 0, last: int | None = None, *, owners: bool = True) -> Page:
         """The states from offset `first` to the batch's end, or exactly to `last`.
 
         Points that Redis lost with the end of its log read as pending. `owners` also reads which blocks hold them.
         """
-        key, end = self._redis.key, PAGE - 1 if last is None else last
+        key, end = self._connection.key, PAGE - 1 if last is None else last
 
         def queue(pipe: Any) -> None:
             pipe.get(key(batch))
@@ -62,7 +62,7 @@ class Points:
             if owners:
                 pipe.getrange(key(batch, number, "owners"), 4 * first, 4 * end + 3)
 
-        stored, letters, has_tries, *numbers = self._redis.read_together(queue)
+        stored, letters, has_tries, *numbers = self._connection.read_together(queue)
         if not (header := Header.decode(stored)):
             raise BatchGoneError
         size = (min(PAGE, header.total - number * PAGE) if last is None else last + 1) - first
@@ -70,23 +70,25 @@ class Points:
         if header.stopped:
             letters = letters.translate(states.WHEN_STOPPED)
         blocks = numbers[0].ljust(4 * size, b"\0") if owners else b""
-        return Page(self._redis, batch, number, first=first, letters=letters, owners=blocks, has_tries=bool(has_tries))
+        return Page(
+            self._connection, batch, number, first=first, letters=letters, owners=blocks, has_tries=bool(has_tries)
+        )
 
     def contents(self, batch: str, number: int) -> PageContents:
         """A page's outcomes, attempts and logs, for a reader that does not need its states."""
-        return PageContents(self._redis, batch, number)
+        return PageContents(self._connection, batch, number)
 
     def move(self, batch: str, number: int, runs: list[int], move: Move) -> Moved | None:
         """`runs` is offset, count, offset, count... None if the batch is stopped, and must be resumed first."""
         change = {"from": states.letters(*move.sources), "to": states.letters(move.target), "afresh": move.afresh}
-        reply = self._redis.run("move", batch=batch, page=number, runs=runs, **change)
+        reply = self._connection.run("move", batch=batch, page=number, runs=runs, **change)
         if reply.get("gone"):
             raise BatchGoneError
         return None if reply.get("stopped") else Moved(reply["moved"], reply["running"], reply["blobs"])
 
     def versions(self, batch: str) -> dict[int, int]:
         """By page, how often its points have settled or reopened."""
-        stored = self._redis.hash(self._redis.key(batch, "versions"))
+        stored = self._connection.hash(self._connection.key(batch, "versions"))
         return {int(number): int(count) for number, count in stored.items()}
 
     def stamps(self, batch: str, count: int) -> list[Hashable]:
@@ -94,16 +96,16 @@ class Points:
 
         def request(redis: Any) -> Any:
             pipe = redis.pipeline(transaction=False)
-            pipe.hgetall(self._redis.key(batch, "versions"))
+            pipe.hgetall(self._connection.key(batch, "versions"))
             for number in range(count):
-                pipe.get(self._redis.key(batch, number, "states"))
+                pipe.get(self._connection.key(batch, number, "states"))
             return pipe.execute()
 
-        versions, *pages = self._redis.read(request)
+        versions, *pages = self._connection.read(request)
         return [(versions.get(b"%d" % number), zlib.crc32(letters or b"")) for number, letters in enumerate(pages)]
 
     def waiting(self, batch: str, most: int) -> list[Waiting]:
         """The first few groups of points that wait, by when they are due."""
-        key = self._redis.key(batch, "later")
-        found = self._redis.read(lambda redis: redis.zrange(key, 0, most - 1, withscores=True))
+        key = self._connection.key(batch, "later")
+        found = self._connection.read(lambda redis: redis.zrange(key, 0, most - 1, withscores=True))
         return [Waiting(due, unpack(item)["conditions"] or Conditions()) for item, due in found]

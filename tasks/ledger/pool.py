@@ -20,23 +20,25 @@ class Share:
 
 class Pool:
     def __init__(self, connection: Connection) -> None:
-        self._redis = connection
+        self._connection = connection
 
     def shares(self) -> dict[str, Share]:
         """Of every owner that has a share set, or has submitted."""
-        stored = {owner: unpack(data) for owner, data in self._redis.hash(f"{self._redis.prefix}shares").items()}
+        stored = {
+            owner: unpack(data) for owner, data in self._connection.hash(f"{self._connection.prefix}shares").items()
+        }
         return {
             owner: Share(owner, each["weight"], each.get("cap"), each["running"], max(0, each["seconds"]))
             for owner, each in sorted(stored.items())
         }
 
     def set_share(self, owner: str, weight: float, cap: int | None) -> None:
-        self._redis.run("share", owner=owner, weight=weight, cap=cap)
+        self._connection.run("share", owner=owner, weight=weight, cap=cap)
 
     def publish(self, name: str, record: bytes, holder: str) -> str | None:
         """`holder` holds the task's blobs. Returns the holder of the version before, which is to be purged."""
-        return self._redis.run("publish", record, name=name, holder=holder).get("replaced")
+        return self._connection.run("publish", record, name=name, holder=holder).get("replaced")
 
     def unpublish(self, name: str) -> str | None:
         """Returns the holder of the task's blobs, which is to be purged."""
-        return self._redis.run("publish", b"", name=name).get("replaced")
+        return self._connection.run("publish", b"", name=name).get("replaced")

@@ -89,7 +89,7 @@ def test_tables_collated_values_and_files_are_there(opened):
     assert table["square"].to_pylist() == [1, None, 9, 16, None]
     assert set(table["_host"].to_pylist()) == {"fixture", None}
     assert pyarrow.parquet.read_table(opened.home / "results/sim/table.parquet").to_pylist() == table.to_pylist()
-    (collator,) = opened.ledger.hash(opened.ledger.key(batch._stored.id, "collators"))
+    (collator,) = opened.ledger._connection.hash(opened.ledger._connection.key(batch._stored.id, "collators"))
     assert opened.app.AsyncResult(f"{batch[0].id.removesuffix('0')}{collator}").get(timeout=1) == 3
     assert program.to_arrow()["stdout"].to_pylist() == ["4", "9"]
     assert [(each.dir / "out.txt").read_text() for each in program] == ["2 squared\n", "3 squared\n"]
@@ -133,8 +133,11 @@ def test_stored_code_runs_without_its_files_and_deleting_frees_everything(change
 
     for each in changeable.app.batches():
         each.delete()
-    keys = {key.decode() for key in changeable.ledger.endpoint.client().scan_iter(f"{changeable.ledger.prefix}*")}
-    assert {key.removeprefix(changeable.ledger.prefix) for key in keys if "_kombu.binding" not in key} <= {
+    keys = {
+        key.decode()
+        for key in changeable.ledger.endpoint.client().scan_iter(f"{changeable.ledger._connection.prefix}*")
+    }
+    assert {key.removeprefix(changeable.ledger._connection.prefix) for key in keys if "_kombu.binding" not in key} <= {
         "meta",
         "shares",
     }
@@ -148,7 +151,10 @@ def test_old_batches_keep_their_format_in_a_home_that_gets_the_current_one(proje
     assert new._stored.header.format == ledger.FORMAT
     assert project.app.batch("sim")._stored.header.format == 1
     assert json.loads((project.home / "home.json").read_text())["format"] == home.FORMAT
-    assert int(project.ledger.endpoint.client().hget(f"{project.ledger.prefix}meta", "format")) == ledger.FORMAT
+    assert (
+        int(project.ledger.endpoint.client().hget(f"{project.ledger._connection.prefix}meta", "format"))
+        == ledger.FORMAT
+    )
 
 
 def test_an_older_home_keeps_its_id(project):
@@ -173,7 +179,7 @@ def test_a_newer_ledger_is_refused_by_clients_and_workers_and_left_as_it_is(proj
     unpack_home(project, STORED[0])
     project.ledger.open()
     redis = project.ledger.endpoint.client()
-    redis.hset(f"{project.ledger.prefix}meta", "format", ledger.FORMAT + 1)
+    redis.hset(f"{project.ledger._connection.prefix}meta", "format", ledger.FORMAT + 1)
     before = {key: redis.dump(key) for key in redis.scan_iter()}
     words = f"has format {ledger.FORMAT + 1}, and this Sweepery knows formats up to {ledger.FORMAT}"
     for command in (["delete", "sim"], ["worker", "-j", "1"]):

@@ -16,6 +16,7 @@ from sweepery.tasks.base import folders
 from sweepery.tasks.batches import collators
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger.blocks import Attempt
+from sweepery.tasks.ledger.collators import Collated, Collator
 from sweepery.tasks.ledger.leases import Claim
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.workers.base.notes import Failure
@@ -160,7 +161,7 @@ class Collation(HeldLease):
         if marks := self._own_step("doubt_inputs"):
             self.insist(partial(self._work.replace_marks, self.token, self._uploaded, msgpack.packb(marks)))
 
-    def _call_collator(self, name: str, collator: collators.Collator) -> None:
+    def _call_collator(self, name: str, collator: Collator) -> None:
         began = time.monotonic()
         for _ in range(3):  # a crash may have come from outside
             reply, output = self._call("call_collator", None, name=name)
@@ -185,7 +186,7 @@ class Collation(HeldLease):
             seconds=time.monotonic() - began,
             value=result and result["packed"],
         )
-        outcome = collators.encode_outcome(self.claim.revision, attempt, output)
+        outcome = Collated(self.claim.revision, attempt, output).encode()
         self.insist(partial(self._work.record_collator, self.token, self._uploaded, name, outcome))
 
     def _upload(self, blob: str) -> None:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from sweepery.tasks.celery import celery_internals
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger import FORMAT
 from sweepery.tasks.ledger.fleet import Worker
@@ -41,7 +40,7 @@ def describe_worker(shift: Shift, name: str, queues: list[str]) -> Worker:
         only=settings.only,
         pilot=settings.pilot,
         deadline=settings.deadline,
-        inbox=celery_internals.KEY_PREFIX + shift.inbox,
+        inbox=shift.ledger.broker.place(shift.inbox),
         started=time.time(),
     )
 

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
-from sweepery.tasks.ledger.blocks import Attempt, Block, split_values
+from sweepery.tasks.ledger.blocks import Attempt, Block, BlockNote, split_values
 from sweepery.tasks.ledger.commits import Outcomes
 from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.tries import Tries
@@ -80,7 +80,7 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
     one_by_one = bool(ended.notes or tries or weigh)
     offsets = ended.offsets if one_by_one or ended.logs else []
     values = split_values(ended.values, size) if weigh else [ended.values]
-    block_notes: dict[int, dict[str, Any]] = {}
+    block_notes: dict[int, BlockNote] = {}
     logs = {} if options.diary == "never" else dict(ended.logs)
     if not one_by_one:
         outcomes.done(size)
@@ -99,7 +99,11 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
         counts.pop("stops", None)  # each replica has its own allowance
         if "checkpoint" in note:
             verdicts.spent_checkpoints.append(offset)
-        kept: dict[str, Any] = {name: value for name, value in note.items() if name in ("folder", "blob_bytes")}
+        kept = BlockNote()
+        if "folder" in note:
+            kept["folder"] = note["folder"]
+        if "blob_bytes" in note:
+            kept["blob_bytes"] = note["blob_bytes"]
         if weigh:
             attempt = _attempt({"ending": "done"}, note, ended.seconds[position], ended.memory, stamp)
             attempt = replace(attempt, value=values[position], outputs=note.get("outputs"))
@@ -117,12 +121,15 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
             if canonical is not attempt:
                 values[position], logs[position] = canonical.value or b"", ruling.log or b""
                 kept = {"worker": canonical.worker, "host": canonical.host, "folder": canonical.folder}
-            kept |= {"unchecked": True} if ruling.unchecked else {}
+            if ruling.unchecked:
+                kept["unchecked"] = True
         outcomes.done()
         outcomes.blobs += note.get("blobs", ())
-        if kept.get("folder"):
-            verdicts.accepted[offset] = kept["folder"]
-        if kept := kept | ({"attempts": counts["n"]} if counts["n"] > 1 else {}):
+        if folder := kept.get("folder"):
+            verdicts.accepted[offset] = folder
+        if counts["n"] > 1:
+            kept["attempts"] = counts["n"]
+        if kept:
             block_notes[position] = kept
     if outcomes.done_count:
         outcomes.block = Block(

@@ -15,7 +15,7 @@ from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.fleet import REPUTATIONS, Reputation
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.ledger.pages import Page, PageChangedError
+from sweepery.tasks.ledger.pages import PageChangedError
 from sweepery.tasks.ledger.tries import Tries, Vote
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Candidate
@@ -36,7 +36,7 @@ class Verifier:
         self._options = options = spec.options
         self._replicas = options.verify or 1
         self._quorum = options.quorum or self._replicas // 2 + 1
-        self._page = Page(self._ledger, lease.batch, lease.claim.lease.page, 0, b"", b"", True)
+        self._page = self._ledger.points.contents(lease.batch, lease.claim.lease.page)
         wanted = [(offset, vote[0]) for offset, counts in tries.items() for vote in counts.get("votes", ())]
         found = zip(wanted, self._page.attempts(wanted), strict=True)
         self._earlier = {key: attempt for key, attempt in found if attempt and attempt.code == spec.code}
@@ -148,8 +148,8 @@ def _reopen_unchecked(ledger: Ledger, batch: str, worker: str) -> None:
     header = ledger.header(batch)
     number = header.freed_pages if header else 0
     while header and number * PAGE < header.total:
-        page = Page.read(ledger, batch, number)
-        done = [offset for offset, letter in enumerate(page.letters) if letter == ord("d")]
+        page = ledger.points.page(batch, number)
+        done = np.flatnonzero(page.having("done")).tolist()
         owners = sorted({page.owner(offset) for offset in done})
         try:
             blocks = {
