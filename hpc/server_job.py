@@ -28,6 +28,7 @@ from sweepery.hpc.schedulers.base.jobs import JobState, Request
 from sweepery.hpc.tracking.polling import STEADY_SECONDS
 from sweepery.hpc.tracking.sites import Site
 from sweepery.tasks.base.home import Home, write_private
+from sweepery.tasks.base.linux import signal_on_parent_death
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import format_seconds
 from sweepery.tasks.errors import InputError, SchedulerError, ServerError, SweeperyError
@@ -36,7 +37,6 @@ from sweepery.tasks.server import control, keeper, network
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.tasks.server.files import server_path
 from sweepery.tasks.server.program import find_program
-from sweepery.workers.base.processes import signal_on_parent_death
 
 _MODULE = "sweepery.hpc.server_job"
 _MEMORY_BYTES = 2 * 2**30

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from celery import bootsteps, signals
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.celery import celery_internals, plain_tasks
 from sweepery.tasks.celery.celery_internals import EVENT_SECONDS
 from sweepery.tasks.errors import SweeperyError
@@ -51,7 +52,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         app.tasks.resolve = plain_tasks.resolver(app)
 
         with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(address := f"\0sweepery-{os.urandom(16).hex()}")
+            listener.bind(address := linux.abstract_address())
             listener.listen(1024)
             app.sweepery_line = self._line = ForemanLine(address)
             celery_tasks.register(app, self._line)
@@ -71,7 +72,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
     ) -> NoReturn:
         scratch, status, foreman = None, 1, None
         try:
-            processes.signal_on_parent_death(END_NOW, self._main)
+            linux.signal_on_parent_death(END_NOW, self._main)
             endpoint = worker.app.sweepery_client.ledger.endpoint
             scratch = None if endpoint.shares_home else Path(tempfile.mkdtemp(prefix="sweepery-"))
             resources = Resources(settings, getattr(worker, "max_concurrency", None) or worker.concurrency)

@@ -19,6 +19,7 @@ from sweepery.hpc.pilot import checks
 from sweepery.hpc.pilot.progress import read_json
 from sweepery.hpc.pilot.reporter import Reporter
 from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
+from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
@@ -114,7 +115,7 @@ class Supervisor:
             signal.signal(number, note)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        processes.adopt_orphans()
+        linux.adopt_orphans()
 
     def _confirms_deadline(self, number: int) -> bool:
         """Whether this is Slurm's warning of the limit that the pilot already keeps: no reason to stop sooner."""

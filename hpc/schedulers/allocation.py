@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import format_bytes, plural
 from sweepery.tasks.errors import InputError
 from sweepery.workers.base import devices
@@ -57,7 +58,7 @@ def allocation(backend: str, environ: Mapping[str, str] = os.environ) -> Allocat
     if not environ.get("SWEEPERY_JOB_ID"):
         raise InputError("This process was not started by a pilot's job script. Use `hpc-spawn` or `sweepery worker`.")
     machine = _class_ad(environ.get("_CONDOR_MACHINE_AD")) if backend == "condor" else {}
-    usable = len(os.sched_getaffinity(0))
+    usable = linux.allowed_cores()
     asked_cores, asked_gpus = _number(environ, "SWEEPERY_JOB_CORES"), _number(environ, "SWEEPERY_JOB_GPUS") or 0
     default_cores = usable if backend in ("local", "ssh") else 1
     cores = _number(environ, *_CORES.get(backend, ())) or _number(machine, "Cpus") or asked_cores or default_cores

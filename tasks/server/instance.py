@@ -1,7 +1,7 @@
 """One run of redis-server as a child process: its settings, its socket and the few commands that its keeper sends."""
 
 import contextlib
-import ctypes
+import functools
 import os
 import resource
 import signal
@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.server.processes import Process
 from sweepery.tasks.server.tenure import STOP_SECONDS
@@ -21,7 +22,6 @@ MOST_CLIENTS = 65_000
 _RESERVED_FILES = 32  # Redis keeps these for itself.
 _SOCKET_PATH_BYTES = 100
 _SOCKET_FOLDER_PREFIX = "sweepery-socket-"
-_PR_SET_PDEATHSIG = 1
 
 _SETTINGS = {
     "unixsocketperm": "600",
@@ -143,5 +143,4 @@ def _die_with_parent() -> Callable[[], object] | None:
     """
     if sys.platform != "linux":
         return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0)
+    return functools.partial(linux.signal_on_parent_death, signal.SIGTERM, os.getpid())

@@ -6,35 +6,26 @@ import os
 import signal
 import socket
 import time
-from pathlib import Path
 from typing import NamedTuple
+
+from sweepery.tasks.base import linux
 
 
 @functools.cache
 def boot() -> str:
     """An id that is equal for processes under one running kernel."""
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return socket.gethostname()
+    return linux.boot_id() or socket.gethostname()
 
 
 def pid_space() -> str:
     """An id that is equal for processes that mean the same thing by a pid."""
-    try:
-        return f"{boot()} {os.readlink('/proc/self/ns/pid')}"
-    except OSError:
-        return boot()
+    namespace = linux.pid_namespace()
+    return f"{boot()} pid:[{namespace}]" if namespace else boot()
 
 
 def _birth(pid: int) -> str | None:
-    if os.path.exists("/proc/self/stat"):
-        try:
-            state, *rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except (OSError, ValueError):
-            return None
-        # Ticks since boot, which setting the clock does not change.
-        return None if state in b"ZX" else rest[18].decode()
+    if linux.has_proc():
+        return linux.birth(pid)
     import psutil
 
     try:

@@ -4,12 +4,12 @@ So the foreman can tell which point is running and for how long, and loses no fi
 """
 
 import mmap
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import msgpack
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.ledger import PAGE
 from sweepery.workers.base.notes import Note, Observation
 
@@ -30,18 +30,6 @@ _ROOM_BYTES = 4 * 2**20
 _PARTS = (128, 8, 4 * PAGE, 8 * (PAGE + 1), 16 * (PAGE + 1), _ROOM_BYTES, _ROOM_BYTES)
 
 
-def memory_file(size: int) -> int:
-    try:
-        descriptor = os.memfd_create("sweepery")
-    except (AttributeError, OSError):  # an old C library or kernel
-        import tempfile
-
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, size)
-    return descriptor
-
-
 class Journal:
     def __init__(self, descriptor: int) -> None:
         whole, parts = memoryview(mmap.mmap(descriptor, sum(_PARTS))), []
@@ -58,7 +46,7 @@ class Journal:
 
     @staticmethod
     def create() -> int:
-        return memory_file(sum(_PARTS))
+        return linux.memory_file(sum(_PARTS))
 
     def reset(self, size: int) -> None:
         for word in (ENDED, NOTES_END, MARKS, RESUMABLE, PROGRAM_PEAK, STOPPING):

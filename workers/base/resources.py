@@ -3,12 +3,11 @@
 import functools
 import os
 import platform
-import re
 import resource
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.fleet import Room
 from sweepery.workers.base import devices as gpu_devices
@@ -22,22 +21,13 @@ THREAD_VARIABLES = (
 )
 
 
-def _cgroup_limits(name: str) -> list[str]:
-    """The setting at each level of this process's control group."""
-    try:
-        path = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
-        return [(level / name).read_text() for level in (path, *path.parents) if (level / name).exists()]
-    except OSError:
-        return []
-
-
 def machine_cores() -> int:
-    quotas = [text.split() for text in _cgroup_limits("cpu.max") if not text.startswith("max")]
-    return min([len(os.sched_getaffinity(0)), *(max(1, int(quota) // int(period)) for quota, period in quotas)])
+    quotas = [text.split() for text in linux.cgroup_settings("cpu.max") if not text.startswith("max")]
+    return min([linux.allowed_cores(), *(max(1, int(quota) // int(period)) for quota, period in quotas)])
 
 
 def machine_memory() -> int:
-    limits = [int(text) for text in _cgroup_limits("memory.max") if text.strip().isdigit()]
+    limits = [int(text) for text in linux.cgroup_settings("memory.max") if text.isdigit()]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
 
 
@@ -48,15 +38,10 @@ def machine_gpus() -> list[str]:
 
 @functools.cache
 def machine_class() -> str:
-    """Machines of one class are expected to compute the same bits."""
+    """The name of this machine's class. Machines of one class are expected to compute the same bits."""
     if given := os.environ.get("SWEEPERY_MACHINE_CLASS"):
         return given
-    try:
-        with open("/proc/cpuinfo") as file:
-            model = re.search(r"^(?:model name|CPU part)\s*:\s*(.*)", file.read(4096), re.MULTILINE)
-    except OSError:
-        model = None
-    return " ".join([platform.system(), platform.machine(), *(model[1].split() if model else ())])
+    return " ".join([platform.system(), platform.machine(), *linux.processor_model().split()])
 
 
 @dataclass(frozen=True)
@@ -121,7 +106,7 @@ class Resources:
             self._bookings.pop(token, None)
 
     def environment(self, booking: Booking) -> dict[str, str]:
-        """Set before the runner starts, since libraries read them when they are imported."""
+        """A runner's variables for its booking. It starts with them, since libraries read them on import."""
         variables = dict.fromkeys(THREAD_VARIABLES, str(max(1, booking.cores)))
         if booking.devices or self._hide_devices:
             variables |= gpu_devices.confine(booking.devices, os.environ)

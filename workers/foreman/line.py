@@ -3,11 +3,11 @@
 import contextlib
 import os
 import socket
-import struct
 import threading
 from collections.abc import Callable
 from typing import Literal, TypedDict
 
+from sweepery.tasks.base import linux
 from sweepery.workers.base import wire
 
 # ready, deaf: the worker has begun, or ceased, to take messages. busy, free: a plain task has begun, or ended.
@@ -73,8 +73,7 @@ def answer_calls(
 
     while True:
         peer, _ = listener.accept()
-        _, user, _ = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if user == os.geteuid():  # an abstract socket has no permissions
+        if linux.peer_user(peer) == os.geteuid():  # an abstract socket has no permissions
             threading.Thread(target=serve, args=(peer,), daemon=True).start()
         else:
             peer.close()

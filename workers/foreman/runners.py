@@ -12,6 +12,7 @@ import time
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from sweepery.tasks.base import linux
 from sweepery.workers.base import processes, wire
 from sweepery.workers.base.journal import Journal
 from sweepery.workers.base.resources import Booking
@@ -43,7 +44,7 @@ class Runner:
         self.warm_until = 0.0
         self.ours = False
         self.first_resident: int | None = None
-        self.out_of_memory_kills = processes.out_of_memory_kills()
+        self.out_of_memory_kills = linux.out_of_memory_kills()
         self._pid: int | None = None
         with contextlib.ExitStack() as theirs:
             self._lifeline, lifeline = socket.socketpair()
@@ -115,9 +116,9 @@ class Runner:
     def memory(self, exact_above: float) -> int:
         """Of the runner and all below it. Counting shared pages once is slow, so it is done only when it matters."""
         tree = processes.descendants(self.warden.pid)
-        resident = sum(map(processes.resident_bytes, tree))
+        resident = sum(map(linux.resident_bytes, tree))
         if len(tree) > 1 and resident > exact_above:
-            return sum(map(processes.proportional_bytes, tree))
+            return sum(map(linux.proportional_bytes, tree))
         return resident
 
     def interrupt(self) -> None:
@@ -145,7 +146,7 @@ class Runners:
         self._idle: list[Runner] = []
         self._all: set[Runner] = set()
         self._lock = threading.Lock()
-        processes.adopt_orphans()
+        linux.adopt_orphans()
 
     def take(self, key: Hashable, booking: Booking, variables: Mapping[str, str]) -> Runner:
         with self._lock:

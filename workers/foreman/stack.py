@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
@@ -13,7 +14,6 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.leases import Claim
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.workers.base import processes
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
 from sweepery.workers.base.resources import Booking
@@ -139,7 +139,7 @@ class Stack(HeldLease):
         try:
             runner.output.begin(self._size)
             self.active.add(runner)
-            processes.reset_peak(runner.pid)
+            linux.reset_peak(runner.pid)
             if shift.stop_reason or self.is_void:
                 return
             runner.send("stack", vars(job))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import format_seconds
 from sweepery.workers.base import processes
 from sweepery.workers.base.journal import ENDED, PROGRAM_PEAK, RESUMABLE
@@ -63,7 +64,7 @@ class Supervisor:
                 reported = time.monotonic()
 
     def _note_peak(self) -> None:
-        self.peak = max(self.peak, processes.peak_bytes(self._runner.pid), self._head[PROGRAM_PEAK])
+        self.peak = max(self.peak, linux.peak_bytes(self._runner.pid), self._head[PROGRAM_PEAK])
 
     def _blame(self, position: int, failure: Failure) -> Blame:
         self._note_peak()
@@ -75,7 +76,7 @@ class Supervisor:
         runner, limit = self._runner, self._lease.booking.memory
         if not limit:
             return False
-        resident = processes.resident_bytes(runner.pid)
+        resident = linux.resident_bytes(runner.pid)
         runner.first_resident = runner.first_resident or resident
         return resident > (runner.first_resident + limit) / 2
 
@@ -96,7 +97,7 @@ class Supervisor:
     def _death(self, death: RunnerDiedError) -> Failure:
         if self._shift.stop_reason:
             return {"ending": "lost"}
-        if death.signal == signal.SIGKILL and processes.out_of_memory_kills() > self._runner.out_of_memory_kills:
+        if death.signal == signal.SIGKILL and linux.out_of_memory_kills() > self._runner.out_of_memory_kills:
             error = "Out of memory: the system killed it. Say what a point needs with memory=."
             return {"ending": "memory", "error": error}
         loading = not self._clock[0]

@@ -11,8 +11,8 @@ import traceback
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+from sweepery.tasks.base import linux
 from sweepery.workers.base import processes
-from sweepery.workers.base.journal import memory_file
 from sweepery.workers.base.notes import Failure
 from sweepery.workers.runner.attempt import Traces
 from sweepery.workers.runner.signals import Signals
@@ -36,7 +36,7 @@ class FailedInFork(Exception):
 class Isolation:
     def __init__(self, signals: Signals) -> None:
         self._signals = signals
-        self._reply = memory_file(0)
+        self._reply = linux.memory_file(0)
         self._child = 0
         self.peak_bytes = 0  # of the latest point
         gc.freeze()  # or a fork's first collection would copy every page that holds an object
@@ -68,7 +68,7 @@ class Isolation:
 
     def _serve(self, work: Callable[[], object], runner: int) -> NoReturn:
         try:
-            processes.signal_on_parent_death(signal.SIGKILL, runner)
+            linux.signal_on_parent_death(signal.SIGKILL, runner)
             atexit._clear()  # the runner's own are called when the runner ends
             reply = pickle.dumps(work())
             atexit._run_exitfuncs()

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sweepery.workers.base import processes
-from sweepery.workers.base.journal import STOPPING, Journal, memory_file
+from sweepery.tasks.base import linux
+from sweepery.workers.base.journal import STOPPING, Journal
 from sweepery.workers.base.processes import STOP_SIGNALS
 
 LONG_SECONDS = 0.5
@@ -39,7 +39,7 @@ class Signals:
         self._masks = threading.local()
         # Python writes each signal's number here, whoever's handler it then calls. It is mapped, so that
         # looking at it costs no system call.
-        self._end = memory_file(mmap.PAGESIZE)
+        self._end = linux.memory_file(mmap.PAGESIZE)
         os.set_blocking(self._end, False)
         self.received = mmap.mmap(self._end, mmap.PAGESIZE)
         signal.set_wakeup_fd(self._end, warn_on_full_buffer=False)
@@ -108,4 +108,4 @@ class Signals:
 
 
 def _has_had_children() -> bool:
-    return bool(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or processes.children(os.getpid()))
+    return bool(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss or linux.children(os.getpid()))

@@ -9,6 +9,7 @@ import select
 import signal
 import sys
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE
 from sweepery.workers.base import processes
 
@@ -16,7 +17,7 @@ from sweepery.workers.base import processes
 def main() -> None:
     lifeline, control, journal = map(int, sys.argv[1:])
     del sys.argv[1:]
-    processes.adopt_orphans()
+    linux.adopt_orphans()
     signal.pthread_sigmask(signal.SIG_SETMASK, processes.STOP_SIGNALS)
     warden = os.getpid()
     os.environ[SCRATCH_VARIABLE] = os.urandom(8).hex()
@@ -24,7 +25,7 @@ def main() -> None:
         os.close(control)
         _attend(runner, lifeline)
     os.close(lifeline)
-    processes.signal_on_parent_death(signal.SIGKILL, warden)
+    linux.signal_on_parent_death(signal.SIGKILL, warden)
     from sweepery.workers.runner.service import serve
 
     serve(control, journal)

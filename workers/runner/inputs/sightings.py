@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, Literal, NamedTuple
 
+from sweepery.tasks.base import linux
 from sweepery.tasks.codec import File
 from sweepery.tasks.recipes import observed
-from sweepery.workers.base.journal import memory_file
 from sweepery.workers.runner import hooks, own_code
 from sweepery.workers.runner.inputs import libraries
 
@@ -109,7 +109,7 @@ class Sightings:
 
     def _before_fork(self) -> None:
         if self._from_forks is None and os.getpid() == self._process:
-            self._from_forks = memory_file(0)
+            self._from_forks = linux.memory_file(0)
             fcntl.fcntl(self._from_forks, fcntl.F_SETFL, os.O_APPEND)
 
     def _is_in_project(self, path: str) -> bool:
