@@ -7,7 +7,7 @@ A value is MessagePack. What that cannot hold exactly is an extension:
 | 1 | tuple | the items |
 | 2 | integer beyond 64 bits | hexadecimal text |
 | 3 | NumPy scalar | dtype, Python value |
-| 4 | NumPy array | dtype, shape, C-ordered bytes or a blob's digest |
+| 4 | NumPy array | dtype, shape, its bytes or a blob's digest, and `F` if those are in Fortran's order |
 | 5 | any other object | preview, stand-in, pickle or a blob's digest, sizes of the out-of-band buffers in that blob |
 | 6 | a value too large to keep inline | digest of its packed form, preview |
 | 7 | marked input file | path |
@@ -21,10 +21,11 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgpack
 
+from sweepery.tasks.base import names
 from sweepery.tasks.base.blobs import BlobSink, BlobSource
 from sweepery.tasks.base.configs import fields_of
 from sweepery.tasks.base.scalars import scalar_of
@@ -172,6 +173,10 @@ class Encoder:
             return self._nested(self._pickled(value, None))
         return data if len(data) <= INLINE_BYTES else self._spill(value, data)
 
+    def pack_pickled(self, value: Any) -> bytes:
+        """For a value that `pack` would change without noticing: MessagePack takes a bytearray for bytes."""
+        return self._nested(self._pickled(value, self.pack(value)))
+
     def _spill(self, value: Any, data: bytes) -> bytes:
         if type(value) is dict and len(value) <= 1000:  # keeps the small columns beside a large one inline
             items = b"".join(self._nested(key) + self.pack(item) for key, item in value.items())
@@ -203,9 +208,10 @@ class Encoder:
                 if value.dtype.kind == "U" or (value.dtype.kind in "biufc" and value.dtype.char not in "gG"):
                     return _Ext(_SCALAR, self._nested([value.dtype.str, value.item()]))
             elif kind is numpy.ndarray and value.dtype.kind in "biufcSUmM":
-                flat = numpy.ascontiguousarray(value).reshape(-1).view("u1").data
+                order = ["F"] if value.flags.fnc else []
+                flat = numpy.ascontiguousarray(value.T if order else value).reshape(-1).view("u1").data
                 content = bytes(flat) if value.nbytes <= INLINE_BYTES // 2 else self._blobs.put([flat])
-                return _Ext(_ARRAY, self._nested([value.dtype.str, list(value.shape), content]))
+                return _Ext(_ARRAY, self._nested([value.dtype.str, list(value.shape), content, *order]))
         return self._pickled(value, self._packed_stand_in(value))
 
     def _packed_stand_in(self, value: Any) -> bytes | None:
@@ -317,24 +323,24 @@ class _Decoder:
             return self._object(*content)
         raise ValueError(f"unknown value code {code}")
 
-    def _array(self, dtype: str, shape: list[int], content: bytes | str) -> Any:
+    def _array(self, dtype: str, shape: list[int], content: bytes | str, order: Literal["C", "F"] = "C") -> Any:
         import numpy
 
         if isinstance(content, str) and not self._blobs:
             return self._leave_out(f"<array {'x'.join(map(str, shape))} {numpy.dtype(dtype)}>")
         buffer = self._map(content) if isinstance(content, str) else memoryview(bytearray(content))
-        return numpy.frombuffer(buffer, dtype).reshape(shape)
+        return numpy.frombuffer(buffer, dtype).reshape(shape, order=order)
 
     def _object(self, text: str, shown: bytes | None, content: bytes | str, sizes: list[int]) -> Any:
         if not self._trusting:
             return Opaque(text) if shown is None else _mended(self.unpack(shown), content)
         if isinstance(content, bytes):
-            return pickle.loads(content)
+            return names.loads(content)
         rest, buffers = self._map(content), []
         for size in sizes:
             buffers.append(rest[:size])
             rest = rest[size + -size % _ALIGNMENT :]
-        return pickle.loads(rest, buffers=buffers)
+        return names.loads(rest, buffers)
 
 
 def _mended(shown: Any, content: bytes | str) -> Any:

@@ -15,6 +15,8 @@ from typing import Any
 
 from sweepery.tasks.errors import InputError, suggest
 
+UNRESOLVED = object()
+
 
 def declared(cls: type) -> tuple[str, ...] | None:
     """The names of the fields of a dataclass, an attrs class or a pydantic model. None for any other class."""
@@ -62,8 +64,30 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
 
 
 def resolved(container: Any) -> Any:
-    """An OmegaConf container as plain data. Raises OmegaConf's error for an interpolation that leads nowhere."""
-    return sys.modules["omegaconf"].OmegaConf.to_container(container, resolve=True)
+    """An OmegaConf container as plain data. An interpolation that leads nowhere stays as it was written."""
+    library = sys.modules["omegaconf"]
+    try:
+        return library.OmegaConf.to_container(container, resolve=True)
+    except library.errors.OmegaConfBaseException:
+        content = library.OmegaConf.to_container(container)
+    for key in keys_of(container):
+        if (item := resolved_item(container, key)) is not UNRESOLVED:
+            content[key] = item
+    return content
+
+
+def keys_of(container: Any) -> list[Any]:
+    """The keys of an OmegaConf dict, or the positions in an OmegaConf list."""
+    return list(container.keys() if isinstance(container, Mapping) else range(len(container)))
+
+
+def resolved_item(container: Any, key: Any) -> Any:
+    """One item of an OmegaConf container as plain data, or UNRESOLVED."""
+    try:
+        item = container[key]
+    except sys.modules["omegaconf"].errors.OmegaConfBaseException:
+        return UNRESOLVED
+    return resolved(item) if is_omegaconf(item) else item
 
 
 def field_at(value: Any, path: str, what: str = "the config") -> Any:

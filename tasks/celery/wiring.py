@@ -35,4 +35,5 @@ class WiredApp(celery.Celery):  # type: ignore[misc]
 
     @functools.cached_property
     def AsyncResult(self) -> Any:
-        return self.subclass_with_self("sweepery.tasks.celery.results:Result", name="AsyncResult")
+        name = "AsyncResult"  # its pickles find the class again as this attribute of the app
+        return self.subclass_with_self("sweepery.tasks.celery.results:Result", name=name, reverse=name)

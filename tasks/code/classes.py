@@ -8,6 +8,8 @@ import typing
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
+from sweepery.tasks.base import configs
+from sweepery.tasks.base.annotations import annotations
 from sweepery.tasks.code.ownership import is_own
 from sweepery.tasks.code.reach import is_dunder
 
@@ -44,6 +46,16 @@ def wrapped(value: Any) -> Any:
     return inner if callable(inner) and not isinstance(value, type) else None
 
 
+def is_compiled_function(value: Any) -> bool:
+    """Whether it is what one of numba's decorators made of a function. Its pickle holds a random id."""
+    return str(type(value).__module__).startswith("numba.") and wrapped(value) is not None
+
+
+def is_generated(attribute: Any) -> bool:
+    """Whether attrs wrote this method. Its `__hash__` holds a number that is different in each process."""
+    return type(attribute) is FunctionType and attribute.__code__.co_filename.startswith("<attrs generated")
+
+
 def is_written_by_user(attribute: Any) -> bool:
     return any(
         is_own(function.__globals__)
@@ -78,7 +90,7 @@ def declarations(cls: type) -> list[Any]:
     """What a class declared to the library that then wrote its methods: fields, members and their options."""
     own = vars(cls)
     found: list[Any] = [own[name] for name in sorted(_FIELDS_OF_LIBRARIES & own.keys())]
-    found.append([(name, _annotation(value)) for name, value in inspect.get_annotations(cls).items()])
+    found.append([(name, _annotation(value)) for name, value in annotations(cls).items()])
     if issubclass(cls, enum.Enum):
         found.append([(name, member.value) for name, member in cls.__members__.items()])
     if issubclass(cls, tuple):
@@ -87,6 +99,16 @@ def declarations(cls: type) -> list[Any]:
         found.append([getattr(own["__dataclass_params__"], name) for name in _DATACLASS_OPTIONS])
         found += [[getattr(field, name) for name in _FIELD_OPTIONS] for field in dataclasses.fields(cls)]
     return found
+
+
+def methods(cls: type) -> dict[str, Any]:
+    """The attributes of a config's class, apart from the defaults of its fields."""
+    fields = configs.declared(cls) or ()
+    return {
+        name: value
+        for name, value in attributes(cls).items()
+        if name not in fields and not is_generated(value) and (not is_dunder(name) or functions_in(value))
+    }
 
 
 def _annotation(value: Any) -> Any:

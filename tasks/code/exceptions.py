@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
+from sweepery.tasks.base import names
 from sweepery.tasks.code.pickling import Pickler
 from sweepery.tasks.codec import Opaque, preview
 
@@ -48,7 +49,7 @@ def pack(error: BaseException) -> bytes | None:
 def unpack(data: bytes, loading: Loading) -> BaseException | None:
     """None if its class cannot be loaded here. A value that could not travel is an `Opaque`."""
     try:
-        stored = loading(lambda: pickle.loads(data))
+        stored = loading(lambda: names.loads(data))
         if isinstance(stored, BaseException):  # format 1 has the exception's own pickle
             return stored
         return _Unpacker([_Record(*each) for each in stored], loading).error(0)
@@ -166,7 +167,7 @@ class _Pickler(Pickler):
         return self._number(value)
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(names.Unpickler):
     def __init__(self, data: bytes, error: Callable[[int], BaseException]) -> None:
         super().__init__(io.BytesIO(data))
         self._error = error

@@ -1,262 +1,30 @@
-"""The identity of a value: the SHA-256 of a canonical encoding that is the same in every process.
+"""The identity of a value: what tells one point from another, and what its seed follows from."""
 
-Stored batches hold these digests and seeds derive from them, so the encoding of a value must never change. Every value
-is a tag, a length and its content, so that no two values share an encoding.
-"""
-
-import hashlib
-import struct
-import sys
-import types
-from abc import ABC, abstractmethod
-from collections import OrderedDict
-from collections.abc import Callable, Iterable
-from pathlib import PurePath
 from typing import Any
 
-from sweepery.tasks.codec import File
+from sweepery.tasks.code import canonical
+from sweepery.tasks.code.canonical import FORMAT, Digest, float_bytes, python_scalar
 
-VERSION = b"sweepery identity 1\n"
-
-_NAN = struct.pack("<Q", 0x7FF8 << 48)
-_PACK_FLOAT = struct.Struct("<d").pack
-_ARRAY_STEP = 2**17
-_DEEPEST = 60
+__all__ = ["FORMAT", "Digest", "digest", "float_bytes", "python_scalar"]
 
 
-class Digest(bytes):
-    """A value's digest, which also knows the marked input files inside the value."""
-
-    files: tuple[str, ...] = ()
-
-
-def digest(value: object, code: dict[int, tuple[bytes, object]] | None = None) -> Digest:
-    """The identity of `value`. For an object that cannot be pickled, raises whatever pickling raises.
+def digest(value: object, code: canonical.KnownCode | None = None, format: int = FORMAT) -> Digest:
+    """The identity of `value` in a batch of this format. For an object that cannot be pickled, raises as pickling does.
 
     Calls that share a `code` dict, at first empty, look at each function and class only once.
     """
-    code = {} if code is None else code
-    walk: _Walk
-    try:
-        result = Digest((walk := _Tree(code)).digest(value))
-    except _TangledError:
-        result = Digest((walk := _Graph(code)).digest(value))
-    if walk.files:
-        result.files = tuple(sorted(walk.files))
-    return result
+    return canonical.digest(value, _RULES[format], code)
 
 
-def float_bytes(value: float) -> bytes:
-    """A float's bits. All NaNs are one value; 0.0 and -0.0, which a function can tell apart, are two."""
-    return _PACK_FLOAT(value) if value == value else _NAN
+def _rules(format: int) -> canonical.Rules:
+    def of_code(obj: Any) -> bytes:
+        from sweepery.tasks.code.fingerprint import (
+            callable_digest,
+        )  # most values hold no code, and runners start sooner
+
+        return callable_digest(obj, format)
+
+    return canonical.Rules(of_code, format, configs_by_name=format >= 2)
 
 
-def python_scalar(value: Any) -> Any:
-    """The Python scalar that a NumPy scalar stands for, where there is an exact one. Anything else, unchanged."""
-    numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biufcSU" and value.dtype.char not in "gG":
-        return value.item()
-    return value
-
-
-class _TangledError(Exception):
-    """The value has a cycle, or is too deep to follow by recursion."""
-
-
-class _Walk(ABC):
-    """How each type is encoded. Subclasses say how one value refers to the values inside it."""
-
-    def __init__(self, code: dict[int, tuple[bytes, object]]) -> None:
-        self.files: set[str] = set()
-        self._known_code = code
-        self._hash = hashlib.sha256(VERSION)
-
-    @abstractmethod
-    def digest(self, value: object) -> bytes: ...
-
-    @abstractmethod
-    def _refer(self, value: object) -> None: ...
-
-    @abstractmethod
-    def _unordered(self, tag: bytes, items: Iterable[Any]) -> None: ...
-
-    def _leaf(self, tag: bytes, content: bytes | bytearray) -> None:
-        self._hash.update(b"%b:%d:" % (tag, len(content)))
-        self._hash.update(content)
-
-    def _items(self, tag: bytes, items: Iterable[object]) -> None:
-        self._leaf(b"(", tag)
-        for item in items:
-            self._value(item)
-        self._leaf(b")", b"")
-
-    def _value(self, value: Any) -> None:
-        kind = type(value)
-        if kind is str:
-            self._leaf(b"str", value.encode(errors="surrogatepass"))
-        elif kind is int:
-            self._leaf(b"int", b"%x" % value)
-        elif kind is float:
-            self._leaf(b"float", float_bytes(value))
-        elif kind is bool or value is None or value is Ellipsis or value is NotImplemented:
-            self._leaf(b"constant", repr(value).encode())
-        elif kind is complex:
-            self._leaf(b"complex", float_bytes(value.real) + float_bytes(value.imag))
-        elif kind is bytes or kind is bytearray:
-            self._leaf(kind.__name__.encode(), value)
-        elif kind is File:
-            self.files.add(str(value))
-            self._leaf(b"file", value.encode(errors="surrogatepass"))
-        elif (scalar := python_scalar(value)) is not value:
-            self._value(scalar)
-        else:
-            self._refer(value)
-
-    def _compound(self, value: Any) -> None:
-        kind = type(value)
-        numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
-        if kind is list or kind is tuple:
-            self._items(kind.__name__.encode(), value)
-        elif kind is dict:
-            self._unordered(b"dict", value.items())
-        elif kind is set or kind is frozenset:
-            self._unordered(kind.__name__.encode(), value)
-        elif kind is range:
-            self._items(b"range", (value.start, value.stop, value.step))
-        elif isinstance(value, type | types.FunctionType | types.ModuleType):
-            self._code(value)
-        elif isinstance(value, types.MethodType):
-            self._items(b"method", (value.__func__, value.__self__))
-        elif isinstance(value, PurePath) and kind.__module__.startswith("pathlib"):
-            self._items(b"path", (kind.__name__, str(value)))
-        elif numpy and kind is numpy.ndarray:
-            self._array(value)
-        elif numpy and isinstance(value, numpy.generic):
-            self._items(b"scalar", [numpy.asarray(value)])
-        elif pandas and kind is pandas.DataFrame:  # pickles show how a frame was built, which is not its content
-            columns = [_cells(value.iloc[:, at]) for at in range(value.shape[1])]
-            self._items(b"frame", (_labels(value.index), _labels(value.columns), columns, value.attrs))
-        elif pandas and kind is pandas.Series:
-            self._items(b"series", (_labels(value.index), value.name, _cells(value), value.attrs))
-        else:
-            self._object(value)
-
-    def _code(self, value: Any) -> None:
-        if id(value) not in self._known_code:
-            from sweepery.tasks.code.fingerprint import callable_digest
-
-            self._known_code[id(value)] = callable_digest(value), value
-        self._leaf(b"code", self._known_code[id(value)][0])
-
-    def _array(self, array: Any) -> None:
-        import numpy
-
-        dtype = array.dtype
-        self._items(b"array", (str(dtype) if dtype.names or dtype.kind == "T" else dtype.str, array.shape))
-        if dtype.names:  # the padding between fields holds anything
-            self._items(b"fields", (array[name] for name in dtype.names))
-        elif dtype.char in "gG":  # and so does that of a long double
-            exact = numpy.format_float_scientific
-            self._items(b"cells", ((exact(cell.real), exact(cell.imag)) for cell in array.flat))
-        elif dtype.kind not in "biufcSUVmM":
-            self._items(b"cells", array.flat)
-        else:
-            flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
-            for start in range(0, array.size, _ARRAY_STEP):
-                part = flat[start : start + _ARRAY_STEP]
-                if dtype.kind == "f" and (nans := numpy.isnan(part)).any():
-                    part = part.copy()
-                    part[nans] = numpy.nan
-                self._hash.update(part.tobytes())
-
-    def _object(self, value: Any) -> None:
-        """Anything else counts by what pickle would keep of it, which is all that a point can receive."""
-        import cloudpickle
-
-        kind: Any = type(value)
-        reducer = cloudpickle.Pickler.dispatch_table.get(kind)
-        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-        if isinstance(reduced, str):  # a global that pickles by name, such as a ufunc or a function under lru_cache
-            module = getattr(value, "__module__", None)
-            self._items(b"global", (module, reduced, kind.__qualname__, getattr(value, "__wrapped__", None)))
-            return
-        build, arguments, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
-        if isinstance(value, set | frozenset) and kind.__reduce__ in (set.__reduce__, frozenset.__reduce__):
-            arguments = (frozenset(value),)
-        entries = (
-            dict(pairs or ()) if isinstance(value, dict) and not isinstance(value, OrderedDict) else list(pairs or ())
-        )
-        self._items(b"object", (build, arguments, state, list(items or ()), entries, setter))
-
-
-class _Tree(_Walk):
-    """Refers to a value by its digest, so that an object met twice is hashed once and counts as its copies would."""
-
-    def __init__(self, code: dict[int, tuple[bytes, object]]) -> None:
-        super().__init__(code)
-        self._open: set[int] = set()
-        self._done: dict[int, tuple[bytes, object]] = {}  # holding the object keeps its id from being reused
-
-    def digest(self, value: object) -> bytes:
-        return self._apart(self._value, value)
-
-    def _apart(self, encode: Callable[[Any], None], value: object) -> bytes:
-        outer, self._hash = self._hash, hashlib.sha256(VERSION)
-        encode(value)
-        inner, self._hash = self._hash, outer
-        return inner.digest()
-
-    def _refer(self, value: object) -> None:
-        if id(value) not in self._done:
-            if id(value) in self._open or len(self._open) >= _DEEPEST:
-                raise _TangledError
-            self._open.add(id(value))
-            self._done[id(value)] = self._apart(self._compound, value), value
-            self._open.remove(id(value))
-        self._leaf(b"digest", self._done[id(value)][0])
-
-    def _unordered(self, tag: bytes, items: Iterable[Any]) -> None:
-        self._leaf(tag, b"".join(sorted(map(self.digest, items))))
-
-
-class _Graph(_Walk):
-    """Numbers objects as they are met, and encodes each once: linear, where following every path may never end."""
-
-    def digest(self, value: object) -> bytes:
-        self._numbers: dict[int, int] = {}
-        self._met: list[object] = []
-        self._value(value)
-        for each in self._met:  # which grows meanwhile
-            self._compound(each)
-        return self._hash.digest()
-
-    def _refer(self, value: object) -> None:
-        if self._numbers.setdefault(id(value), len(self._met)) == len(self._met):
-            self._met.append(value)
-        self._leaf(b"number", b"%d" % self._numbers[id(value)])
-
-    def _unordered(self, tag: bytes, items: Iterable[Any]) -> None:
-        """Keys that are themselves tangled keep their order: at worst, equal values then get different digests."""
-
-        def order(item: Any) -> bytes:
-            try:
-                return _Tree(self._known_code).digest(item[0] if tag == b"dict" else item)
-            except _TangledError:
-                return b""
-
-        self._items(tag, sorted(items, key=order))
-
-
-def _labels(index: Any) -> tuple[Any, ...]:
-    levels = [_cells(index.get_level_values(level)) for level in range(index.nlevels)]
-    return list(index.names), levels, getattr(index, "freqstr", None)
-
-
-def _cells(column: Any) -> tuple[Any, ...]:
-    import numpy
-
-    if isinstance(column.dtype, numpy.dtype):
-        return (column.to_numpy(),)
-    if column.dtype.name == "category":
-        return "category", _labels(column.dtype.categories), column.dtype.ordered, column.array.codes
-    return str(column.dtype), column.tolist()
+_RULES = {format: _rules(format) for format in range(1, FORMAT + 1)}

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from sweepery.tasks.base import names
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.code import manifest as stored
 from sweepery.tasks.code import rebuild
@@ -140,7 +141,7 @@ class Importer:
         return _take_over_child, (self._manifest, paths)
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(names.Unpickler):
     def __init__(self, file: Any, content: dict[str, Any], source: BlobSource) -> None:
         super().__init__(file, buffers=(_buffer(source.path(digest)) for digest in content["buffers"]))
         self._constants = [source.path(digest) for digest in content["constants"]]

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from types import CodeType
 from typing import IO, Any
 
+from sweepery.tasks.base import names
 from sweepery.tasks.base.places import Move
 
 
@@ -58,6 +59,9 @@ class MovingUnpickler(pickle._Unpickler):
         super().__init__(file, **options)
         self.move = move
 
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(names.present_module(module, name), name)
+
 
 def loads(data: bytes, move: Move) -> Any:
-    return MovingUnpickler(io.BytesIO(data), move).load() if move else pickle.loads(data)
+    return MovingUnpickler(io.BytesIO(data), move).load() if move else names.loads(data)

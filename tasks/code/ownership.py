@@ -10,6 +10,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from sweepery.tasks.base import names
+
 INTERACTIVE = "interactive"
 
 Namespace = dict[str, Any]
@@ -111,6 +113,12 @@ def label(namespace: Mapping[str, Any]) -> str:
             break
         words.insert(0, folder.name)
     return ".".join(words) + "."
+
+
+def library_name(module: str, qualname: str) -> str:
+    """The name by which a library's function or class counts. Private modules are left out, as releases move them."""
+    package, *rest = names.hashed_module(module, qualname).split(".")
+    return ".".join([package, *(word for word in rest if not word.startswith("_")), qualname])
 
 
 def origin_of(namespace: Mapping[str, Any]) -> str:

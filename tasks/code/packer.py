@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
+from sweepery.tasks.base.annotations import annotations
 from sweepery.tasks.base.blobs import BlobSink
 from sweepery.tasks.code import classes, ownership, rebuild
 from sweepery.tasks.code.ownership import Namespace, home_of, is_module, is_own, is_own_python, label, namespace_of
@@ -99,6 +100,9 @@ class Packer(_Base):
             if isinstance(error, OSError):
                 raise
             raise InputError(f"The function cannot be pickled, so it cannot be sent to workers: {error}") from None
+
+    def is_made_by_import(self, obj: Any) -> bool:
+        return self._is_imported(home_of(obj))
 
     def _deferred_steps(self) -> Iterator[Any]:
         while self._deferred:
@@ -225,8 +229,8 @@ class Packer(_Base):
         if is_own(namespace) or not registered_name(namespace):
             yield from self._nest(self._globals(function))
         yield from self._name(function)
-        if annotations := {key: value for key, value in function.__annotations__.items() if not self._problem(value)}:
-            yield Call(setattr, function, "__annotations__", annotations)
+        if sendable := {key: value for key, value in annotations(function).items() if not self._problem(value)}:
+            yield Call(setattr, function, "__annotations__", sendable)
 
     def _globals(self, function: FunctionType) -> Iterator[Any]:
         reached = reach(function)

@@ -8,11 +8,12 @@ import importlib.util
 import marshal
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from sweepery.tasks.base import names
 from sweepery.tasks.code.ownership import INTERACTIVE, Namespace, is_own, namespace_of, origin_of
 from sweepery.tasks.errors import SweeperyError
 
@@ -24,6 +25,8 @@ PYTHON = "{}.{}".format(*sys.version_info)
 main: ContextVar[ModuleType] = ContextVar("the snapshot's main module")
 # True in a runner, where a class of the same name may be another version than a parameter was made with.
 in_runner = False
+# The pickle of each config class as a batch last saw it, by name, while one of that batch's parameters is loaded.
+latest_classes: ContextVar[Mapping[str, bytes]] = ContextVar("the batch's config classes")
 
 _unfilled: weakref.WeakSet[type] = weakref.WeakSet()
 
@@ -140,6 +143,16 @@ def fill_class(cls: type, state: tuple[Callable[..., Any], Any]) -> None:
     if cls in _unfilled:
         _unfilled.discard(cls)
         state[0](cls, state[1])
+
+
+def config_class(name: str, pickled: bytes) -> Any:
+    return names.loads(latest_classes.get({}).get(name, pickled))
+
+
+def set_fields(config: Any, values: Namespace) -> None:
+    for name, value in values.items():
+        with contextlib.suppress(AttributeError):  # a class with slots that has lost this field
+            object.__setattr__(config, name, value)
 
 
 def _class_at(origin: str, qualname: str) -> type | None:

@@ -149,7 +149,7 @@ def _agreeing_text(namespace: Namespace) -> Source | None:
     for name, value in list(namespace.items()):
         members = [value]
         if issubclass(type(value), type) and value.__module__ == spec.name and value.__qualname__ == name:
-            if not source.setting(name):
+            if name.isidentifier() and not source.setting(name):  # pydantic adds names such as `Box[int]`
                 return None
             members = list(vars(value).values())
         functions: list[FunctionType] = [each for member in members for each in classes.functions_in(member)]

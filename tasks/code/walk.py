@@ -15,9 +15,11 @@ from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
+from sweepery.tasks.base import names
 from sweepery.tasks.base.places import pretended
-from sweepery.tasks.code import bytecode, caches, classes, identity, ownership, sources
+from sweepery.tasks.code import bytecode, caches, canonical, classes, config_identity, ownership, sources
 from sweepery.tasks.code.bytecode import checksum
+from sweepery.tasks.code.libraries import content
 from sweepery.tasks.code.moving import moved
 from sweepery.tasks.code.ownership import Namespace, is_module, is_own, label, namespace_of
 from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, own_spec, reach
@@ -31,13 +33,20 @@ _WITHOUT_EFFECT = (
     *(type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.local),
 )
 _SAYS_WHERE_IT_RUNS = frozenset({"__name__", "__file__", "__package__", "__spec__", "__loader__", "__builtins__"})
+# Our objects that hold a connection, with the attributes that count of each. Format 1 counted their whole insides.
+_HANDLES = {"AsyncResult": ("id",), "Executor": (), "Point": ("id",), "Program": ("_command", "_given")}
+
+HOLDS_HANDLE = "+"  # begins the hash of a part that cannot be compared with what version 0.1.0 stored for it
+METHODS = "the methods of "  # begins the name of the part for a config's class
 
 
 class Walk:
     """Functions, classes and globals are parts. A reference to one is hashed as its name, which also ends cycles."""
 
-    def __init__(self, digest: Callable[[Any], bytes] = identity.digest) -> None:
-        self._digest = digest
+    def __init__(self, format: int = canonical.FORMAT, *, hashes_data: bool = True) -> None:
+        self._format = format
+        self._hashes_data = hashes_data
+        self._rules = canonical.Rules(lambda obj: bytes.fromhex(checksum(self.value(obj))), format, False)
         self._move = pretended()
         self._is_moved = bool(self._move)
         self.parts: dict[str, str] = {}
@@ -50,17 +59,34 @@ class Walk:
         self._data: collections.deque[tuple[str, Callable[[], str]]] = collections.deque()
         self._known: dict[int, tuple[str, Any]] = {}  # holds each object, so that its id is not used again
         self._open: dict[int, int] = {}
-        self._opaque = 0
+        self._opaque = 0  # how many objects that cannot be pickled have been met
+        self._handles = 0
         self._singletons = ownership.Singletons()
 
     def finish(self) -> dict[str, str]:
         while queue := self._code or self._data:  # code first: it tells which of the data are caches
             name, compute = queue.popleft()
             try:
-                self.parts[name] = compute()
+                self.add(name, compute)
             except RecursionError:
                 raise InputError(f"The {name} is nested too deeply to be sent. Build it in the function.") from None
         return self.parts
+
+    def add(self, name: str, compute: Callable[[], str]) -> None:
+        handles, text = self._handles, compute()
+        self.parts[name] = text if handles == self._handles else HOLDS_HANDLE + text
+
+    def _digest(self, value: Any) -> bytes:
+        return canonical.digest(value, self._rules) if self._hashes_data else b""
+
+    def methods(self, cls: type) -> str:
+        """What is code of a config's class. Its fields and their defaults are not: each point has its own values."""
+        bases = [
+            self.value(classes.methods(base) if config_identity.class_name(base) else base)
+            for base in cls.__mro__
+            if ownership.is_own_class(base)
+        ]
+        return checksum(bases)
 
     def _part(self, key: object, name: str, compute: Callable[[], str]) -> str:
         if key not in self._names:
@@ -109,6 +135,8 @@ class Walk:
             return self.value(dict(sorted(value._sweepery_parts().items())))
         if is_module(value):
             return self._module(namespace_of(value))
+        if self._format >= 2 and (parts := content.content(value)) is not None:
+            return self._each(parts)
         if issubclass(kind, type):
             if not ownership.is_own_class(value):
                 return self._library(ownership.home_of(value), value.__qualname__)
@@ -126,8 +154,7 @@ class Walk:
     def _library(self, home: Namespace, name: str) -> str:
         if is_own(home) and ownership.is_compiled(home):
             return checksum(self._module(home), name)
-        package, *rest = str(home.get("__name__")).split(".")  # private modules move between releases
-        return ".".join([package, *(word for word in rest if not word.startswith("_")), name])
+        return ownership.library_name(str(home.get("__name__")), name)
 
     def _library_function(self, function: FunctionType) -> str:
         if is_dispatcher(function):
@@ -204,12 +231,20 @@ class Walk:
         return checksum(text, read, unopened, self._each([closure, defaults, state]))
 
     def _class(self, cls: type) -> str:
-        return self._each([type(cls), cls.__bases__, classes.attributes(cls), classes.declarations(cls)])
+        attributes = classes.attributes(cls)
+        if self._format >= 2 and classes.is_generated(attributes.get("__hash__")):
+            del attributes["__hash__"]
+        return self._each([type(cls), cls.__bases__, attributes, classes.declarations(cls)])
 
     def _object(self, value: Any) -> str:
         kind = type(value)
         if issubclass(kind, _WITHOUT_EFFECT):
             return "without effect"
+        if names.is_ours(kind.__module__) and kind.__name__ in _HANDLES:
+            self._opaque, self._handles = self._opaque + 1, self._handles + 1
+            return checksum(kind.__name__, self._each(getattr(value, name) for name in _HANDLES[kind.__name__]))
+        if kind is canonical.Digest and value.configs:  # in a space; format 1 gave configs other digests
+            self._opaque, self._handles = self._opaque + 1, self._handles + 1
         if place := self._singletons.find(value):
             return self._library({"__name__": place[0]}, place[1])
         if kind is CodeType:
@@ -218,8 +253,8 @@ class Walk:
             return self.value(value.__wrapped__)
         if kind is BuiltinFunctionType and (value.__self__ is None or is_module(value.__self__)):
             return self._library(ownership.home_of(value), value.__qualname__)
-        if (content := _content(value)) is not None:
-            return checksum(self.value(kind), self._each(content))
+        if (held := _content(value)) is not None:
+            return checksum(self.value(kind), self._each(held))
         try:
             if type(value).__module__.partition(".")[0] == "pandas" or _is_plain_array(value):
                 return self._digest(value).hex()
@@ -234,6 +269,8 @@ class Walk:
         if isinstance(reduced, str):
             return self._library(ownership.home_of(value) or ownership.home_of(kind), reduced)
         maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+        if self._format >= 2:
+            state = content.without_caches(kind, state)
         if type(state) is dict and all(type(name) is str for name in state):
             cached = functools.cached_property
             state = {key: state[key] for key in sorted(state) if type(getattr(kind, key, None)) is not cached}
@@ -244,7 +281,7 @@ class Walk:
 
 def definitions(value: Any) -> list[Any]:
     """The user's functions and classes that a value holds directly."""
-    walk = Walk(digest=lambda _: b"")
+    walk = Walk(hashes_data=False)
     walk.value(value)
     return walk.found
 

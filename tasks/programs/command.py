@@ -134,6 +134,8 @@ class Command:
             parts["the outputs"] = _hash(repr(sorted(map(str, self.outputs))))
         return parts
 
+    _sweepery_parts = parts  # for the fingerprint of a function that holds the program
+
     def files(self) -> list[str]:
         """The paths of the user's files that are stored with it."""
         needs = self._needs

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from sweepery.tasks.base.annotations import signature
 from sweepery.tasks.code.fingerprint import held_objects
 
 VARIADIC = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
@@ -23,7 +24,7 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
 
 def _declared(function: Callable[..., Any], *, follow_wrapped: bool) -> list[inspect.Parameter] | None:
     try:
-        return list(inspect.signature(function, follow_wrapped=follow_wrapped).parameters.values())
+        return list(signature(function, follow_wrapped=follow_wrapped).parameters.values())
     except (TypeError, ValueError):
         return None
 

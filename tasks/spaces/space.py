@@ -26,6 +26,10 @@ class Space:
     iterating gives each point as a dict.
     """
 
+    # A user's function may hold a space, which then counts in its fingerprint and is stored with it. So an attribute
+    # that format 1 lacked has a default here, and is left out of the state unless it changes the points.
+    typed: tuple[Typed, ...] = ()
+
     def __init__(
         self,
         names: Iterable[str],
@@ -40,6 +44,9 @@ class Space:
         self.size = sum(box.size for box in self.boxes)
         if self.size:
             check_points(self.size, f"The space {self.shape_text()}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "typed"}
 
     def __len__(self) -> int:
         return self.size

@@ -3,11 +3,11 @@
 import functools
 import inspect
 import io
-import pickle
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from sweepery.tasks.base import names
 from sweepery.tasks.code import pickling
 from sweepery.tasks.code.ownership import home_of, is_module, is_own_python, namespace_of
 from sweepery.tasks.codec import preview
@@ -26,7 +26,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 @functools.lru_cache(maxsize=8)
 def load(data: bytes) -> Any:
     """Equal functions are loaded once, and so keep their globals from call to call, as in a sweep."""
-    return pickle.loads(data)
+    return names.loads(data)
 
 
 class Function:
