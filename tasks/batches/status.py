@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
@@ -13,6 +12,7 @@ from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.suspects import Standing
 
 NO_WORKER = "No worker is running."
+_MOST_ASKED = 16  # workers whose leases are read; they stand for the rest
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Status:
         notes += [f"{each.name} cannot run points: {each.trouble}" for each in able if each.trouble][:3]
         return Status(header, counts, rate, eta, elapsed, able, notes + _outvoted(ledger, header))
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         header = self.header
         return {
             "name": header.name,
@@ -136,9 +136,18 @@ def _holdups(
     if waiting := ledger.points.waiting(header.id, 1):
         note = _waiting_for(header, waiting[0].conditions, waiting[0].due - now, able, now)
         return [note] if note else []
-    if all(each.busy >= each.slots for each in able):
+    return _busy_with(ledger, header, able) if all(each.busy >= each.slots for each in able) else []
+
+
+def _busy_with(ledger: Ledger, header: Header, workers: list[Worker]) -> list[str]:
+    """What keeps these workers from the batch. Their leases tell, since `busy` is as old as their last heartbeat."""
+    asked = {each.id for each in workers[:_MOST_ASKED]}
+    leases = [each for each in ledger.work.held_by(asked) if each.batch != header.id]
+    if {each.worker for each in leases} != asked:
+        return []
+    if any(each.kind == "stack" for each in leases):
         return ["Its workers are busy with other batches."]
-    return []
+    return ["Its workers are collating other batches."]
 
 
 def _waiting_for(header: Header, conditions: Conditions, delay: float, able: list[Worker], now: float) -> str | None:

@@ -1,6 +1,7 @@
 """The operations on leases: claiming one, committing under it, and ending it."""
 
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 from sweepery.tasks.ledger import PAGE
@@ -61,9 +62,16 @@ class Work:
     def leases(self, batch: str) -> list[Lease]:
         """A batch's leases on stacks."""
         tokens = self._connection.read(lambda redis: redis.smembers(self._connection.key(batch, "leases")))
+        return [lease for lease in self._leases(tokens) if lease.kind == "stack"]
+
+    def held_by(self, workers: Iterable[str]) -> list[Lease]:
+        """The leases that these workers hold now, of any batch and either kind."""
+        keys = [f"{self._prefix}worker:{id}:leases" for id in workers]
+        return self._leases(self._connection.read(lambda redis: redis.sunion(keys))) if keys else []
+
+    def _leases(self, tokens: Iterable[bytes]) -> list[Lease]:
         found = self._values([f"{self._prefix}lease:{token.decode()}" for token in tokens])
-        leases = (from_fields(Lease, unpack(data)) for data in found if data)
-        return [lease for lease in leases if lease.kind == "stack"]
+        return [from_fields(Lease, unpack(data)) for data in found if data]
 
     def show_log(self, token: str, index: int, size: int, tail: bytes) -> None:
         """Replace the live log of a lease: its running point has printed `size` bytes, which end with `tail`."""

@@ -2,7 +2,6 @@
 
 import json
 from collections import deque
-from typing import Any
 
 from sweepery.tasks.base.json_objects import without_repeats
 from sweepery.tasks.base.units import format_bytes
@@ -40,7 +39,7 @@ class Tail:
         return b"".join(self._pieces)
 
 
-def result_of(stdout: Tail, program: str) -> dict[str, Any]:
+def result_of(stdout: Tail, program: str) -> dict[str, object]:
     """The JSON object on the last line that is not blank, or else all the output as the column `stdout`."""
     content = stdout.content()
     body = content.rstrip()
@@ -61,9 +60,9 @@ def result_of(stdout: Tail, program: str) -> dict[str, Any]:
     return {"stdout": text[:-2] if text.endswith("\r\n") else text.removesuffix("\n")}
 
 
-def _parse(line: bytes, program: str) -> dict[str, Any]:
+def _parse(line: bytes, program: str) -> dict[str, object]:
     try:
-        result: dict[str, Any] = json.loads(line.decode(), object_pairs_hook=without_repeats)
+        result: dict[str, object] = json.loads(line.decode(), object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise ProgramError(
             f"The last line that {program} printed starts as JSON but is not: {str(error).removesuffix('.')}.\n"

@@ -28,11 +28,11 @@ def test_pilots_drain_batches_in_order_in_the_submitters_folder_and_leave_when_i
     assert [row["result"] for row in lab.rows("count_met")] == [2]
     lab.await_empty_queue()
     pilots = lab.pilots()
-    assert [(each.id, each["backend"], each["state"], each["reason"]) for each in pilots] == [
+    assert [(each["id"], each["backend"], each["state"], each["reason"]) for each in pilots] == [
         (id, backend, "ended", "idle") for id in ids
     ]
-    assert sum(each.points for each in pilots) == 7
-    assert all(each.deadline - each["started"] == pytest.approx(600, abs=30) for each in pilots)
+    assert sum(each["points"] for each in pilots) == 7
+    assert all(each["deadline"] - each["started"] == pytest.approx(600, abs=30) for each in pilots)
     logs = lab.run("hpc-spawn", "logs", *ids).stdout
     assert logs.count("The pilot is leaving: idle") == 2
     assert not lab.job_processes()
@@ -52,7 +52,7 @@ def test_slurm_grid_engine_and_htcondor_drain_one_batch_together(lab_on):
 
     assert [row["square"] for row in lab.rows("meet")] == [x * x for x in range(1, 10)]
     until(lambda: not lab.job_processes(), "the pilots to leave")
-    assert {each["backend"] for each in lab.pilots() if each.points} == {"slurm", "sge", "condor"}, backends
+    assert {each["backend"] for each in lab.pilots() if each["points"]} == {"slurm", "sge", "condor"}, backends
 
 
 def test_a_cluster_that_does_not_see_the_home_gets_a_ticket_and_no_secret_shows(lab_on):

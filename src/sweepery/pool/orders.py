@@ -111,7 +111,7 @@ class Order:
         return options
 
     def space(self, options: Options) -> Space:
-        """The points, times the values, times the axes."""
+        """The order's space: each of its points, with each of its values and each combination of its axes."""
         from sweepery.tasks.spaces.axes import confinement
 
         fields = self._fields
