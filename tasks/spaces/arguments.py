@@ -163,7 +163,7 @@ def _from_file(path: Path, names: Sequence[str] | None, for_program: bool) -> Sp
 
 
 def _filtered(space: Space, text: str) -> Space:
-    """The expression works on whole columns. So one pass gathers what it reads, and a second applies its verdicts."""
+    """The points that meet a condition. It works on whole columns, so one pass gathers them and a second filters."""
     from sweepery.tasks.tables.columns import column_of
     from sweepery.tasks.tables.nested import fields_near, root_of, with_nested
     from sweepery.tasks.tables.rows import Role, Rows

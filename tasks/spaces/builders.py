@@ -212,7 +212,7 @@ def _frame_columns(frame: Any) -> dict[str, Given]:
 
 
 def _as_it_is_now(space: Space) -> Space:
-    """A space holds the user's own objects, which may have changed since their keys were taken."""
+    """The space with its keys taken afresh, since the user's own objects in it may have changed."""
 
     def forgotten(name: str, column: Given) -> Given:
         if isinstance(column, Listed) and not column.types <= _IMMUTABLE:

@@ -40,7 +40,7 @@ def file(path: str | os.PathLike[str]) -> File:
 
 
 def marked_again(values: list[Any]) -> list[Any]:
-    """pandas and NumPy turn a marked file into plain text."""
+    """Mark again the files among these values, since pandas and NumPy turn a marked file into plain text."""
     return [File(each) if type(each) is str and each in _marked else each for each in values] if _marked else values
 
 

@@ -109,7 +109,7 @@ def _number_pairs(a: Factor[Column], b: Factor[Column]) -> tuple[Indexes, Indexe
 
 
 def _same_start(a: Factor[Column], b: Factor[Column]) -> tuple[Indexes, Indexes] | None:
-    """A long table that is run again is mostly the same table, or one with more rows at the end."""
+    """Match two tables row for row, which is quick and usual: one that is run again has mostly the same rows."""
     if not SHORT < b.size <= a.size <= min(2 * b.size, MAX_LISTED):
         return None
     same = all(column.keys[: b.size] == b.columns[name].keys for name, column in a.columns.items())

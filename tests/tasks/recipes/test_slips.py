@@ -10,6 +10,7 @@ from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces import combine
 from sweepery.tasks.spaces.arguments import space_from_arguments
+from sweepery.tasks.submitting.request import checked_space
 
 
 def simulate(
@@ -54,6 +55,12 @@ def test_a_value_of_another_type_than_its_parameter_takes_is_named(typed, advice
     ((name, message),) = slips(simulate, typed).items()
     assert name == typed.partition("=")[0]
     assert advice in message
+
+
+def test_a_submission_warns_of_a_slip_and_keeps_the_value(capsys):
+    space = checked_space(Recipe(simulate, Options()), [space_from_arguments(["alpha=1-10"])], {})
+    assert [point["alpha"] for point in space] == ["1-10"]
+    assert capsys.readouterr().err.startswith("warning: alpha is annotated float, but gets the text '1-10'.")
 
 
 def test_values_that_suit_their_parameters_give_no_finding():
