@@ -1,11 +1,11 @@
 """Collators: the user's functions that are called on a batch's table when it settles."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from typing import Any
 
-from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.base.places import Place
+from sweepery.tasks.batches.stored import StoredBatch, own_home
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.blocks import Attempt
@@ -30,18 +30,22 @@ def register(batch: BatchView, function: Callable[..., Any]) -> str:
     """Returns the id that `AsyncResult` answers for."""
     from sweepery.tasks.batches.stored_point import ID_PREFIX
     from sweepery.tasks.code import package
-    from sweepery.tasks.code.fingerprint import callable_digest
+    from sweepery.tasks.code.fingerprint import callable_digest, origin
 
     check_function(function)
     stored, ledger = batch.stored, batch.ledger
     view = batch.chosen.encode() if batch.chosen else None
     name = "c" + hashlib.sha256(callable_digest(function) + (view or b"")).hexdigest()[:12]
 
+    place = Place.here(own_home(ledger), origin(function))
+
     def store() -> None:
         collator = Collator(
             label=getattr(function, "__name__", type(function).__name__),
             manifest=package.pack({"function": function}, stored.store),
-            folder=os.getcwd(),
+            folder=place.folder,
+            home=place.home,
+            origin=place.origin,
             view=view,
             layout=stored.refresh().layout,
             registered=ledger.now(),

@@ -9,21 +9,24 @@ from sweepery.tasks.recipes import marked
 
 
 def edited_files(batch: StoredBatch) -> list[str]:
-    return provenance.files_differ(batch.spec().manifest, batch.store) + _program_files(batch)
+    return provenance.files_differ(batch.spec_here().manifest, batch.store) + _program_files(batch)
 
 
 def difference(batch: StoredBatch) -> str:
     """A unified diff of Python sources, and a line for each file of a program. Empty if all are equal."""
     lines = "".join(f"{path} differs from the stored copy.\n" for path in _program_files(batch))
-    return provenance.diff_since(batch.spec().manifest, batch.store) + lines
+    return provenance.diff_since(batch.spec_here().manifest, batch.store) + lines
 
 
 def _program_files(batch: StoredBatch) -> list[str]:
+    move = batch.move(batch.spec().place)
+
     def differs(path: str, mark: list[str]) -> bool:
         try:
-            return not os.path.exists(path) or bool(marked.changed({path: mark}, marked.mark([path], {path: mark})))
+            now = marked.mark([path], {path: mark}, lambda path: (path, move(path)))
+            return not os.path.exists(move(path)) or bool(marked.changed({path: mark}, now))
         except InputError:
             return True
 
     known = batch.code().program_files
-    return [provenance.shown(path) for path, mark in known.items() if differs(path, mark)]
+    return [provenance.shown(move(path)) for path, mark in known.items() if differs(path, mark)]

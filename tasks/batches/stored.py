@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from sweepery.tasks import codec
 from sweepery.tasks.base import folders
+from sweepery.tasks.base.home import Home
+from sweepery.tasks.base.places import Move, Place
 from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.ledger.blocks import Block
 from sweepery.tasks.ledger.header import BatchGoneError, Header
@@ -16,6 +18,11 @@ from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.spec import Spec
 
 T = TypeVar("T")
+
+
+def own_home(ledger: Ledger) -> Home | None:
+    """The home that holds the ledger. None if Redis is elsewhere: a project's folder then says nothing of a batch."""
+    return ledger.endpoint.home if ledger.endpoint.shares_home else None
 
 
 class StoredBatch:
@@ -60,6 +67,14 @@ class StoredBatch:
     def spec(self, digest: str | None = None) -> Spec:
         return Spec.decode(self._constant(f"spec:{digest or self.header.spec}"))
 
+    def move(self, place: Place) -> Move:
+        """How the paths of something that was stored with the batch map to its project as it is now."""
+        return place.move_to(own_home(self.ledger))
+
+    def spec_here(self) -> Spec:
+        """The current spec, with the paths that its project has now."""
+        return (spec := self.spec()).after(self.move(spec.place))
+
     def code(self, digest: str | None = None) -> CodeRecord:
         """The record of one version of the code; by default, of the current one."""
         return CodeRecord.decode(self._constant(f"code:{digest or self.header.code}"))
@@ -102,7 +117,7 @@ class StoredBatch:
         except ModuleNotFoundError:
             from sweepery.tasks.code import package
 
-            undo = package.install(self.spec().manifest, self.store)
+            undo = package.install(self.spec_here().manifest, self.store)
             try:
                 return load()
             finally:

@@ -3,13 +3,16 @@
 import os
 import time
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import celery
 
+from sweepery.tasks.base.places import Place
+from sweepery.tasks.batches.stored import own_home
 from sweepery.tasks.celery import celery_internals
 from sweepery.tasks.code import package
-from sweepery.tasks.code.fingerprint import rebinding
+from sweepery.tasks.code.fingerprint import origin, rebinding
+from sweepery.tasks.code.manifest import after
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.blobs import LASTING
 from sweepery.tasks.ledger.ledger import Ledger
@@ -22,6 +25,8 @@ _FRESH_SECONDS = 1
 class _Shipped(TypedDict):
     manifest: bytes  # the task's code
     folder: str  # the sender's working folder
+    home: NotRequired[str | None]  # with `origin` and `folder`, its `Place`
+    origin: NotRequired[str]
 
 
 def ship(ledger: Ledger, task: Any) -> None:
@@ -37,7 +42,10 @@ def ship(ledger: Ledger, task: Any) -> None:
     except InputError:  # then, as in any Celery app, only a worker that imports it can run it
         task.is_shipped = lambda: True
         return
-    ledger.set_record(_KIND, task.name, _Shipped(manifest=manifest, folder=os.getcwd()))
+    place = Place.here(own_home(ledger), origin(type(task).function))
+    ledger.set_record(
+        _KIND, task.name, _Shipped(manifest=manifest, folder=place.folder, home=place.home, origin=place.origin)
+    )
     until = (now := time.monotonic()) + max(_FRESH_SECONDS, 10 * (now - started))
     in_worker = bool(celery.current_task)  # whose copy may be older than the sender's
     task.is_shipped = lambda: in_worker or (time.monotonic() < until and not is_rebound())
@@ -50,13 +58,14 @@ def resolver(app: Any) -> Callable[[str], Any]:
 
     def run(proxy: Any, *args: Any, **kwargs: Any) -> Any:
         record: _Shipped = ledger.record(_KIND, proxy.name)
-        if record["manifest"] not in loaded:
-            loaded[record["manifest"]] = package.unpack(record["manifest"], Store(ledger, LASTING))["task"]
+        move = Place(record["folder"], record.get("home"), record.get("origin", "")).move_to(own_home(ledger))
+        if (manifest := after(record["manifest"], move)) not in loaded:
+            loaded[manifest] = package.unpack(manifest, Store(ledger, LASTING))["task"]
             app.tasks[proxy.name] = proxy  # importing the user's module may have registered the real one
-        task = loaded[record["manifest"]]
+        task = loaded[manifest]
         task.is_shipped = lambda: True
-        if os.path.isdir(record["folder"]):
-            os.chdir(record["folder"])
+        if os.path.isdir(folder := move(record["folder"])):
+            os.chdir(folder)
         with task.as_running(**vars(proxy.request)):
             return task.call_with_handlers(proxy.request.id, args, kwargs)
 

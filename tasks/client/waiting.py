@@ -10,10 +10,12 @@ from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import DONE, State
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.status import Status
-from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.stored import StoredBatch, own_home
+from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.client.watching import Watch
+from sweepery.tasks.code.provenance import shown
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.recipes import marked
@@ -59,11 +61,12 @@ def _report(batch: OpenBatch, counts: Mapping[State, int]) -> None:
 
 
 def _edited_inputs(stored: StoredBatch) -> list[str]:
-    """Marked files are read where they are, so points that ran on either side of an edit disagree."""
+    """The marked files that changed since the submission: points that ran before and after the edit disagree."""
     known = stored.value("files", {})
     with contextlib.suppress(InputError, OSError):
-        if known and os.getcwd() == stored.spec().folder:
-            return marked.changed(known, marked.mark(known, known))
+        if known and (own_home(stored.ledger) or os.getcwd() == stored.spec().folder):
+            locate = WorkingFolders(stored).locate
+            return [shown(locate(key)[1]) for key in marked.changed(known, marked.mark(known, known, locate))]
     return []
 
 

@@ -5,7 +5,6 @@ import importlib
 import io
 import linecache
 import mmap
-import pickle
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -16,7 +15,7 @@ from typing import Any
 from sweepery.tasks.base import names
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.code import manifest as stored
-from sweepery.tasks.code import rebuild
+from sweepery.tasks.code import moving, rebuild
 from sweepery.tasks.code.ownership import add_to_path, home_of, is_own, namespace_of
 
 _MAPPED_BYTES = 32 * 2**20
@@ -126,9 +125,7 @@ class Importer:
             try:
                 for name in self._stored["imports"]:
                     importlib.import_module(name)
-                content = stored.read(self._manifest)
-                with self._source.path(content["pickle"]).open("rb") as file:
-                    self._objects = _Unpickler(file, content, self._source).load()[0]
+                self._objects = _unpickle(self._manifest, self._source)
             finally:
                 rebuild.main.reset(token)
                 sys.modules.update(evicted)
@@ -141,17 +138,30 @@ class Importer:
         return _take_over_child, (self._manifest, paths)
 
 
-class _Unpickler(names.Unpickler):
-    def __init__(self, file: Any, content: dict[str, Any], source: BlobSource) -> None:
-        super().__init__(file, buffers=(_buffer(source.path(digest)) for digest in content["buffers"]))
-        self._constants = [source.path(digest) for digest in content["constants"]]
-        self._loaded: dict[int, Any] = {}
+def _unpickle(manifest: bytes, source: BlobSource) -> dict[str, Any]:
+    content, move = stored.read(manifest), stored.move_of(manifest)
+    constants = [source.path(digest) for digest in content["constants"]]
+    loaded: dict[int, Any] = {}
 
-    def persistent_load(self, key: tuple[int, bytes | int]) -> Any:
+    def load_constant(key: tuple[int, bytes | int]) -> Any:
         number, data = key
-        if number not in self._loaded:
-            self._loaded[number] = pickle.loads(data if isinstance(data, bytes) else self._constants[data].read_bytes())
-        return self._loaded[number]
+        if number not in loaded:
+            loaded[number] = moving.loads(data if isinstance(data, bytes) else constants[data].read_bytes(), move)
+        return loaded[number]
+
+    class Plain(names.Unpickler):
+        def persistent_load(self, key: Any) -> Any:
+            return load_constant(key)
+
+    class Moving(moving.MovingUnpickler):
+        def persistent_load(self, key: Any) -> Any:
+            return load_constant(key)
+
+    buffers = (_buffer(source.path(digest)) for digest in content["buffers"])
+    with source.path(content["pickle"]).open("rb") as file:
+        unpickler = Moving(file, move, buffers=buffers) if move else Plain(file, buffers=buffers)
+        objects: dict[str, Any] = unpickler.load()[0]
+    return objects
 
 
 def _buffer(path: Path) -> bytearray | mmap.mmap:

@@ -18,6 +18,7 @@ from typing import Any
 import msgpack
 
 from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.base.places import Move
 from sweepery.tasks.errors import SweeperyError
 
 FORMAT = 1
@@ -44,5 +45,22 @@ def digests(manifest: bytes) -> list[str]:
     return [content["sources"], content["pickle"], *content["buffers"], *content["constants"]]
 
 
+def after(manifest: bytes, move: Move) -> bytes:
+    """The manifest of the same snapshot in a project that has been moved or copied. It is never stored."""
+    return encode(read(manifest) | {"move": [move.old, move.new]}) if move else manifest
+
+
+def move_of(manifest: bytes) -> Move:
+    return Move(*read(manifest).get("move", ()))
+
+
 def sources(manifest: bytes, source: BlobSource) -> dict[str, Any]:
-    return _decode(source.path(read(manifest)["sources"]).read_bytes())
+    content = _decode(source.path(read(manifest)["sources"]).read_bytes())
+    if move := move_of(manifest):
+        for module in content["modules"].values():
+            module["file"] = module["file"] and move(module["file"])
+            module["folders"] = module["folders"] and [move(folder) for folder in module["folders"]]
+        for key in ("files", "lines"):
+            content[key] = {move(path): text for path, text in content[key].items()}
+        content["path"] = [move(folder) for folder in content["path"]]
+    return content

@@ -22,20 +22,6 @@ def moved(value: Any, move: Move) -> Any:
     return value
 
 
-def moved_sources(sources: dict[str, Any], move: Move) -> dict[str, Any]:
-    """The blob `sources` of a manifest, with its paths moved."""
-    if not move:
-        return sources
-    modules = {
-        name: module
-        | {"file": module["file"] and move(module["file"])}
-        | {"folders": module["folders"] and [move(folder) for folder in module["folders"]]}
-        for name, module in sources["modules"].items()
-    }
-    texts = {key: {move(path): text for path, text in sources[key].items()} for key in ("files", "lines")}
-    return sources | texts | {"modules": modules, "path": [move(folder) for folder in sources["path"]]}
-
-
 def _then_move(load: Callable[[Any], None]) -> Callable[[Any], None]:
     def load_and_move(unpickler: Any) -> None:
         load(unpickler)

@@ -16,6 +16,8 @@ class Collator:
     view: bytes | None  # the points that it sees, if not all
     layout: str  # once the batch has other points or code, what came of it stands and it is not called again
     registered: float
+    home: str | None = None  # with `origin` and `folder`, its `Place`
+    origin: str = ""
 
 
 @dataclass(frozen=True)

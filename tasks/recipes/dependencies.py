@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import Iterable
 
+from sweepery.tasks.base.places import pretended
 from sweepery.tasks.errors import InputError
 
 _NAMED_FILES = 100  # a pattern with more files is one part of the fingerprint, and a change names only the pattern
@@ -39,7 +40,7 @@ def parts(patterns: Iterable[str]) -> dict[str, str]:
 def _shown(path: str) -> str:
     """Relative below the working folder, so that the project can be moved."""
     relative = os.path.relpath(path)
-    shown = path if os.path.isabs(path) and relative.startswith(os.pardir) else relative
+    shown = pretended()(path) if os.path.isabs(path) and relative.startswith(os.pardir) else relative
     return os.fsencode(shown).decode(errors="backslashreplace")
 
 

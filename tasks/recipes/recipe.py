@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSink
+from sweepery.tasks.base.home import Home
 from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.places import Place
 from sweepery.tasks.code import installed, package, provenance
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objects, origin
 from sweepery.tasks.codec import File
@@ -43,6 +45,10 @@ class Recipe:
     @property
     def origin(self) -> str:
         return self.work.origin if isinstance(self.work, Command) else origin(self.work)
+
+    def place(self, home: Home | None) -> Place:
+        """Where its points are to run."""
+        return Place.here(home, self.origin)
 
     def parameters(self) -> list[inspect.Parameter] | None:
         """None when any name will do."""

@@ -1,12 +1,14 @@
 """A spec: all that a worker needs to run a batch's points, apart from their parameters."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import msgpack
 
+from sweepery.tasks.base.places import Move, Place
+from sweepery.tasks.code import manifest
 from sweepery.tasks.recipes.options import Options
 
 
@@ -18,7 +20,9 @@ class Spec:
     code: str
     manifest: bytes  # see `code.package`: "function" and any hooks
     positional: list[str]  # parameters that cannot be passed by keyword
-    folder: str  # the submitter's
+    folder: str  # the submitter's working folder
+    home: str | None = None  # the submitter's, which tells where `folder` is in its project; see `base.places`
+    files_move: list[str] | None = None  # never stored: where marked files with absolute paths have gone, as a `Move`
     settings: dict[str, Any]  # `Options.stored`
     libraries: list[str] = field(default_factory=list)  # the folders in which the submitter found installed packages
     prepares: bool = False  # it has the option `prepare`
@@ -34,6 +38,19 @@ class Spec:
         """Specs that are equal in this may share a warm runner."""
         options = self.options
         return self.manifest, options.isolate, tuple(options.depends_on or ()), self.prepares and options.seed
+
+    @property
+    def place(self) -> Place:
+        return Place(self.folder, self.home, self.origin)
+
+    def after(self, move: Move) -> "Spec":
+        """With the paths of a project that has been moved or copied."""
+        if not move:
+            return self
+        moved = manifest.after(self.manifest, move)
+        return replace(
+            self, folder=move(self.folder), origin=move(self.origin), manifest=moved, files_move=[move.old, move.new]
+        )
 
     @cached_property
     def options(self) -> Options:

@@ -1,21 +1,27 @@
 """Applying a plan: storing the code, changing the batch, and reopening the points that must run again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import msgpack
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.earlier import KEPT_AT, overtaken
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import in_parts
 from sweepery.tasks.layout import Segment, View
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.tasks.submitting.planning import Plan
+from sweepery.tasks.submitting.planning import Former, Plan
 from sweepery.tasks.submitting.records import code_record, settings
 from sweepery.tasks.submitting.reuse import done_with
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batches.reading import Indices
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ def apply(plan: Plan, store: Store) -> Applied | None:
     spec = _store_code(plan, store)
     data = _data(plan, spec)
     if old and old.header.stopped:
-        ledger.run_steps("resume", batch=request.id)
+        ledger.batches.resume(request.id)
     token, seen = _layout_token(plan), old.header.layout if old else None
     if not _submit(plan, store, spec, data, seen=seen, token=token, added=plan.added, after=plan.after):
         return None
@@ -48,7 +54,7 @@ def apply(plan: Plan, store: Store) -> Applied | None:
         if header.failed + header.cancelled and not header.stopped:
             retried = changes.reopen(batch, in_parts(plan.view))
     if request.options.expire_after:
-        ledger.run("adjust", batch=request.id, settings={}, unset=[], expires_in=request.options.expire_after)
+        ledger.batches.set_expiry(request.id, request.options.expire_after)
     ledger.sync()
     batch.refresh()
     return Applied(batch, retried, again)
@@ -57,6 +63,7 @@ def apply(plan: Plan, store: Store) -> Applied | None:
 def _store_code(plan: Plan, store: Store) -> Spec:
     """Put the snapshot in the store. The batch is not changed yet, so this may still refuse."""
     spec = plan.request.recipe.spec(plan.request.code, store, plan.pickled)
+    spec = replace(spec, home=plan.request.place.home)
     repeat = plan.former.spec.options.repeat if plan.former else None
     if repeat and not spec.options.repeat:  # its points are still repeats, and so stay seeded
         spec = replace(spec, settings=spec.settings | {"repeat": repeat})
@@ -69,22 +76,34 @@ def _store_code(plan: Plan, store: Store) -> Spec:
 def _data(plan: Plan, spec: Spec) -> dict[str, bytes]:
     request = plan.request
     # A changed file's new mark is stored only once its points are reopened, so that a crash forgets neither.
-    old_marks = {path: plan.former.marks[path] for path in plan.changed_files} if plan.former else {}
+    old_marks = {key: plan.placing.marks[key] for key in plan.changed_files}
+    record = code_record(request.recipe, spec, request.fingerprint.parts)
     data = {
         f"spec:{spec.digest}": spec.encode(),
-        f"code:{request.code}": code_record(request.recipe, spec, request.fingerprint.parts).encode(),
+        f"code:{request.code}": record.encode(),
         "kept": msgpack.packb(plan.kept),
         "files": msgpack.packb(plan.marks | old_marks),
     }
     if plan.backfill:
         data["backfill"] = plan.backfill
+    if plan.placing.is_changed:
+        same_code = plan.former is not None and _load_alike(plan.former, spec, record)
+        data["division"] = plan.placing.division(spec.digest, same_code=same_code).encode()
+    if plan.after and request.options.if_changed == "keep":
+        data[KEPT_AT] = msgpack.packb(request.client.ledger.now())
     return data
+
+
+def _load_alike(former: Former, spec: Spec, record: CodeRecord) -> bool:
+    """Whether earlier snapshots hold the same code as this one, and the same functions that judge results."""
+    old = former.spec.code, former.spec.kind, former.code.validate, former.code.agreement
+    return old == (spec.code, spec.kind, record.validate, record.agreement)
 
 
 def _layout_token(plan: Plan) -> str:
     """The batch keeps its token, and so its collated table, only if no row or column of that can change."""
     old, former = plan.request.old, plan.former
-    if not old or not former or plan.added or plan.changed_files:
+    if not old or not former or plan.added or plan.changed_files or plan.placing.is_changed:
         return new_id()
     if old.header.code != plan.request.code or former.names != plan.before.names:
         return new_id()
@@ -107,32 +126,37 @@ def _submit(
     fields = settings(spec, request.client.owner)
     if request.old and not request.options.names_priority:
         del fields["priority"]
-    reply = request.client.ledger.run(
-        "submit",
-        *(segment.data for segment in added),
-        *data.values(),
-        id=request.id,
+    return request.client.ledger.batches.submit(
+        request.id,
         owner=request.client.owner,
         name=request.name,
         seen=seen,
         layout=token,
-        sizes=[segment.size for segment in added],
-        data=list(data),
         settings=fields,
-        unset=[name for name, value in fields.items() if value is None],
+        segments=added,
+        data=data,
         after=after,
         uploaded=sorted(store.uploaded),
     )
-    return not reply.get("conflict")
 
 
 def _reopen_stale(plan: Plan, batch: StoredBatch) -> int:
     """Start over the points that read a changed file, and those of the view whose code does not stand."""
-    if plan.request.fingerprint.files.isdisjoint(plan.changed_files):
-        readers = plan.before.using(plan.changed_files)
-    else:  # the code itself holds a changed file
-        readers = in_parts(View.everything(plan.before.total))
-    count = changes.reopen(batch, readers, afresh=True)
+    count = sum(changes.reopen(batch, readers, afresh=True) for readers in _readers_of_changed_files(plan))
+    if plan.request.options.if_changed == "rerun" and (found := overtaken(batch, plan.view)):
+        count += changes.reopen(batch, found.parts, afresh=True)
     # Read now and not while planning, since a point may have finished with the old code in between.
     stale = batch.done_by_code().keys() - {plan.request.code, *plan.kept}
     return count + changes.reopen(batch, done_with(batch, plan.view, stale), afresh=True)
+
+
+def _readers_of_changed_files(plan: Plan) -> "Iterator[Iterator[Indices]]":
+    """A relative path concerns only the points that run in its folder."""
+    by_folder: dict[str | None, list[str]] = {}
+    for key in plan.changed_files:
+        by_folder.setdefault(plan.placing.folder_of(key), []).append(plan.placing.locate(key)[0])
+    for folder, paths in by_folder.items():
+        if plan.request.fingerprint.files.isdisjoint(paths):
+            yield plan.placing.within(folder, plan.before.using(paths))
+        else:  # the code itself holds a changed file
+            yield plan.placing.within(folder, in_parts(View.everything(plan.before.total)))

@@ -11,6 +11,7 @@ from sweepery.tasks.layout import Layout, Segment, View, with_backfill
 from sweepery.tasks.recipes import marked
 from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.submitting.placing import Placing, place_points
 from sweepery.tasks.submitting.request import Request
 from sweepery.tasks.submitting.reuse import codes_to_keep
 
@@ -22,7 +23,6 @@ class Former:
     spec: Spec
     code: CodeRecord
     names: tuple[str, ...]  # its parameters
-    marks: marked.Marks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +35,9 @@ class Plan:
     added: list[Segment]  # those that it lacks
     layout: Layout  # both together
     view: View  # the points that were asked for, by their indices in `layout`
+    placing: Placing  # the folder that each point will run in
     marks: marked.Marks  # of the marked files, as they are now
-    changed_files: list[str]  # the marked files whose points run again
+    changed_files: list[str]  # the marked files whose points run again, by their keys in `marks`
     kept: list[str]  # other versions of the code whose results stand
     pickled: list[Any]  # the parameters that are objects. The snapshot must hold their modules too.
 
@@ -53,7 +54,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
     old, ledger = request.old, request.client.ledger
     _check_name(request)
     after = _earlier_batches(request)
-    former = Former(old.spec(), old.code(), old.layout().names, old.value("files", {})) if old else None
+    former = Former(old.spec(), old.code(), old.layout().names) if old else None
 
     pickled: list[Any] = []
 
@@ -75,8 +76,9 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
     request.recipe.admit(total)
     layout = Layout(segments, backfill, blobs)
 
-    known = former.marks if former else {}
-    marks = marked.mark(layout.files() | request.fingerprint.files, known)
+    placing = place_points(request, view, total)
+    elsewhere = {key for key in placing.marks if placing.folder_of(key) not in (None, placing.folder)}
+    marks = marked.mark(layout.files() | request.fingerprint.files | elsewhere, placing.marks, placing.locate)
     return Plan(
         request=request,
         former=former,
@@ -86,8 +88,9 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         added=added,
         layout=layout,
         view=view,
+        placing=placing,
         marks=marks,
-        changed_files=marked.changed(known, marks),
+        changed_files=marked.changed(placing.marks, marks),
         kept=codes_to_keep(request, view, before),
         pickled=pickled,
     )
@@ -97,7 +100,7 @@ def _check_name(request: Request) -> None:
     old, name = request.old, request.name
     if old and old.header.transient:
         raise InputError(f"The name {name!r} belongs to a stream or an executor. Give this sweep another.")
-    if old and not request.options.name and (origin := old.spec().origin) != request.recipe.origin:
+    if old and not request.options.name and (origin := old.spec_here().origin) != request.recipe.origin:
         raise InputError(
             f"The batch {name!r} was made from {origin}, and this sweep comes from {request.recipe.origin}. "
             "Give it a name of its own (--name, or options(name=...)). If the file has only moved, say "

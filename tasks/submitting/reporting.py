@@ -1,5 +1,6 @@
 """Telling the user what a submission did, and what to beware of."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -49,7 +50,7 @@ def _counts(plan: Plan, applied: Applied) -> str:
     if applied.again:
         line += f", {applied.again:,} to compute again"
     if plan.changed_files:
-        line += f" (changed: {', '.join(plan.changed_files[:3])})"
+        line += f" (changed: {', '.join(plan.placing.shown(key) for key in plan.changed_files[:3])})"
     return line
 
 
@@ -64,6 +65,12 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
             f"warning: {plural(waiting, 'unfinished point')} of earlier sweeps now {'has' if waiting == 1 else 'have'} "
             f"{', '.join(resized)}. All points of a batch have the same resources. To give these theirs back, submit "
             "their sweep again; to keep both sizes, give one sweep another --name."
+        )
+    if taken := plan.placing.taken:
+        folders = ", ".join(os.path.relpath(folder, plan.placing.folder) for folder in list(taken)[:3])
+        yield (
+            f"warning: {sum(taken.values()):,} of these points were first submitted from {folders}. Finished ones keep "
+            "the results that they got there, and the others now run here. For a table of each folder, use --name."
         )
     unmet = list(_new_demands(plan, was, former, batch))
     if unmet and (unchecked := min(was.done, batch.header.done)):

@@ -1,12 +1,13 @@
 """A request: the points and the recipe that a submission brings, and the batch that they meet."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.places import Move, Place, pretending
 from sweepery.tasks.batches import changes
-from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.stored import StoredBatch, own_home
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.fingerprint import Fingerprint
 from sweepery.tasks.errors import InputError
@@ -44,6 +45,8 @@ class Request:
     name: str
     id: str  # of the batch of that name, or the one that a new batch will get
     old: StoredBatch | None  # the batch of that name. Its header is never read again, so it shows what was there.
+    place: Place
+    move: Move  # of `place`: a task may have been published before its project was moved
 
     @staticmethod
     def of(client: Client, recipe: Recipe, space: Space) -> "Request":
@@ -52,7 +55,15 @@ class Request:
         changes.expire(client.ledger)  # an expired batch must not lend its results
         header = client.ledger.find(client.owner, name)
         old = StoredBatch(client.ledger, header) if header else None
-        return Request(client, recipe, space, fingerprint, name, old.id if old else new_id(), old)
+        if old and old.header.code != fingerprint.digest and _is_only_moved(recipe, fingerprint, old):
+            fingerprint = replace(fingerprint, digest=old.header.code)
+        place = recipe.place(home := own_home(client.ledger))
+        id = old.id if old else new_id()
+        return Request(client, recipe, space, fingerprint, name, id, old, place, place.move_to(home))
+
+    @property
+    def folder(self) -> str:
+        return self.move(self.place.folder)
 
     @property
     def options(self) -> Options:
@@ -61,3 +72,17 @@ class Request:
     @property
     def code(self) -> str:
         return self.fingerprint.digest
+
+
+def _is_only_moved(recipe: Recipe, fingerprint: Fingerprint, old: StoredBatch) -> bool:
+    """Whether the code differs from the batch's only in paths into its project, such as `Path(__file__).parent`.
+
+    It then keeps the batch's digest, and its parts are stored under that.
+    """
+    parts = old.code().parts
+    if parts == fingerprint.parts:
+        return True
+    if not (move := old.move(old.spec().place)):
+        return False
+    with pretending(move.back()):
+        return parts == recipe.fingerprint().parts

@@ -94,10 +94,7 @@ class RunningAttempt:
         """`dir` as text. Making `Path` objects would cost a short program a fifth of its time."""
         if self._dir is None:
             path = folders.attempt_path(self._job.batch_folder, self._name)
-            try:
-                os.mkdir(path, 0o700)
-            except (FileNotFoundError, FileExistsError):
-                os.makedirs(path, 0o700, exist_ok=True)
+            folders.make_attempt(path)
             self._dir = path
         return self._dir
 
@@ -108,7 +105,7 @@ class RunningAttempt:
     @property
     def checkpoint(self) -> Path:
         self._stack.journal.head[RESUMABLE] = 1
-        os.makedirs(self.checkpoint_path, 0o700, exist_ok=True)
+        folders.make_checkpoint(self.checkpoint_path, str(self._batch_folder.parent))
         return Path(self.checkpoint_path)
 
     @property
@@ -139,7 +136,7 @@ class RunningAttempt:
         name = f"{self._name}-{len(self._blob_names)}"
         self._blob_names.append(name)
         path = self._batch_folder / "blobs" / name
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folders.make_in_batch(path.parent)
         with path.open("wb") as file:
             for part in parts:
                 self._blob_bytes += memoryview(part).nbytes

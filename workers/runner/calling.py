@@ -6,7 +6,8 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from sweepery.tasks.codec import preview
+from sweepery.tasks.base.places import Move
+from sweepery.tasks.codec import File, preview
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.runner import seeding
 from sweepery.workers.runner.attempt import RunningAttempt
@@ -38,6 +39,8 @@ def build(spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str) 
     call = _base(spec, objects["function"], now, batch, host)
     if "before_point" in objects or "after_point" in objects:
         call = _with_hooks(call, objects.get("before_point"), objects.get("after_point"))
+    if spec.files_move:
+        call = _with_moved_files(call, Move(*spec.files_move))
     if options.seeds_generators and spec.kind != "command":
         call = _seeded(call, now)
     if options.soft_time_limit:
@@ -49,6 +52,7 @@ def build(spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str) 
 
 def _base(spec: Spec, function: Any, now: Now, batch: str, host: str) -> Call:
     if spec.kind == "command":
+        function.working_folder = spec.folder
         return lambda **params: function.run(params, now())
 
     def through_celery(**params: Any) -> Any:
@@ -76,6 +80,19 @@ def _with_hooks(call: Call, before: Call | None, after: Call | None) -> Call:
         return value if replacement is None else replacement
 
     return hooked
+
+
+def _with_moved_files(call: Call, move: Move) -> Call:
+    """Marked files that are named by absolute paths have moved with the project."""
+
+    def follow(value: Any) -> Any:
+        if type(value) is File:
+            return File(move(value))
+        if type(value) in (list, tuple):
+            return type(value)(map(follow, value))
+        return {key: follow(item) for key, item in value.items()} if type(value) is dict else value
+
+    return lambda **params: call(**follow(params))
 
 
 def _seeded(call: Call, now: Now) -> Call:

@@ -6,11 +6,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import BlobFolder
 from sweepery.tasks.base.file_times import file_clock
+from sweepery.tasks.base.places import Place
 from sweepery.tasks.batches import collators
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
+from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.layout import View
@@ -35,10 +38,10 @@ def doubt_inputs(batch: str, root: str | None) -> marked.Marks | None:
     """New marks for the batch's input files, if any was written while its points ran."""
     stored = _open(batch, root).stored
     header, known = stored.header, stored.value("files", {})
-    with contextlib.suppress(OSError), contextlib.chdir(stored.spec().folder):
+    with contextlib.suppress(OSError):
         if header.started and header.settled:
             skew = file_clock(stored.ledger.endpoint.home.path) - stored.ledger.now() if known else 0
-            marks = marked.doubt(known, header.started, header.settled, skew)
+            marks = marked.doubt(known, header.started, header.settled, skew, WorkingFolders(stored).locate)
             return None if marks == known else marks
     return None
 
@@ -46,14 +49,14 @@ def doubt_inputs(batch: str, root: str | None) -> marked.Marks | None:
 def write_shard(batch: str, root: str | None, start: int, stop: int, path: str) -> None:
     from sweepery.tasks.tables import shards
 
-    Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folders.make_in_batch(Path(path).parent)
     shards.write_shard(_open(batch, root).source("bounded", start, stop), Path(path))
 
 
 def merge_shards(batch: str, root: str | None, paths: list[str], target: str) -> None:
     from sweepery.tasks.tables import shards
 
-    Path(target).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folders.make_in_batch(Path(target).parent)
     if len(paths) == 1:
         os.replace(paths[0], target)
     else:
@@ -61,14 +64,15 @@ def merge_shards(batch: str, root: str | None, paths: list[str], target: str) ->
 
 
 def call_collator(batch: str, root: str | None, name: str) -> dict[str, Any]:
-    from sweepery.tasks.code import package, pickling
+    from sweepery.tasks.code import manifest, package, pickling
     from sweepery.tasks.tables.frames import to_pandas
 
     stored = _open(batch, root).stored
     collator = collators.due(stored)[name]
+    move = stored.move(Place(collator.folder, collator.home, collator.origin or stored.spec().origin))
     with contextlib.suppress(OSError):
-        os.chdir(collator.folder)
-    function = package.unpack(collator.manifest, stored.store)["function"]
+        os.chdir(move(collator.folder))
+    function = package.unpack(manifest.after(collator.manifest, move), stored.store)["function"]
     chosen = _open(batch, root, View.decode(collator.view) if collator.view else None)
     value = function(to_pandas(chosen.source("objects")))
     blobs = BlobFolder(stored.store.folder / "blobs", durable=True)

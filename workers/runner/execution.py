@@ -131,12 +131,22 @@ class Execution:
                 self._objects = objects | {"prepared": calling.prepare(spec, objects)}
                 step = "loading the code"
                 self.watch.loaded(self._objects)
+                self._mention_missing_folder()
                 os.fchdir(self._folder)
             self._stack = RunningStack(job, spec, self.journal, self.blobs, self._objects["prepared"])
             return calling.build(spec, self._objects, self.attempt, job.batch, job.host)
         except BaseException as error:
             self._fail_all(_unfit(error, step))
             return None
+
+    def _mention_missing_folder(self) -> None:
+        """Only on a worker that shares the home. Any other is not expected to have the submitter's files."""
+        shares_home = os.path.dirname(self.job.checkpoints) == self.job.batch_folder
+        if shares_home and not os.path.isdir(self.spec.folder):
+            self.watch.find(
+                f"{self.spec.folder}, where some points were submitted, is gone, so they ran in their worker's own "
+                "folder. If they use files there, submit them from where those are now, and retry them."
+            )
 
     def _fail_all(self, failure: Failure) -> None:
         head, self.spent = self.journal.head, True

@@ -23,6 +23,7 @@ from sweepery.tasks import codec, context
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.code import manifest, package, provenance
 from sweepery.tasks.code.importer import Importer
@@ -75,7 +76,7 @@ class _Attempt:
 
 def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | None) -> int:
     """Returns the exit status."""
-    stored, spec = batch.stored, batch.stored.spec()
+    stored, spec = batch.stored, WorkingFolders(batch.stored).spec_of(index)
     if (current or function) and spec.kind == "command":
         raise InputError(
             "A program is debugged as it was stored. Leave the flag out: the command that is printed names your files "
@@ -118,7 +119,7 @@ def _introduce(batch: OpenBatch, attempt: _Attempt, function: str | None) -> Non
     params = describe_params(stored.layout().previews(point.index))
     code = f"{short_path(function)} as it is now" if function else "its stored code"
     say(f"Running point {point.index} of {name_of(batch)} ({params}) with seed {attempt.seed} and {code}.")
-    if not function and (changed := provenance.files_differ(stored.spec().manifest, stored.store)):
+    if not function and (changed := provenance.files_differ(stored.spec_here().manifest, stored.store)):
         say(f"Changed since: {', '.join(changed)}. --current uses the files as they are now.")
     if (history := point.history) and history[-1].code != stored.header.code:
         say(f"Its last attempt ran the earlier code {history[-1].code}.")

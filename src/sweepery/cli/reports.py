@@ -87,7 +87,7 @@ class BatchReport:
             "note": self._notes(),
             "workers": _workers(status.workers) if status.workers else [],
             "used": [progress.usage(status)],
-            "task": [f"{self._stored.spec().task} from {short_path(self._stored.spec().origin)}"],
+            "task": [f"{self._stored.spec().task} from {short_path(self._stored.spec_here().origin)}"],
             "params": [", ".join(self._stored.layout().names)],
             "options": [", ".join(f"{name}={_with_unit(name, value)}" for name, value in self._options().items())],
             "created": [_moment(status.header.created)],

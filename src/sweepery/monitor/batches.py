@@ -28,7 +28,7 @@ def overview(client: Client, pilots: Pilots) -> list[dict[str, Any]]:
 
 
 def details(batch: OpenBatch, pilots: Pilots) -> dict[str, Any]:
-    client, header, spec = batch.client, batch.stored.header, batch.stored.spec()
+    client, header, spec = batch.client, batch.stored.header, batch.stored.spec_here()
     return _summary(client, header, client.ledger.workers(), pilots.prospects) | {
         "task": spec.task,
         "origin": spec.origin,

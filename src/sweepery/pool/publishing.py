@@ -16,6 +16,7 @@ from sweepery.tasks.base.blobs import Bytes
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.stored import own_home
 from sweepery.tasks.code import identity, provenance
 from sweepery.tasks.code.fingerprint import fingerprint
 from sweepery.tasks.code.reach import trial_imports
@@ -112,7 +113,9 @@ def publish(
             source=recipe.origin,
             published=ledger.now(),
             python=PYTHON,
-            stored_spec=replace(spec, task=name, origin=ORIGIN + name).encode(),
+            stored_spec=replace(
+                spec, task=name, origin=ORIGIN + name, home=recipe.place(own_home(ledger)).home
+            ).encode(),
             parts=code.parts,
             provenance=provenance.record({"function": recipe.work}),
             required=required,

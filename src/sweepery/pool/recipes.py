@@ -11,6 +11,8 @@ from sweepery.pool.refusals import ConflictError
 from sweepery.pool.sandbox import Sandbox
 from sweepery.tasks import codec
 from sweepery.tasks.base.blobs import BlobSink
+from sweepery.tasks.base.home import Home
+from sweepery.tasks.base.places import Place
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.values import shown
@@ -37,6 +39,9 @@ class PublishedRecipe(Recipe):
     @property
     def origin(self) -> str:
         return self.publication.spec.origin
+
+    def place(self, home: Home | None) -> Place:
+        return self.publication.spec.place
 
     def check(self, names: Sequence[str]) -> None:
         task = self.publication

@@ -93,3 +93,18 @@ def test_retrying_all_points_ends_the_warning(study, capsys):
     study.make_again()
     assert study.app.batch(study.name).retry(where="True").wait().values() == [3, 6]
     assert "ran again" not in capsys.readouterr().err
+
+
+def test_rerun_computes_the_overtaken_points_again(study, capsys):
+    study.make_again()
+    assert study.use.options(if_changed="rerun").sweep(n=[1, 2]).wait().values() == [3, 6]
+    said = capsys.readouterr().err
+    assert "2 to compute again" in said
+    assert "ran again" not in said
+
+
+def test_keep_lets_the_overtaken_points_stand_from_then_on(study, capsys):
+    study.make_again()
+    study.use.options(if_changed="keep").sweep(n=[1, 2])
+    assert study.use.sweep(n=[1, 2]).wait().values() == [2, 4]
+    assert "ran again" not in capsys.readouterr().err
