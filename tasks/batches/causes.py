@@ -36,7 +36,7 @@ _OURS_IN_A_CRASH = re.compile(
     r"|Extension modules: .*\(total: \d+\))$",
     re.MULTILINE,
 )
-# What differs between two tellings of one failure: quoted text, paths, addresses and numbers.
+# What differs between two messages of one failure: quoted text, paths, addresses and numbers.
 _DETAIL = re.compile(
     r"""((?<!\w)'[^'\n]*'|"[^"\n]*"|\u2018[^\u2019\n]*\u2019|(?<![\w.])/[^\s:,'"]+"""
     r"|0x[0-9a-fA-F]+|(?<=\w@)[0-9a-f]{6,}|(?:(?<!\w)-)?\d+(?:[.,]\d+)*(?:[eEdD][-+]?\d+)?)"
@@ -105,7 +105,7 @@ def _failures(batch: BatchView) -> Iterator[tuple[int, Attempt]]:
 
 
 def _finished(batch: BatchView) -> Iterator[Chunk]:
-    """Only what `Regions` reads, so that no outcome is fetched."""
+    """The parameters and states of the finished points, for `Regions`. No outcome is fetched."""
     stored = batch.stored
     for part in batch.parts():
         for start in range(0, len(part), MAX_ROWS):
@@ -136,7 +136,7 @@ def classify(ending: str, error: str, traceback: str | None) -> tuple[str, tuple
         if "+ Exception Group Traceback" in traceback and (members := _GROUP_MEMBER.findall(traceback)):
             return f"{first}: {''.join(members[-1])}", (*key, frozenset(dict(members)), _frames(traceback))
         return first, key
-    # A program's telling line is the last after the line on how it ended, but for our advice.
+    # A program's error is how it ended, then the line that says why, and then perhaps our advice.
     words = [line for line in rest if line.strip() and not line.startswith("Each point runs in a folder")]
     message = " ".join(" ".join([first, *words[-1:]]).split())
     exact = (*re.findall(r"exited with status \d+", first), *PLACE.findall(message))
@@ -152,7 +152,7 @@ def _frames(traceback: str) -> tuple[tuple[str, str, str], ...]:
 
 
 def _last_lines(log: str) -> str:
-    """Python's report of a crash would crowd out the point's own last words."""
+    """The end of a log, without our own frames in Python's report of a crash."""
     lines = _OURS_IN_A_CRASH.sub("", log[-_CRASH_CHARACTERS:])[-_LOG_CHARACTERS:].splitlines()
     return "\n".join([line for line in lines if line.strip()][-_LOG_LINES:])
 

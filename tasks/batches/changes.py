@@ -29,7 +29,7 @@ def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = Fal
 
 
 def withdraw_table(batch: StoredBatch) -> None:
-    """Scripts read the table by its link, and must not find one that is out of date."""
+    """Remove the link to the batch's table if that is out of date, since scripts read the table by it."""
     header = batch.refresh()
     if header.table and header.table_revision != header.revision:
         folders.unlink_table(batch.links, header.table)
@@ -49,8 +49,8 @@ def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", move: Move) -> i
     moved = 0
     for indices in parts:
         chosen = set(indices.tolist())
-        # Once a point is pending, as a revoked one is, its next attempt may be reading and writing.
-        # Until then its outputs are still its.
+        # Listed first: once a point is pending, a new attempt may make a folder, which must stay.
+        # Removed last: until the ledger has moved a done point, it must keep its files.
         outputs = folders.outputs(batch.store.folder, batch.links, chosen)
         _revoke(batch, indices)
         folders.remove(folders.checkpoints(batch.store.checkpoints, chosen))
@@ -92,7 +92,7 @@ def _revoke(batch: StoredBatch, indices: "Indices") -> None:
 
 
 def _move(batch: StoredBatch, indices: "Indices", move: Move) -> tuple[int, int]:
-    """Returns how many points moved, and how many of the chosen are running."""
+    """Change these points' states. Returns how many changed, and how many could not because they are running."""
     import numpy as np
 
     from sweepery.tasks.batches.reading import by_page

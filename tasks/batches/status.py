@@ -27,7 +27,7 @@ class Status:
 
     @staticmethod
     def read(ledger: Ledger, header: Header, workers: Sequence[Worker] | None = None) -> "Status":
-        """The cost does not depend on the batch's size. Pass `ledger.workers()` when reading many."""
+        """Read it, at a cost that does not depend on the batch's size. Pass `ledger.workers()` when reading many."""
         counts, now = header.counts(), ledger.now()
         elapsed = (header.settled or now) - header.started if header.started else None
         if header.settled:
@@ -126,7 +126,7 @@ def _holdups(
     if header.blockers:
         return [f"It starts after {', '.join(header.blockers.values())}."]
     if not live:
-        return [NO_WORKER + " Points that were running will run again." * bool(counts["running"])]
+        return [f"{NO_WORKER} Points that were running will run again." if counts["running"] else NO_WORKER]
     if not counts["pending"]:
         return []
     if not able:

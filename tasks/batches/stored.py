@@ -84,12 +84,12 @@ class StoredBatch:
         return record.seed, record.seed_by
 
     def value(self, name: str, default: Any) -> Any:
-        """One of the things that a later submission may replace."""
+        """A stored value that a later submission may replace, such as `files`. It is not cached."""
         data = self.ledger.batches.data(self.id, name)
         return default if data is None else unpack(data)
 
     def block(self, page: Page, number: int) -> Block:
-        """The last few are kept, since points are mostly read one after the other."""
+        """A block of outcomes. The last few are cached, since points are mostly read in order."""
         key = page.number, number
         block = self._blocks.get(key) or next(page.blocks([number]))
         if len(self._blocks) >= 8 and key not in self._blocks:

@@ -77,7 +77,7 @@ def display() -> Display:
 
 
 class _Lines:
-    """Ever further apart, so that a week's wait leaves a log that can be read."""
+    """Prints progress as lines, at growing intervals, so that a week's wait leaves a short log."""
 
     def __init__(self) -> None:
         self._started = self._shown = time.monotonic()

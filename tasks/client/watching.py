@@ -19,8 +19,9 @@ _NOTE_AFTER_SECONDS = 1.5
 
 
 class Watch:
-    """`workers` local slots run for as long as it is entered. With None, they start if nobody else will do the work.
+    """Wakes when a batch changes, and runs `workers` local slots while it is entered.
 
+    With None, local slots start if nobody else will do the work.
     `pause_seconds` is the least time between two wakings, unless the batch settles.
     """
 
@@ -110,7 +111,7 @@ class Watch:
         self.local = self._exit.enter_context(self._client.supply.local(self._ledger, slots, headers))
 
     def _say(self, notes: list[str]) -> None:
-        """Each kind of note once, and only when it has held for a moment."""
+        """Print each kind of note once, and only after it has been true for a moment."""
         now = time.monotonic()
         kinds = {"".join(filter(str.isalpha, note))[:40]: note for note in notes}
         self._notes = {kind: self._notes.get(kind, now) for kind in kinds}
