@@ -9,8 +9,7 @@ from sweepery.tasks.batches.stored import StoredBatch, own_home
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.blocks import Attempt
-from sweepery.tasks.ledger.collators import Collated
-from sweepery.tasks.ledger.collators import Collator as Collator
+from sweepery.tasks.ledger.collators import Collator
 
 
 def check_function(function: Any) -> None:
@@ -60,10 +59,6 @@ def due(batch: StoredBatch) -> dict[str, Collator]:
     """Those that have yet to see the table as it is, oldest first."""
     found = batch.ledger.collators.of(batch.id)
     return {name: collator for name, collator in found.items() if outcome(batch, name) is None}
-
-
-def encode_outcome(revision: int, attempt: Attempt, log: bytes) -> bytes:
-    return Collated(revision, attempt, log).encode()
 
 
 def outcome(batch: StoredBatch, name: str) -> tuple[Attempt, bytes] | None:

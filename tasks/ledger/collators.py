@@ -34,25 +34,25 @@ class Collated:
 
 class Collators:
     def __init__(self, connection: Connection) -> None:
-        self._redis = connection
+        self._connection = connection
 
     def add(self, batch: str, name: str, collator: Collator) -> None:
         """Have it called whenever the batch settles, and now if it has."""
-        self._redis.run("collator", msgpack.packb(asdict(collator)), batch=batch, name=name)
+        self._connection.run("collator", msgpack.packb(asdict(collator)), batch=batch, name=name)
 
     def of(self, batch: str) -> dict[str, Collator]:
         """By name, oldest first."""
-        stored = self._redis.hash(self._redis.key(batch, "collators"))
+        stored = self._connection.hash(self._connection.key(batch, "collators"))
         found = [(name, Collator(**unpack(data))) for name, data in stored.items()]
         return dict(sorted(found, key=lambda item: item[1].registered))
 
     def find(self, batch: str, name: str) -> Collator | None:
-        data = self._redis.read(lambda redis: redis.hget(self._redis.key(batch, "collators"), name))
+        data = self._connection.read(lambda redis: redis.hget(self._connection.key(batch, "collators"), name))
         return Collator(**unpack(data)) if data else None
 
     def collated(self, batch: str, name: str) -> Collated | None:
         """What came of its latest call."""
-        if not (data := self._redis.read(lambda redis: redis.hget(self._redis.key(batch, "collated"), name))):
+        if not (data := self._connection.read(lambda redis: redis.hget(self._connection.key(batch, "collated"), name))):
             return None
         stored = unpack(data)
         return Collated(stored["revision"], Attempt.decode(stored["attempt"]), stored["log"])

@@ -20,8 +20,8 @@ from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.errors import InputError, PointError, SweeperyError
 from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.header import BatchGoneError
 from sweepery.tasks.ledger.ledger import new_id
-from sweepery.tasks.ledger.pages import BatchGoneError, Page
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
@@ -103,15 +103,22 @@ class Feed:
             spec = recipe.spec(fingerprint.digest, _Held(self.packing, Store(ledger, self.id)))
         record = code_record(recipe, spec, fingerprint.parts)
         data = {f"spec:{spec.digest}": spec.encode(), f"code:{spec.code}": record.encode()}
-        fields = settings(spec, self._client.owner) | {"open": True, "transient": True}
+        fields = settings(spec, self._client.owner)
+        fields["open"] = fields["transient"] = True
         after = [self._earlier(each) for each in recipe.options.after or ()]
-        naming = {"id": self.id, "owner": self._client.owner, "name": self.name, "layout": new_id()}
-        ledger.run(
-            "submit", *data.values(), **naming, sizes=[], data=list(data), settings=fields, unset=[], after=after
+        ledger.batches.submit(
+            self.id,
+            owner=self._client.owner,
+            name=self.name,
+            seen=None,
+            layout=new_id(),
+            settings=fields,
+            data=data,
+            after=after,
         )
         if not ledger.header(self.id):
             raise InputError(f"There is already a batch {self.name!r}. Choose another name, or leave the name out.")
-        ledger.run("adjust", batch=self.id, settings={}, unset=[], expires_in=self._expiry)
+        ledger.batches.set_expiry(self.id, self._expiry)
         ledger.sync()
         if not (header := ledger.header(self.id)):
             raise BatchGoneError
@@ -136,15 +143,14 @@ class Feed:
                 self._code_blobs = []
             self._code_blobs += sink.names
             while spec.digest != (header := self.batch.refresh()).spec:
-                self._ledger.run(
-                    "submit",
-                    spec.encode(),
-                    **{name: getattr(header, name) for name in ("id", "owner", "name", "layout")},
+                self._ledger.batches.submit(
+                    header.id,
+                    owner=header.owner,
+                    name=header.name,
                     seen=header.layout,
-                    sizes=[],
-                    data=[f"spec:{spec.digest}"],
+                    layout=header.layout,
                     settings={"spec": spec.digest},
-                    unset=[],
+                    data={f"spec:{spec.digest}": spec.encode()},
                 )
                 self._ledger.sync()
 
@@ -174,8 +180,8 @@ class Feed:
         if (index := row.index) is None or self._over:
             return False
         number, offset = divmod(index, PAGE)
-        letter = Page.read(self._ledger, self.id, number, offset, offset, owners=False).letters
-        return letter in (b"r", b"d", b"f", b"x")
+        page = self._ledger.points.page(self.id, number, offset, offset, owners=False)
+        return page.is_in(offset, "running", "done", "failed", "freed")
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:

@@ -80,16 +80,18 @@ class Stack(HeldLease):
     def _prepare(self) -> tuple[Handover, Job]:
         shift, ledger, version = self.shift, self.shift.ledger, (self.batch, self.claim.layout)
         name = f"spec:{self.claim.spec}"
-        if (data := shift.cached((self.batch, name), lambda: ledger.data(self.batch, name))) is None:
+        if (data := shift.cached((self.batch, name), lambda: ledger.batches.data(self.batch, name))) is None:
             raise LeaseEndedError
         self._spec = shift.cached(data, lambda: Spec.decode(data))
         handover = Handover(self, self._spec, self._store)
-        backfill = shift.cached(("backfill", version), lambda: ledger.data(self.batch, "backfill") or b"") or None
+        backfill = (
+            shift.cached(("backfill", version), lambda: ledger.batches.data(self.batch, "backfill") or b"") or None
+        )
         first, last = handover.index(0), handover.index(self._size - 1)
         base, known = first - first % PAGE, shift.cache.get(version)
         runs = self.claim.lease.index_runs()
         if not known or not _covers(known[1], runs):
-            segments = ledger.segments(self.batch, first, last)
+            segments = ledger.batches.segments(self.batch, first, last)
             decoded = [(start, Segment.decode(each)) for start, each in segments]
             known = segments, Layout(decoded, backfill, self._store)
             if not _covers(known[1], runs):  # since the claim they were deleted, or lost with the end of Redis's log
