@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypedDict
 
 from sweepery.tasks.base.home import Home, write_private
 from sweepery.tasks.errors import InputError, ServerError
@@ -27,8 +27,18 @@ log = logging.getLogger("sweepery.server")
 _warned: set[str] = set()
 
 
+class _Made(TypedDict, total=False):
+    """What an endpoint makes when it is first needed."""
+
+    connection_class: "type[redis.Connection]"
+    client: "redis.Redis"
+
+
 class Endpoint:
-    """Making one touches nothing. It is safe to share between threads, and to use after a fork."""
+    """The way to a project's server.
+
+    Making one touches nothing. It is safe to share between threads, and to use after a fork.
+    """
 
     def __init__(
         self, url: str | None = None, home: str | os.PathLike[str] | None = None, *, may_start: bool | None = None
@@ -54,7 +64,7 @@ class Endpoint:
                 f"SWEEPERY_NAMESPACE is {self._namespace!r}. Use up to 64 letters, digits, - and _, "
                 "starting with a letter or digit."
             )
-        self._made: dict[str, Any] = {}  # Filled by setdefault, not under a lock that a fork could copy while held.
+        self._made: _Made = {}  # Filled by setdefault, not under a lock that a fork could copy while held.
 
     def __repr__(self) -> str:
         return f"<Endpoint: {self.describe()}>"
@@ -69,7 +79,7 @@ class Endpoint:
         return self._namespace
 
     def describe(self) -> str:
-        """For messages. It never has the password."""
+        """The server's name for messages. It never has the password."""
         if self.embedded:
             return f"the server of {self.home.path}"
         try:
@@ -78,22 +88,23 @@ class Endpoint:
             return f"the Redis named in {self._file}"
 
     def connection_class(self) -> "type[redis.Connection]":
-        """For kombu and Celery's backend. It ignores the address and the credentials that they pass."""
-        if "class" not in self._made:
+        """A connection class for kombu and Celery's backend. It ignores the address and credentials they pass."""
+        if "connection_class" not in self._made:
             from sweepery.tasks.server.connection import following
 
-            self._made.setdefault("class", following(self._route))
-        made: type[redis.Connection] = self._made["class"]
-        return made
+            self._made.setdefault("connection_class", following(self._route))
+        return self._made["connection_class"]
 
     def client(self) -> "redis.Redis":
-        """Replies are bytes. No command is sent twice, and a blocking one may wait as long as it likes."""
+        """The shared client.
+
+        Replies are bytes. No command is sent twice, and a blocking one may wait as long as it likes.
+        """
         if "client" not in self._made:
             from sweepery.tasks.server.connection import new_client
 
             self._made.setdefault("client", new_client(self.connection_class()))
-        made: redis.Redis = self._made["client"]
-        return made
+        return self._made["client"]
 
     def ensure(self) -> None:
         """Start the home's server if need be and if allowed, then check that the server is fit for use."""
@@ -159,7 +170,7 @@ class Endpoint:
         return variables | {_HAND_OFF: self._file.name if self._file else _OWN_SERVER}
 
     def ticket(self) -> bytes:
-        """A secret: all that a machine without the home needs. It opens the home's server to the network."""
+        """Open the home's server to the network, and return the secret with which any machine can reach it."""
         self.expose()
         return route.to_ticket(route.for_other_hosts(self._route()), self.namespace)
 

@@ -54,7 +54,7 @@ class _Attempt:
 
         stored = batch.stored
         self.index = index
-        self.params: dict[str, Any] = {}
+        self.params: dict[str, object] = {}
         self.seed = int(stored.layout().seeds(np.array([index]), *stored.seeding(None))[0])
         self.attempt = max(1, batch.point(index).attempts)
         self.tries: dict[str, Any] = {}
@@ -68,14 +68,14 @@ class _Attempt:
             shutil.copytree(saved, self.checkpoint, symlinks=True, dirs_exist_ok=True)
 
     def on_stop(self, callback: Callable[[], None] | None, /) -> None:
-        """Ctrl-C reaches a program by itself."""
+        """Does nothing, since Ctrl-C reaches a program by itself."""
 
     def note_memory(self, size: int, /) -> None:
-        """Nothing is recorded."""
+        """Does nothing, since a debugged point leaves no record."""
 
 
 def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | None) -> int:
-    """Returns the exit status."""
+    """Run one point in this process. Returns the exit status."""
     stored, spec = batch.stored, WorkingFolders(batch.stored).spec_of(index)
     if (current or function) and spec.kind == "command":
         raise InputError(
@@ -149,7 +149,7 @@ def _run(stored: StoredBatch, spec: Spec, attempt: Any, function: str | None) ->
 
 
 def _as_it_is_now(stored: StoredBatch, spec: Spec, function: str) -> tuple[Spec, dict[str, Any]]:
-    """Hooks stay as they were stored, unless the function is a task that names its own."""
+    """The spec with today's function. Hooks stay as stored, unless the function is a task with its own."""
     hooks: dict[str, Any] = {}
     try:
         with contextlib.redirect_stdout(None):  # what its modules print, they print again below
@@ -181,7 +181,7 @@ def _post_mortem(error: BaseException) -> None:
 
 
 def _users_frames(frames: TracebackType | None) -> TracebackType | None:
-    """From the user's first frame on. None if it has none."""
+    """The traceback from the user's first frame on. None if it has no such frame."""
     while frames:
         name = frames.tb_frame.f_code.co_filename
         if not name.startswith(_MACHINERY) and f"{os.sep}celery{os.sep}app{os.sep}" not in name:
@@ -192,7 +192,7 @@ def _users_frames(frames: TracebackType | None) -> TracebackType | None:
 
 class _KeptContents(Contents):
     def clear(self, folder: str, values: Mapping[str, Any], *, failed: bool) -> None:
-        """Inputs stay, so that the command can be run there by hand."""
+        """Leaves the inputs in the folder, so that the command can be run there by hand."""
 
 
 def _announced(program: Any, folder: Path) -> Any:

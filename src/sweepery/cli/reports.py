@@ -30,7 +30,7 @@ class Overview:
         self._workers: list[Worker] = []
 
     def read(self) -> bool:
-        """Whether nothing more will change, which is never known of a whole ledger."""
+        """Read the batches and workers again. Returns False, since a whole ledger is never known to be settled."""
         ledger = self._client.ledger
         headers = self._client.headers()
         workers = ledger.workers() if self._client.has_ledger() else []
@@ -38,7 +38,7 @@ class Overview:
         self._workers = [each for each in workers if not each.overdue]
         return False
 
-    def as_json(self) -> list[dict[str, Any]]:
+    def as_json(self) -> list[dict[str, object]]:
         return [status.as_json() for status in self._statuses]
 
     def lines(self) -> list[str]:
@@ -56,7 +56,9 @@ class Overview:
             lines = [f"There is no batch in {self._client.ledger.endpoint.describe()}. `sweepery run` makes one."]
         else:
             lines = [*aligned(rows, right=range(1, len(rows[0]))), "", *notes]
-        return lines + (_workers(self._workers) if self._workers else [NO_WORKER] * bool(self._statuses))
+        if self._workers:
+            return lines + _workers(self._workers)
+        return [*lines, NO_WORKER] if self._statuses else lines
 
 
 class BatchReport:
@@ -65,11 +67,11 @@ class BatchReport:
         self._status: Status
 
     def read(self) -> bool:
-        """Whether the batch is settled."""
+        """Read the batch again. Returns whether it is settled."""
         self._status = Status.read(self._stored.ledger, self._stored.refresh())
         return bool(self._status.header.settled)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         table = self._batch.table_path
         return self._status.as_json() | {
             "options": self._options(),
@@ -123,8 +125,8 @@ class BatchReport:
             notes.append(f"{hint('errors', batch)} shows why {plural(failed, 'point')} failed.")
         return notes
 
-    def _options(self) -> dict[str, Any]:
-        """Those that differ from the defaults. Priority and expiry may have been set since the submission."""
+    def _options(self) -> dict[str, object]:
+        """The options that differ from the defaults. Priority and expiry may have been set since the submission."""
         spec, priority = self._stored.spec(), self._status.header.priority
         options = {name: value for name, value in spec.settings.items() if name != "expire_after"}
         return options | ({"priority": priority} if priority != spec.options.priority else {})
@@ -174,7 +176,7 @@ def _workers(workers: list[Worker]) -> list[str]:
         [each.name, f"{each.busy}/{each.slots} busy", plural(each.points, "point"), _walltime(each)]
         for each in sorted(workers, key=lambda each: each.name.split("@")[::-1])[:_LISTED_WORKERS]
     ]
-    more = [f"and {len(workers) - len(rows):,} more"] * (len(workers) > len(rows))
+    more = [f"and {len(workers) - len(rows):,} more"] if len(workers) > len(rows) else []
     head = f"{plural(len(workers), 'worker')}, {busy:,} of {plural(slots, 'slot')} busy"
     return [head, *(f"  {line}" for line in [*aligned(rows, right=range(1, 3)), *more])]
 

@@ -30,7 +30,7 @@ _ASSIGNMENT = re.compile(r"[\w.-]+=")
 
 
 def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[str]]:
-    """The batch, and the name of its collator if it has one."""
+    """Submit the sweep. Returns the batch, and the name of its collator if it has one."""
     client, recipe, assignments = _target(words, flags)
     options = recipe.options
     space = space_from_arguments(
@@ -129,7 +129,7 @@ def _options(flags: Flags) -> dict[str, Any]:
 
 
 def _function(spec: str) -> Any:
-    """A task stands for its function."""
+    """Load the function that is named. For a task, that is the task's function."""
     found = load_function(spec)
     tasks = sys.modules.get("sweepery.tasks.task")
     return type(found).function if tasks and isinstance(found, tasks.Task) else found
@@ -144,7 +144,7 @@ def _old_value(text: str) -> tuple[str, Any]:
 
 
 def _parameter_names(recipe: Recipe) -> list[str] | None:
-    """What the headers of a points file may mean. None if any name will do."""
+    """The parameter names that the headers of a points file may have. None if any name will do."""
     if isinstance(recipe.work, Command):
         return recipe.work.placeholders or None
     parameters = recipe.parameters()
@@ -154,7 +154,7 @@ def _parameter_names(recipe: Recipe) -> list[str] | None:
 
 
 def _spawner(client: Client, options: Options, flags: Flags) -> Callable[[], object]:
-    """Checks the request now. Pilots take their size from the waiting batches, so they are asked for afterwards."""
+    """Check the pilots' options now, and return a function that submits them once the batch can size them."""
     from sweepery.hpc import spawning
 
     wanted = spawning.prepare(

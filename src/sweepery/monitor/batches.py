@@ -3,7 +3,6 @@
 import functools
 import shlex
 from collections.abc import Callable
-from typing import Any
 
 from sweepery.hpc.launching.misfits import misfit
 from sweepery.monitor.pilots import Pilots
@@ -16,18 +15,18 @@ from sweepery.tasks.ledger.header import Header
 
 
 def shell_name(header: Header) -> str:
-    """As anyone may type it: the reader need not be the monitor's user."""
+    """The batch's name as any user may type it in a shell, since the reader need not own the batch."""
     return shlex.quote(header.name if header.owner == DEFAULT_OWNER else f"{header.owner}/{header.name}")
 
 
-def overview(client: Client, pilots: Pilots) -> list[dict[str, Any]]:
-    """Unsettled batches first, and the newest first."""
+def overview(client: Client, pilots: Pilots) -> list[dict[str, object]]:
+    """A summary of each batch: unsettled ones first, and the newest first."""
     headers = sorted(client.headers(), key=lambda header: (bool(header.settled), -header.created))
     workers, prospects = client.ledger.workers(), functools.cache(pilots.prospects)
     return [_summary(client, header, workers, prospects) for header in headers]
 
 
-def details(batch: OpenBatch, pilots: Pilots) -> dict[str, Any]:
+def details(batch: OpenBatch, pilots: Pilots) -> dict[str, object]:
     client, header, spec = batch.client, batch.stored.header, batch.stored.spec_here()
     return _summary(client, header, client.ledger.workers(), pilots.prospects) | {
         "task": spec.task,
@@ -48,7 +47,7 @@ def progress(batch: OpenBatch) -> dict[str, list[float]]:
     return {name: [sample[at] for sample in samples] for at, name in enumerate(("time", "done", "failed"))}
 
 
-def change(batch: OpenBatch, action: str, where: str | None) -> dict[str, Any]:
+def change(batch: OpenBatch, action: str, where: str | None) -> dict[str, object]:
     """Retry or cancel. A retry runs the stored code, so it names the files that have been edited since."""
     if action == "cancel":
         return {"points": batch.cancel(where)}
@@ -56,7 +55,7 @@ def change(batch: OpenBatch, action: str, where: str | None) -> dict[str, Any]:
     return {"points": points, "edited": edited_files(stored) if points else []}
 
 
-def _summary(client: Client, header: Header, workers: list[Worker], prospects: Callable[[], str]) -> dict[str, Any]:
+def _summary(client: Client, header: Header, workers: list[Worker], prospects: Callable[[], str]) -> dict[str, object]:
     status = Status.read(client.ledger, header, workers)
     summary = status.as_json()
     if any(note.startswith(NO_WORKER) for note in status.notes):

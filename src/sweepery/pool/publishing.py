@@ -21,6 +21,7 @@ from sweepery.tasks.code import identity, provenance
 from sweepery.tasks.code.fingerprint import fingerprint
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.ledger.fields import from_fields
 from sweepery.tasks.ledger.ledger import Ledger, new_id
 from sweepery.tasks.ledger.pool import PUBLISHED
 from sweepery.tasks.ledger.store import Store
@@ -57,7 +58,7 @@ class Publication:
     def spec(self) -> Spec:
         return Spec.decode(self.stored_spec)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         """What a submitter may know."""
         options = self.spec.options
         shown = {name: _shown(codec.decode_safely(data)) for name, data in self.defaults.items()}
@@ -134,7 +135,7 @@ def publish(
 
 
 def unpublish(ledger: Ledger, name: str) -> None:
-    """Batches hold their code themselves, and go on."""
+    """Withdraw a published task. Its batches go on, since they hold their code themselves."""
     if not find(ledger, name):
         known = [each.name for each in publications(ledger)]
         raise InputError(f"No task {name!r} is published.{suggest(name, known)} `sweepery pool tasks` lists them.")
@@ -143,15 +144,11 @@ def unpublish(ledger: Ledger, name: str) -> None:
 
 def find(ledger: Ledger, name: str) -> Publication | None:
     record = ledger.record(PUBLISHED, name)
-    return _decoded(record) if record else None
+    return from_fields(Publication, record) if record else None
 
 
 def publications(ledger: Ledger) -> list[Publication]:
-    return [_decoded(record) for _, record in sorted(ledger.records(PUBLISHED).items())]
-
-
-def _decoded(record: dict[str, Any]) -> Publication:
-    return Publication(**{name: value for name, value in record.items() if name in Publication.__dataclass_fields__})
+    return [from_fields(Publication, record) for _, record in sorted(ledger.records(PUBLISHED).items())]
 
 
 def _free(ledger: Ledger, holder: str | None) -> None:
@@ -176,7 +173,7 @@ class _Recorder:
 
 
 def _parameters(recipe: Recipe, extra: Sequence[str]) -> tuple[list[str], list[str], bool]:
-    """All the names, those that need a value, and whether other names will do too."""
+    """Returns all the parameters' names, those that need a value, and whether other names will do too."""
     if isinstance(recipe.work, Command):
         if recipe.work.name == "command":
             raise InputError("The program depends on a parameter, so a submitter could run any. Name the program.")
@@ -205,8 +202,8 @@ class _Refuser:
         raise _NotPlainError
 
 
-def _defaults(defaults: dict[str, Any]) -> tuple[dict[str, bytes], dict[str, str]]:
-    """Plain defaults become part of each point. The others stay with the function, and so count as its code."""
+def _defaults(defaults: dict[str, object]) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Split the defaults. Plain ones become part of each point; the others count as the function's code."""
     plain, hidden = {}, {}
     for name, value in defaults.items():
         if type(value) is object:

@@ -52,7 +52,7 @@ class PublishedRecipe(Recipe):
         if missing := [name for name in task.required if name not in names]:
             raise InputError(f"{task.name} needs a value for {', '.join(map(repr, missing))}, and none was given.")
 
-    def defaults(self) -> dict[str, Any]:
+    def defaults(self) -> dict[str, object]:
         task = self.publication
         return {
             name: codec.decode_safely(task.defaults[name]) if name in task.defaults else object()
@@ -73,7 +73,7 @@ class PublishedRecipe(Recipe):
         return self.publication.provenance
 
     def spec(self, code: str, sink: BlobSink, also: Sequence[Any] = ()) -> Spec:
-        """Also makes the batch a holder of the code and of its uploads, so that it outlasts both."""
+        """The published spec. The batch becomes a holder of the code and its uploads, so that it outlasts both."""
         assert isinstance(sink, Store)
         try:
             for name in self.publication.blobs:
