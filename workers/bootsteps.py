@@ -20,7 +20,7 @@ from sweepery.tasks.celery.celery_internals import EVENT_SECONDS
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
-from sweepery.workers.base import processes
+from sweepery.workers.base import lifeline, processes
 from sweepery.workers.base.resources import Resources, allow_files
 from sweepery.workers.base.settings import Settings
 from sweepery.workers.foreman import celery_tasks
@@ -38,6 +38,8 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def __init__(self, worker: Any, **options: Any) -> None:
         app, settings = worker.app, Settings.take()
+        if settings.lifeline and not lifeline.hold():
+            raise SystemExit
         ledger: Ledger = app.sweepery_client.ledger
         try:
             allow_files(settings.slots or getattr(worker, "max_concurrency", None) or worker.concurrency)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import IO, Any
@@ -12,10 +13,21 @@ from typing import IO, Any
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES
+from sweepery.workers.base import lifeline
 from sweepery.workers.base.settings import Settings
 
 WORKER = (sys.executable, "-P", "-m", "sweepery.workers.main")
-_EXIT_SECONDS = 10
+_EXIT_SECONDS = lifeline.END_SECONDS + 2
+_lifelines: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
+
+
+def _drop_lifelines() -> None:
+    """A fork of this process, as `multiprocessing` makes, must not keep its workers alive."""
+    for each in list(_lifelines):
+        each.close()
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 class WorkerProcess:
@@ -38,6 +50,8 @@ class WorkerProcess:
             env=inherited | ledger.endpoint.environment() | self.settings.environment(),
             process_group=0,
         )
+        assert self.process.stdin
+        _lifelines.add(self.process.stdin)
 
     def stop(self) -> None:
         """Ask it to end: running points see `stopping`, and have `grace_seconds`."""

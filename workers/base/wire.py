@@ -6,9 +6,13 @@ from typing import Any
 import msgpack
 
 
+def frame(*message: Any) -> bytes:
+    data: bytes = msgpack.packb(message, unicode_errors="surrogateescape")
+    return len(data).to_bytes(4) + data
+
+
 def send(peer: socket.socket, *message: Any) -> None:
-    data = msgpack.packb(message, unicode_errors="surrogateescape")
-    peer.sendall(len(data).to_bytes(4) + data)
+    peer.sendall(frame(*message))
 
 
 def receive(peer: socket.socket) -> list[Any]:

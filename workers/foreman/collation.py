@@ -80,8 +80,7 @@ class Collation(HeldLease):
                         return
                     launches += 1
                     self._launch()
-                self.nudged.wait(0.5)
-                self.nudged.clear()
+                self.await_nudge(0.5)
         finally:
             self._over = True
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -119,7 +118,7 @@ class Collation(HeldLease):
             with self._lock:
                 self._tasks -= 1
                 self._heard = time.monotonic()
-            self.nudged.set()
+            self.nudge()
 
     def _shard(self, shard: int) -> str:
         if self._stored.header.table_revision != self.claim.revision:

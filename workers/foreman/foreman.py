@@ -17,7 +17,7 @@ from pathlib import Path
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger.leases import Claim, Offer
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
-from sweepery.workers.base import processes
+from sweepery.workers.base import lifeline, processes
 from sweepery.workers.foreman.anchor import MOVED
 from sweepery.workers.foreman.collation import Collation
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
@@ -56,7 +56,7 @@ class Foreman:
     def run(self) -> None:
         for number in processes.STOP_SIGNALS:
             signal.signal(number, lambda number, _: self._stop(f"signal {signal.Signals(number).name}"))
-        signal.signal(END_NOW, lambda *_: self._stop("signal to end at once", grace_seconds=0))
+        signal.signal(END_NOW, lambda *_: self._end_now("signal to end at once"))
         signal.set_wakeup_fd(self._wake_end.fileno(), warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         threading.Thread(target=answer_calls, args=(self._listener, self._hear, self._run_lease), daemon=True).start()
@@ -64,16 +64,16 @@ class Foreman:
         waiting = select.poll()
         waiting.register(self._woken, select.POLLIN)
         if self._settings.lifeline:
-            waiting.register(0, select.POLLIN)
+            waiting.register(lifeline.LIFELINE, select.POLLIN)
         try:
             while not self._shift.stop_reason or self._leases:
                 ready = dict(waiting.poll(1000 * max(0, self._step() - time.monotonic())))
                 if self._woken.fileno() in ready:
                     self._woken.recv(4096)
-                if 0 in ready:
-                    waiting.unregister(0)
+                if lifeline.LIFELINE in ready:
+                    waiting.unregister(lifeline.LIFELINE)
                     self.orphaned = True
-                    self._stop("whoever started it has gone", grace_seconds=0)
+                    self._end_now("whoever started it has gone")
         finally:
             self._finish()
 
@@ -90,6 +90,10 @@ class Foreman:
             for lease in list(self._leases.values()):
                 lease.stop()
         self._wake()
+
+    def _end_now(self, reason: str) -> None:
+        lifeline.end_within_bound()
+        self._stop(reason, grace_seconds=0)
 
     def _step(self) -> float:
         """Do what is due, and return when to look again."""

@@ -1,6 +1,7 @@
 """A lease as its worker holds it."""
 
-import threading
+import contextlib
+import queue
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -40,7 +41,8 @@ class HeldLease:
         self.resumable = False
         self.unheard = False  # its Celery message never came back
         self.active: set[Runner] = set()
-        self.nudged = threading.Event()
+        # Not an Event: a signal handler nudges too, and would deadlock if it had interrupted another nudge.
+        self._nudges: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def work(self) -> None:
         raise NotImplementedError
@@ -52,13 +54,21 @@ class HeldLease:
     def void(self) -> None:
         """Kill what runs for it, since the ledger would accept nothing."""
         self.is_void = True
-        self.nudged.set()
+        self.nudge()
         for runner in list(self.active):
             runner.interrupt()
 
     def stop(self) -> None:
-        """Start nothing more, since the worker is about to end."""
-        self.nudged.set()
+        """Start nothing more, since the worker is about to end. A signal handler calls this: it must not wait."""
+        self.nudge()
+
+    def nudge(self) -> None:
+        """Have `work` look at its state again."""
+        self._nudges.put(None)
+
+    def await_nudge(self, seconds: float) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._nudges.get(timeout=seconds)
 
     def core_seconds(self, now: float) -> float:
         return (now - self.claimed) * self.booking.cores

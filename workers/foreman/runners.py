@@ -19,6 +19,7 @@ from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman.output import Output
 
 WARM_SECONDS, OURS_WARM_SECONDS = 30, 3
+_WARDEN_SECONDS = 5  # for a warden to end its runner
 _START = "from sweepery.workers.runner.warden import main; main()"
 # Unbuffered, so that a log is live and a crash loses none of it.
 _ENVIRONMENT = {"PYTHONUNBUFFERED": "1", "GFORTRAN_UNBUFFERED_PRECONNECTED": "y"}
@@ -39,6 +40,8 @@ class RunnerDiedError(Exception):
 
 
 class Runner:
+    """One thread at a time uses it. Any other may call `pid`, `signal` and `interrupt`, which never wait."""
+
     def __init__(self, key: Hashable, booking: Booking, environment: Mapping[str, str]) -> None:
         self.key, self.booking = key, booking
         self.warm_until = 0.0
@@ -46,6 +49,8 @@ class Runner:
         self.first_resident: int | None = None
         self.out_of_memory_kills = linux.out_of_memory_kills()
         self._pid: int | None = None
+        self._lock = threading.RLock()  # so that the pid is read once, and nobody uses a closed lifeline
+        self._unsent = memoryview(b"")
         with contextlib.ExitStack() as theirs:
             self._lifeline, lifeline = socket.socketpair()
             self._control, control = socket.socketpair()
@@ -72,45 +77,71 @@ class Runner:
 
     @property
     def pid(self) -> int:
-        """Of the process that runs user code; 0 if it never started."""
-        if self._pid is None:
-            self._pid = self._word() or 0
-        return self._pid
+        """Of the process that runs user code; 0 until its warden has told it, or if it never started."""
+        with self._lock:
+            if self._pid is None and self._lifeline_speaks(0):
+                self._pid = self._word() or 0
+            return self._pid or 0
 
     def _word(self) -> int | None:
+        """The warden says two: the runner's pid, and later its wait status."""
         with contextlib.suppress(OSError):
             if data := self._lifeline.recv(4, socket.MSG_WAITALL):
                 return int.from_bytes(data)
         return None
 
     def send(self, *message: Any) -> None:
-        with contextlib.suppress(OSError):  # `receive` will tell how it died
-            wire.send(self._control, *message)
+        """It does not wait for a runner that is slow to read: `receive` sends the rest."""
+        self._unsent = memoryview(wire.frame(*message))
+        self._send_more()
+
+    def _send_more(self) -> None:
+        try:
+            self._unsent = self._unsent[self._control.send(self._unsent, socket.MSG_DONTWAIT) :]
+        except BlockingIOError:
+            pass
+        except OSError:  # `receive` will tell how it died
+            self._unsent = self._unsent[:0]
+        self._waiting.modify(self._control, select.POLLIN | select.POLLOUT if self._unsent else select.POLLIN)
 
     def receive(self, seconds: float) -> list[Any] | None:
-        """Its next message, or None after `seconds`. Raises RunnerDiedError."""
-        ready = dict(self._waiting.poll(1000 * max(0, seconds))) if self.pid else {self._lifeline.fileno(): 0}
-        if self._control.fileno() in ready:
-            try:
-                return wire.receive(self._control)
-            except EOFError:
-                if not self._lifeline_speaks(5):  # user code closed our descriptor
-                    self.interrupt()
-        elif not ready:
+        """Its next message, or None after about `seconds`. Raises RunnerDiedError."""
+        if not self._has_started(seconds):
             return None
-        raise RunnerDiedError(self._word())
+        while ready := dict(self._waiting.poll(1000 * max(0, seconds))):
+            if ready == {self._control.fileno(): select.POLLOUT}:
+                self._send_more()
+                continue
+            if ready.get(self._control.fileno(), 0) & ~select.POLLOUT:
+                try:
+                    return wire.receive(self._control)
+                except EOFError:
+                    if not self._lifeline_speaks(_WARDEN_SECONDS):  # user code closed our descriptor
+                        self._kill()
+            raise RunnerDiedError(self._word())
+        return None
+
+    def _has_started(self, seconds: float) -> bool:
+        """Wait until the warden has told the pid, or has died without."""
+        if self._pid is None:
+            self._lifeline_speaks(seconds)
+        return bool(self.pid) or self._pid is not None
+
+    def _has_ended(self, seconds: float) -> bool:
+        return self._has_started(seconds) and self._lifeline_speaks(seconds)
 
     def _lifeline_speaks(self, seconds: float) -> bool:
         waiting = select.poll()
         waiting.register(self._lifeline, select.POLLIN)
-        return bool(waiting.poll(1000 * seconds))
+        return bool(waiting.poll(1000 * max(0, seconds)))
 
     def is_alive(self) -> bool:
         return bool(self.pid) and not self._waiting.poll(0)
 
     def signal(self, number: int) -> None:
-        if self.pid and not self._lifeline_speaks(0):
-            with contextlib.suppress(ProcessLookupError):
+        """Nothing happens if it has not started, or has ended."""
+        with self._lock, contextlib.suppress(ProcessLookupError):
+            if self._lifeline.fileno() >= 0 and self.pid and not self._lifeline_speaks(0):
                 os.kill(self.pid, number)
 
     def memory(self, exact_above: float) -> int:
@@ -122,19 +153,26 @@ class Runner:
         return resident
 
     def interrupt(self) -> None:
-        """Have the warden kill it and all that it started. Any thread may call this."""
+        """Have the warden kill it and all that it started."""
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
+    def _kill(self) -> None:
+        self.interrupt()
+        if not self._has_ended(_WARDEN_SECONDS):  # the warden is stopped
+            self.warden.kill()
+
     def end(self, gently: bool) -> None:
         """`gently` lets an idle runner flush its files and run its `atexit` functions."""
+        if self._control.fileno() < 0:
+            return
         self._control.close()
-        if not (gently and self.pid and self._lifeline_speaks(1)):
-            self.interrupt()
-        if self.pid and not self._lifeline_speaks(5):  # the warden is stopped
-            self.warden.kill()
+        if not (gently and self._has_ended(1)):
+            self._kill()
         self.warden.wait()
-        self._lifeline.close()
+        with self._lock:
+            self._pid = self.pid
+            self._lifeline.close()
 
 
 class Runners:

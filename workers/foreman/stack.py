@@ -48,7 +48,7 @@ class Stack(HeldLease):
         if self._called or not self._handover:
             return {"value": "a repeated message; nothing was run"}
         self._called = True
-        self.nudged.set()
+        self.nudge()
         self._finished.wait()
         if self._handover.error and self._handover.committed == 1:
             return {"error": self._handover.error}
@@ -127,7 +127,7 @@ class Stack(HeldLease):
             if self._called or self.is_void or shift.stop_reason:
                 break
             self.send(lambda: celery_tasks.send_stack(shift, self.token, self._spec.task, span, params))
-            self.nudged.wait(patience)
+            self.await_nudge(patience)
         else:
             self.unheard = not self._called
         return self._called and not self.is_void and not shift.stop_reason
