@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import BlobSink, pieces
+from sweepery.tasks.base.home import FORMAT
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.programs.sources import Source, placed_files
@@ -30,11 +31,11 @@ class UnitCommand(Command):
         """The warnings about the program. Those about placeholders are left out: descriptions have none."""
         return list(self._needs.warnings)
 
-    def parts(self) -> dict[str, str]:
+    def parts(self, format: int = FORMAT) -> dict[str, str]:
         own = {
             f"input {name} of {unit}": each.digest for unit, files in self._own.items() for name, each in files.items()
         }
-        return super().parts() | own
+        return super().parts(format) | own
 
     def stage(self, sink: BlobSink) -> Staged:
         staged = super().stage(sink)

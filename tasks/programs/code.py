@@ -15,7 +15,8 @@ from pathlib import Path
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE, ProgramError
 from sweepery.tasks.programs.folder import copy, is_untouched
-from sweepery.tasks.programs.needs import INTERPRETER, is_system
+from sweepery.tasks.programs.launchers import is_system
+from sweepery.tasks.programs.needs import INTERPRETER
 from sweepery.tasks.programs.sources import Signature, Source, signature
 
 _MAX_LINKS = 5000  # in each mirrored folder
@@ -27,6 +28,7 @@ class Code:
     installed: dict[str, Source]
     module_root: str
     host: str
+    launched: tuple[Source, ...] = ()  # see `Needs`
 
 
 class Locator:
@@ -37,6 +39,7 @@ class Locator:
         self._blobs = blobs
         self._shell = shell
         self._verdicts: dict[str, tuple[Signature, bool]] = {}
+        self._on_path: dict[str, bool] = {}
         self._mirror: _Mirror | None = None
         self._in_place: list[Source] = []
         self._elsewhere = os.uname().nodename != code.host
@@ -45,6 +48,9 @@ class Locator:
         """Where to find each of the submitter's paths for the next point."""
         self._in_place = []
         places = {path: self._installed(source) for path, source in self._code.installed.items()}
+        for source in self._code.launched:
+            if self._is_on_path(source.path):  # else this worker's launcher finds a build of its own
+                self._installed(source)
         stored = []
         for path, source in self._code.own.items():
             if source.compiled and self._is_same(path, source):
@@ -87,6 +93,11 @@ class Locator:
                 f"{path} has changed since the batch was submitted. Restore it, or submit again to use the new one."
             )
         return path
+
+    def _is_on_path(self, path: str) -> bool:
+        if path not in self._on_path:
+            self._on_path[path] = shutil.which(os.path.basename(path)) == path
+        return self._on_path[path]
 
     def _is_same(self, path: str, source: Source) -> bool:
         if (now := signature(path)) is None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import BlobSink, pieces
+from sweepery.tasks.base.home import FORMAT
 from sweepery.tasks.base.places import pretended
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, suggest
@@ -119,12 +120,13 @@ class Command:
             if (formula := next(formulas(source, names), None))
         ]
 
-    def parts(self) -> dict[str, str]:
+    def parts(self, format: int = FORMAT) -> dict[str, str]:
         """All that counts as this command's code, each as a readable name and a hash."""
         needs, move = self._needs, pretended()
         identity = self._identity.replace(f"{move.old}/", f"{move.new}/")
         parts = {"the command": _hash(f"{self.shell}{identity}")}
-        parts |= {f"program {os.path.basename(path)}": source.digest for path, source in needs.installed.items()}
+        programs = needs.installed if format == 1 else needs.installed | needs.launched
+        parts |= {f"program {os.path.basename(path)}": source.digest for path, source in programs.items()}
         for path, source in needs.code.items():
             inside = is_inside(relative := os.path.relpath(path, self.folder))
             parts[f"{'program' if source.compiled else 'script'} {relative if inside else move(path)}"] = source.digest
@@ -134,7 +136,9 @@ class Command:
             parts["the outputs"] = _hash(repr(sorted(map(str, self.outputs))))
         return parts
 
-    _sweepery_parts = parts  # for the fingerprint of a function that holds the program
+    def _sweepery_parts(self) -> dict[str, str]:
+        """For the fingerprint of a function that holds the program, which is the same in every format."""
+        return self.parts(format=1)
 
     def files(self) -> list[str]:
         """The paths of the user's files that are stored with it."""
@@ -157,7 +161,7 @@ class Command:
             folder=self.folder,
             argv=tuple(self._argv),
             script=self._script,
-            code=Code(needs.code, needs.installed, needs.module_root, os.uname().nodename),
+            code=Code(needs.code, needs.installed, needs.module_root, os.uname().nodename, (*needs.launched.values(),)),
             contents=Contents(needs.inputs, needs.named, templates, self.outputs),
             checkpoints=Field("_checkpoint") in fields or "SWEEPERY_CHECKPOINT" in self._mentions(),
             signals_children=self.shell or is_shell,

@@ -9,6 +9,7 @@ from pathlib import Path
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.imports import module_files, sourced_relatively, with_imports, with_sourced
+from sweepery.tasks.programs.launchers import is_system, launched
 from sweepery.tasks.programs.placeholders import Field, Text
 from sweepery.tasks.programs.sources import Source, is_inside, missing
 from sweepery.tasks.programs.syntax import HOLE, Word
@@ -35,6 +36,7 @@ class Needs:
         self.named: dict[str, Source] = {}  # likewise, but only mentioned: the program may mean to write them
         self.code: dict[str, Source] = {}  # by path
         self.installed: dict[str, Source] = {}  # by path
+        self.launched: dict[str, Source] = {}  # by path: installed programs that a launcher such as `nice` starts
         self.scripts: list[str] = []  # the paths of the code that the command names
         self.module_root = ""  # where `python -m` must look
         self.warnings: list[str] = []
@@ -63,6 +65,9 @@ class Needs:
                 interpreter = previous
             elif word.first or not word.text.startswith("-") or word.text in ("-c", "-e"):
                 interpreter = ""
+        for path in launched(words):
+            if path not in self.installed and os.access(path, os.R_OK):
+                self.launched[path] = Source.read(path)
         return replaced
 
     def path(self, given: str) -> str:
@@ -224,8 +229,3 @@ class Needs:
             placed = os.path.normpath(os.path.join(os.path.dirname(name), os.path.relpath(file, script.parent)))
             if is_inside(placed) and not self._is_placed(placed):
                 self.inputs[placed] = Source.read(str(file))
-
-
-def is_system(path: str) -> bool:
-    """Whether a program belongs to the operating system, and so may rightly differ from one machine to the next."""
-    return path.startswith(("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"))

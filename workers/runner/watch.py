@@ -91,8 +91,9 @@ class Watch:
     def loaded(self, objects: Mapping[str, Any]) -> None:
         """The code is loaded and prepared. All that was done and read until now is the same for every point."""
         options = self._spec.options
-        for path in (path for pattern in options.depends_on or () for path in dependencies.files(pattern)):
-            self._sightings.note_files("marked", path)
+        self.note_marked(path for pattern in options.depends_on or () for path in dependencies.files(pattern))
+        if self._spec.kind == "command":  # the fingerprint of a batch of format 1 lacks these
+            self.note_marked(source.path for source in objects["function"].code.launched)
         self._environment.keep()
         self._settings.keep()
         self._threads.keep()
@@ -125,7 +126,7 @@ class Watch:
         self._tell(0, Used(lasting=set(self._inputs.lasting.values())))
 
     def note_marked(self, paths: Iterable[str]) -> None:
-        """Before a point that has these marked files among its parameters."""
+        """Count these files and folders as used, wherever they are and whether or not they are seen to be read."""
         for path in paths:
             self._sightings.note_files("marked", path)
 
