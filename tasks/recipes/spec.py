@@ -37,7 +37,8 @@ class Spec:
     def loading(self) -> tuple[Any, ...]:
         """Specs that are equal in this may share a warm runner."""
         options = self.options
-        return self.manifest, options.isolate, tuple(options.depends_on or ()), self.prepares and options.seed
+        seeding = options.seeds_generators, self.prepares and options.seed
+        return self.manifest, options.isolate, tuple(options.depends_on or ()), seeding
 
     @property
     def place(self) -> Place:

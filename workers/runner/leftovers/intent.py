@@ -106,6 +106,7 @@ class _Opening:
         self.overwritten: set[Words] = set()
         self._unvisited = known
         self._read: set[Words] = set()
+        self._aliased: set[Words] = set()  # as by `s = SETTINGS`, after which its members may still be set unread
 
     def follow(self, function: Function, *, always: bool = True) -> None:
         self._unvisited.pop(function.name, None)
@@ -120,11 +121,15 @@ class _Opening:
             resets = dict(_resets(scope, statement)) if certain else {}
             self._note_reads(scope, statement, resets, certain)
             for words in (words for found in resets.values() for words in found):
-                if not any(words[: len(read)] == read[: len(words)] for read in self._read):
+                is_read = any(words[: len(read)] == read[: len(words)] for read in self._read)
+                if not is_read and not any(each[: len(words)] == words for each in self._aliased):
                     self.overwritten.add(words)
 
     def _note_reads(self, scope: Scope, node: ast.AST, resets: dict[ast.AST, list[Words]], always: bool) -> None:
-        if node in resets or (isinstance(node, ast.Assign) and scope.chain(node.value) and _is_alias(scope, node)):
+        if node in resets:
+            return
+        if isinstance(node, ast.Assign) and _sets_locals(scope, node) and (chain := scope.chain(node.value)):
+            self._aliased.add(_words(chain))
             return
         if not isinstance(node, ast.Call) and (chain := scope.chain(node)):
             self._read.add(_words(chain))
@@ -135,8 +140,7 @@ class _Opening:
             self.follow(function, always=always)
 
 
-def _is_alias(scope: Scope, assignment: ast.Assign) -> bool:
-    """As in `s = SETTINGS`. What is read through it counts when it is read."""
+def _sets_locals(scope: Scope, assignment: ast.Assign) -> bool:
     return all(isinstance(each, ast.Name) and each.id in scope.locals for each in assignment.targets)
 
 

@@ -1,5 +1,6 @@
 """Threads and subprocesses that a point leaves running. Those of libraries, and idle pools, do no harm."""
 
+import functools
 import sys
 import threading
 import time
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from sweepery.workers.runner import hooks, own_code
+from sweepery.workers.runner import own_code
 
 PATIENCE_SECONDS = 2  # for a thread to end; one that is a daemon gets a tenth of it
 _PLUMBING = ("threading", "subprocess")
@@ -18,13 +19,20 @@ class Threads:
         self._on_start = on_start
         self._started: dict[threading.Thread, bool] = {}  # True if the user's own code started it
         self._subprocesses: list[Any] = []
-        for event in ("_thread.start_new_thread", "_thread.start_joinable_thread"):  # the second from Python 3.13
-            hooks.listen(event, self._note_thread)
+        start = threading.Thread.start
 
-    def _note_thread(self, function: Any, *_: object) -> None:
-        thread, frame = getattr(function, "__self__", None), sys._getframe(2)
-        if isinstance(thread, threading.Thread) and not (_is_own_call(frame) and own_code.runs_once(frame)):
-            self._started[thread] = _is_own_call(frame)
+        @functools.wraps(start)
+        def start_noted(thread: threading.Thread) -> None:
+            self._note_thread(thread, sys._getframe(1))
+            start(thread)
+
+        # Wrapped, since early releases of Python 3.11 raise no audit event for a new thread.
+        threading.Thread.start = start_noted  # type: ignore[assignment,method-assign]
+
+    def _note_thread(self, thread: threading.Thread, frame: FrameType) -> None:
+        is_own = _is_own_call(frame)
+        if not (is_own and own_code.runs_once(frame)):
+            self._started[thread] = is_own
             self._on_start()
 
     def note_subprocess(self, frame: FrameType) -> None:

@@ -213,8 +213,8 @@ _CELL = Probe(lambda cell: _mark(_content(cell)))
 
 
 def _is_pythons(name: object) -> bool:
-    """Such as `__warningregistry__` and `__slotnames__`, which Python adds as it goes."""
-    return not isinstance(name, str) or name.startswith(("__", "_abc_", "@"))
+    """Such as `__warningregistry__` and an enum's `_value2member_map_`, which Python adds as it goes."""
+    return not isinstance(name, str) or name.startswith(("_abc_", "@")) or name[:1] == name[-1:] == "_"
 
 
 def _key_step(key: object) -> Step:
