@@ -102,6 +102,7 @@ class Batch(BatchFace):
             raise InputError(f"errors must be 'raise' or 'ignore', not {errors!r}.")
         if not is_settled(self.counts()):
             wait(self._opened, None, None, through_collation=False)
+        self._opened.warn()
         return self._opened.values(must_be_done=errors == "raise")
 
     def to_pandas(self, columns: str | Sequence[str] | None = None, where: str | None = None) -> "pd.DataFrame":
@@ -111,18 +112,21 @@ class Batch(BatchFace):
         """
         from sweepery.tasks.tables.frames import to_pandas
 
+        self._opened.warn()
         return to_pandas(self._opened.source("objects"), columns, where)
 
     def to_arrow(self, columns: str | Sequence[str] | None = None, where: str | None = None) -> "pa.Table":
         """As `to_pandas`, without unpickling. An object that Arrow has no type for becomes its preview."""
         from sweepery.tasks.tables.frames import to_arrow
 
+        self._opened.warn()
         return to_arrow(self._opened.source("safe"), columns, where)
 
     def to_xarray(self, columns: str | Sequence[str] | None = None, where: str | None = None) -> "xr.Dataset":
         """A grid's results, with a dimension for each axis. `columns` chooses the variables, and `where` the points."""
         from sweepery.tasks.tables.labelled import to_xarray
 
+        self._opened.warn()
         return to_xarray(self._opened.source("objects"), columns, where)
 
     def collate(self, function: "Callable[[pd.DataFrame], Any]") -> Any:

@@ -5,12 +5,14 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.places import project_of
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.code import installed
 from sweepery.tasks.code.provenance import shown
 from sweepery.tasks.recipes import observed
@@ -31,7 +33,7 @@ class ChangedInput:
     now: str  # its version
     points: int
     sets: frozenset[str]  # the ids of the stored sets of inputs that hold another version of it
-    goes_by_content: bool  # False for a file so large that a new date is taken for a change
+    is_marked: bool  # with `sweepery.file`, so that a submission runs its points again unasked
 
     @property
     def label(self) -> str:
@@ -63,11 +65,12 @@ def changed_inputs(batch: StoredBatch) -> list[ChangedInput]:
     written = observations.written(batch.id, [name for each in sets for name in _names_as_written(each)])
     sets = {each: ids for each, ids in sets.items() if written.isdisjoint(_names_as_written(each))}
     counts = _count(batch, list(sets.values()))
-    found = [
-        ChangedInput(each.kind, present.place(each), each.version, count, frozenset(ids), each.goes_by_content)
-        for (each, ids), count in zip(sets.items(), counts, strict=True)
-        if count
-    ]
+    marked, found = _marked_paths(batch) if any(counts) else set(), []
+    for (each, ids), count in zip(sets.items(), counts, strict=True):
+        path = Path(os.path.realpath(name := present.place(each)))
+        is_marked = each.kind != "package" and not marked.isdisjoint([path, *path.parents])
+        if count and (each.goes_by_content or not is_marked):  # a large file's mark knows better than its date
+            found.append(ChangedInput(each.kind, name, each.version, count, frozenset(ids), is_marked))
     return sorted(found, key=lambda each: (-each.points, each.name))
 
 
@@ -119,6 +122,11 @@ class Mentions:
             if line not in self._said:
                 self._said.add(line)
                 say(f"{header.name}: warning: {line}")
+
+
+def _marked_paths(batch: StoredBatch) -> set[Path]:
+    locate = WorkingFolders(batch).locate
+    return {Path(os.path.realpath(locate(key)[1])) for key in batch.value("files", {})}
 
 
 def _count(batch: StoredBatch, groups: list[set[str]]) -> list[int]:

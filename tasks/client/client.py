@@ -111,8 +111,9 @@ class OpenBatch(BatchView):
     def full_name(self) -> str:
         return self.client.full_name(self.stored.header)
 
-    def warn_if_overtaken(self) -> None:
-        """Say, once, if a batch that these points came after has run again since."""
+    def warn(self) -> None:
+        """Say once what casts doubt on the results: findings, changed inputs, an earlier batch that has run again."""
+        self.mentions.say()
         if not self._warned and self.stored.header.after and (found := overtaken(self.stored, self.view())):
             self._warned = True
             say(f"{self.full_name}: warning: {found.warning(self.full_name)}")

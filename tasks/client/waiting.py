@@ -55,7 +55,7 @@ def _report(batch: OpenBatch, counts: Mapping[State, int]) -> None:
         say(f"{name}: `sweepery errors {name}` shows why {plural(counts['failed'], 'point')} failed.")
     if len(codes := stored.done_by_code()) > 1:
         say(f"{name}: its results come from {len(codes)} versions of the code; the column _code tells them apart.")
-    batch.warn_if_overtaken()
+    batch.warn()
     if edited := _edited_inputs(stored):
         say(f"{name}: {', '.join(edited[:3])} changed after the submission. Submit again to update its points.")
 
@@ -106,4 +106,5 @@ def as_completed(batch: OpenBatch, workers: int | None, timeout: float | None) -
                     yield from (batch.point(index) for index in indices[settled].tolist())
             left = {number: indices for number, indices in left.items() if len(indices)}
             if not left and not (watch.local and stored.header.settled and not stored.header.is_collated):
+                batch.warn()
                 return

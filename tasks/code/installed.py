@@ -39,15 +39,15 @@ def providing(modules: Collection[str], folder: str) -> list[Package]:
     installed, wanted = packages(folder), {_normal(module) for module in modules}
     found = [each for each in installed if each.name in wanted]
     if rest := {module for module in modules if not any(each.name == _normal(module) for each in found)}:
-        found += [each for each in installed if each not in found and top_modules(each.record) & rest]
+        found += [each for each in installed if each not in found and _top_modules(each.record) & rest]
     return found
 
 
-def top_modules(record: str) -> set[str]:
+def _top_modules(record: str) -> set[str]:
     for name in ("top_level.txt", "RECORD"):
         try:
             with open(os.path.join(record, name), errors="replace") as file:
-                return set(re.findall(r"^\w+", file.read(), re.MULTILINE))
+                return set(re.findall(r"^\w+(?=[/.]|$)", file.read(), re.MULTILINE))
         except OSError:
             continue
     return set()

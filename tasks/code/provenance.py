@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.code import installed, sources
 from sweepery.tasks.code import manifest as stored
-from sweepery.tasks.code import sources
 from sweepery.tasks.code.ownership import origin
 
 _GIT_SECONDS = 5
@@ -45,24 +45,8 @@ def _git(folder: str) -> dict[str, Any]:
 def _packages() -> dict[str, str]:
     """Versions of the installed packages that are imported. `importlib.metadata` takes a second to tell this."""
     imported = {name.partition(".")[0] for name in list(sys.modules)} - sys.stdlib_module_names
-    lowered = {name.lower() for name in imported}
-    found: dict[str, str] = {}
-    for folder in sys.path:
-        for info in Path(folder).glob("*.dist-info"):
-            name, _, version = info.stem.partition("-")
-            if name.lower() in lowered or _provides(info) & imported:
-                found.setdefault(name.lower().replace("_", "-"), version)
-    return dict(sorted(found.items()))
-
-
-def _provides(info: Path) -> set[str]:
-    try:
-        if (listed := info / "top_level.txt").exists():
-            return set(listed.read_text(errors="replace").split())
-        lines = (info / "RECORD").read_text(errors="replace").splitlines()
-    except OSError:
-        return set()
-    return {line.partition("/")[0].partition(".py,")[0] for line in lines}
+    found = [each for folder in reversed(installed.library_folders()) for each in installed.providing(imported, folder)]
+    return dict(sorted({each.name: each.version for each in found}.items()))
 
 
 def describe(record: Mapping[str, Any]) -> list[str]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
@@ -23,6 +24,7 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import BatchGoneError
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.recipes.observed import RERUN_FLAGS
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.streams.outcome import Outcome
@@ -76,6 +78,8 @@ class Feed:
         self._first_failure = threading.Lock()
         self._over = False
         self._code_blobs: list[str] = []
+        self._findings: set[str] = set()  # that have been said
+        self._findings_due = 0.0
         self.folders_in_use: set[Path] = set()
         self.id = new_id()
         self.name = recipe.options.name or f"{recipe.label[:24]}-{self.id[:8]}"
@@ -242,11 +246,20 @@ class Feed:
                     stopped = self.batch.header.stopped
                     self.folders_in_use.update(each.dir for _, each in found if each.dir)
                 if found:
+                    if time.monotonic() > self._findings_due:
+                        self._say_findings()
                     self._deliver(found)
                     del found  # results may be large
                 if stopped:
                     self._give_up(PointError(f"{self.name} was stopped: {stopped}."))
                     return
+
+    def _say_findings(self) -> None:
+        self._findings_due = time.monotonic() + 1
+        with self._turn:
+            for text in set(self._ledger.observations.findings(self.id).values()) - self._findings:
+                self._findings.add(text)
+                say(f"{self._recipe.options.name or self._recipe.label}: warning: {text.replace(RERUN_FLAGS, '')}")
 
     def close(self) -> None:
         """Stop what is running, and delete the batch. It may be called again."""
@@ -255,6 +268,7 @@ class Feed:
         self._over = True
         self._nudged.set()
         with contextlib.suppress(SweeperyError):  # if Redis is away, the expiry sees to it
+            self._say_findings()
             self._delete()
         for thread in self._threads:
             if thread is not threading.current_thread():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgpack
 
 from sweepery.tasks.base import folders
-from sweepery.tasks.batches import changes
+from sweepery.tasks.batches import changes, observed
 from sweepery.tasks.batches.earlier import KEPT_AT, overtaken
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import in_parts
@@ -15,6 +15,7 @@ from sweepery.tasks.layout import Segment, View
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.code_record import CodeRecord
+from sweepery.tasks.recipes.observed import USE_ISOLATE
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.submitting.planning import Former, Plan
 from sweepery.tasks.submitting.records import code_record, settings
@@ -145,9 +146,30 @@ def _reopen_stale(plan: Plan, batch: StoredBatch) -> int:
     count = sum(changes.reopen(batch, readers, afresh=True) for readers in _readers_of_changed_files(plan))
     if plan.request.options.if_changed == "rerun" and (found := overtaken(batch, plan.view)):
         count += changes.reopen(batch, found.parts, afresh=True)
+    count += changes.reopen(batch, _observed_as_stale(plan, batch), afresh=True)
     # Read now and not while planning, since a point may have finished with the old code in between.
     stale = batch.done_by_code().keys() - {plan.request.code, *plan.kept}
     return count + changes.reopen(batch, done_with(batch, plan.view, stale), afresh=True)
+
+
+def _observed_as_stale(plan: Plan, batch: StoredBatch) -> "Iterator[Indices]":
+    """Points that saw another version of a marked file. With "rerun", also the view's points that saw another version
+    of any input, and under `isolate` those that an earlier point may have spoilt."""
+    options = plan.request.options
+    if options.if_changed != "rerun" and not plan.marks:
+        return
+    batch.refresh()
+    changed = observed.changed_inputs(batch)
+    if ids := {id for each in changed if each.is_marked for id in each.sets}:
+        yield observed.points_with(batch, ids)
+    ids = {id for each in changed if not each.is_marked for id in each.sets}
+    if options.isolate:
+        ids |= {each.id for each in observed.findings(batch) if USE_ISOLATE in each.text}
+    if ids and options.if_changed == "rerun":
+        import numpy as np
+
+        stale = observed.points_with(batch, ids)
+        yield from (part[np.isin(part, stale)] for part in in_parts(plan.view))
 
 
 def _readers_of_changed_files(plan: Plan) -> "Iterator[Iterator[Indices]]":

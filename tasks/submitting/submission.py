@@ -37,7 +37,10 @@ def _try(client: Client, recipe: Recipe, space: Space) -> OpenBatch | None:
         if not (applied := apply(plan, store)):
             return None
         report(plan, applied)
-        return client.open(applied.batch.header, plan.view, codes={request.code, *plan.kept})
+        batch = client.open(applied.batch.header, plan.view, codes={request.code, *plan.kept})
+        if request.old:
+            batch.mentions.say()
+        return batch
     finally:
         if not request.old and not client.ledger.header(request.id):
             changes.purge(client.ledger, request.id)  # the blobs of a batch that was never made

@@ -108,7 +108,7 @@ def check_index(batch: "OpenBatch", index: int) -> None:
 
 def mention_mixed_code(batch: "OpenBatch") -> None:
     """Say so if the results come from several versions of the code, which a filter, mean or plot would hide."""
-    batch.warn_if_overtaken()
+    batch.warn()
     if (count := len(batch.stored.done_by_code())) > 1:
         name = name_of(batch)
         click.echo(f"{name}: its results come from {count} versions of the code; _code tells them apart.", err=True)
