@@ -11,6 +11,7 @@ from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.ledger.shapes import all_cores
 from sweepery.tasks.submitting.submission import PYTHON
 from sweepery.workers.base import resources
 from sweepery.workers.base.settings import Settings
@@ -34,14 +35,15 @@ def check_fit(name: str, shape: Mapping[str, Any], slots: int | None) -> None:
         raise InputError(
             f"{name} was submitted with Python {shape['python']}, and this is {PYTHON}. Submit it again from here."
         )
+    needs = {name: shape[name] * shape.get("ranks", 1) for name in ("cores", "memory", "gpus")}
     for need, has, text in (
-        (shape["cores"], cores, f"{shape['cores']} cores, and this machine has {cores}"),
+        (needs["cores"], cores, f"{needs['cores']} cores, and this machine has {cores}"),
         (
-            shape["memory"],
+            needs["memory"],
             memory,
-            f"{format_bytes(shape['memory'])} of memory, and this machine has {format_bytes(memory)}",
+            f"{format_bytes(needs['memory'])} of memory, and this machine has {format_bytes(memory)}",
         ),
-        (shape["gpus"], gpus, f"{shape['gpus']:g} GPUs, and this machine has {gpus}"),
+        (needs["gpus"], gpus, f"{needs['gpus']:g} GPUs, and this machine has {gpus}"),
     ):
         if need > has:
             raise InputError(f"A point of {name} needs {text}. Ask for less, or get workers that fit with hpc-spawn.")
@@ -107,7 +109,7 @@ def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> It
     try:
         for number in range(count):
             own = len(range(number, slots, count))
-            cores = max([own, *(header.shape["cores"] for header in unsettled)])
+            cores = max([own, *(all_cores(header.shape) for header in unsettled)])
             only = [header.id for header in batches]
             workers.append(
                 LocalWorker(ledger, Settings(slots=own, cores=cores, only=only, grace_seconds=GRACE_SECONDS))

@@ -8,17 +8,9 @@ from redis import exceptions as redis_errors
 
 from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
 from sweepery.tasks.ledger.fields import from_fields
+from sweepery.tasks.ledger.shapes import Room
 
 REPUTATIONS = "reputations"  # the kind of record that holds a `Reputation` for each worker
-
-
-@dataclass(frozen=True)
-class Room:
-    """An amount of resources: all that a worker has, or what is free."""
-
-    cores: int
-    memory: int  # bytes
-    gpus: float  # of free room: the unused devices or, if there is none, the largest unused part of one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +68,7 @@ class Reputation(TypedDict):
 
 def _decode(data: bytes, overdue: bool | None = None) -> Worker:
     stored = unpack(data)
-    return from_fields(Worker, stored | {"total": from_fields(Room, stored["total"]), "overdue": overdue})
+    return from_fields(Worker, stored | {"total": Room.restore(stored["total"]), "overdue": overdue})
 
 
 class Fleet:
@@ -92,7 +84,7 @@ class Fleet:
         """
         reply = self._connection.run(
             "heartbeat",
-            worker=vars(worker) | {"total": vars(worker.total)},
+            worker=vars(worker) | {"total": worker.total.stored()},
             held=held,
             resumable=resumable,
             patience=patience,

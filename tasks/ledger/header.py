@@ -7,6 +7,7 @@ import msgpack
 
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.shapes import Shape
 
 T = TypeVar("T")
 # A field that speaks of one ledger's workers, clock or other batches, so that exports leave it out.
@@ -18,22 +19,6 @@ class BatchGoneError(InputError):
 
     def __init__(self, message: str = "This batch has been deleted.") -> None:
         super().__init__(message)
-
-
-class Needs(TypedDict):
-    """What each point needs of a machine."""
-
-    python: str  # the minor version, such as "3.11"
-    cores: int
-    memory: int  # bytes; 0 if none is declared
-    gpus: float
-
-
-class Shape(Needs):
-    """Which workers can run a batch's points, and on whose share. Batches of one shape are in one lane."""
-
-    queue: str
-    owner: str
 
 
 class BatchSettings(TypedDict, total=False):

@@ -5,8 +5,8 @@ from typing import Literal
 
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.conditions import Conditions
-from sweepery.tasks.ledger.fleet import Room, Worker
-from sweepery.tasks.ledger.header import Shape
+from sweepery.tasks.ledger.fleet import Worker
+from sweepery.tasks.ledger.shapes import Room, Shape
 from sweepery.tasks.ledger.tries import Tries
 
 
@@ -57,14 +57,15 @@ class Lease:
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """A granted lease. The fields after `tries` are the batch's `Header`'s at that moment."""
+    """A granted lease. The fields after `time_limit` are the batch's `Header`'s at that moment."""
 
     lease: Lease
     tries: dict[int, Tries]  # by offset, of its points that have had an attempt
+    shape: Shape  # of each of its points
+    time_limit: float | None = None  # seconds for each of its points
     name: str
     spec: str
     layout: str
-    shape: Shape
     revision: int
     total: int
 

@@ -27,7 +27,7 @@ class Work:
     def claim(self, offer: Offer) -> Claim | NoWork:
         """Ask for one lease: a collation, else a stack, else a hedge."""
         worker = offer.worker
-        request = vars(offer) | {"worker": worker.id, "free": vars(offer.free), "total": vars(worker.total)}
+        request = vars(offer) | {"worker": worker.id, "free": offer.free.stored(), "total": worker.total.stored()}
         request |= {name: getattr(worker, name) for name in ("host", "machine", "speed", "python", "queues", "only")}
         reply = self._connection.run("claim", **request)
         if "lease" not in reply:

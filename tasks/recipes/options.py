@@ -134,6 +134,7 @@ class Options:
     prepare: Callable[..., Any] | None = _option(function_of(), stored=False)
 
     cores: int = _option(_whole(1), 1)
+    ranks: int | None = _option(_whole(1))
     memory: int | None = _option(parse_bytes)
     max_memory: int | None = _option(parse_bytes)
     gpus: float = _option(_gpus, 0)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.code.fingerprint import callable_digest
-from sweepery.tasks.ledger.header import BatchSettings, Shape
+from sweepery.tasks.ledger.header import BatchSettings
+from sweepery.tasks.ledger.shapes import Shape
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes import marked
 from sweepery.tasks.recipes.code_record import CodeRecord
@@ -23,6 +24,8 @@ def settings(spec: Spec, owner: str) -> BatchSettings:
         memory=options.memory or 0,
         gpus=options.gpus,
     )
+    if options.ranks:
+        shape["ranks"] = options.ranks
     return {
         "spec": spec.digest,
         "code": spec.code,

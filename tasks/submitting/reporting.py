@@ -16,6 +16,7 @@ from sweepery.tasks.submitting.planning import Former, Plan
 
 _RESOURCES: dict[str, Callable[[Any], str]] = {
     "cores": str,
+    "ranks": str,
     "memory": format_bytes,
     "max_memory": format_bytes,
     "gpus": "{:g}".format,

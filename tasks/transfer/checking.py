@@ -21,9 +21,10 @@ from sweepery.tasks.layout import Segment
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse
 from sweepery.tasks.ledger.copies import BATCH_PARTS, PAGE_PARTS
-from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header, Shape
+from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.ledger.pages import PageStates, attempt_name
+from sweepery.tasks.ledger.shapes import Shape
 from sweepery.tasks.recipes.observed import decode as decode_inputs
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.recipes.spec import Spec
@@ -143,7 +144,7 @@ class Checker:
         for name, kind in get_type_hints(Header).items():
             if name in stored and name != "shape":
                 _need(_fits(stored[name], kind), f"its header's {name} is {stored[name]!r}")
-        shape = dict(header.shape) | {"owner": ""}
+        shape = {"ranks": 1} | dict(header.shape) | {"owner": ""}
         _need(all(_fits(shape[name], kind) for name, kind in get_type_hints(Shape).items()), "its shape is malformed")
         _need(0 <= header.total <= MAX_POINTS and len(progress) <= 4000, "its size is impossible")
         _need(all(len(unpack(sample)) == 3 for sample in progress), "its progress is malformed")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.errors import SweeperyError
-from sweepery.tasks.ledger.fleet import Room
+from sweepery.tasks.ledger.shapes import Room
 from sweepery.workers.base import devices as gpu_devices
 from sweepery.workers.base.settings import Settings
 

@@ -63,6 +63,7 @@ SECTIONS = {
     ],
     "What a point needs": [
         _count("--cores", "Cores, which also sets BLAS and OpenMP threads."),
+        _count("--ranks", "Run it under MPI. The other amounts are for each rank."),
         _flag("--memory", "SIZE", "Such as 512M or 1.5G. A point that uses more fails."),
         _flag("--max-memory", "SIZE", "Retry such a point with more, up to this."),
         _flag("--gpus", "N", "GPUs, or a fraction to share one.", type=float),

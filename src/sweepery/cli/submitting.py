@@ -51,7 +51,7 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
         collators.check_function(collate)
     if flags.get("slots"):
         shape = {"python": PYTHON, "cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus}
-        check_fit(options.name or recipe.label, shape, flags["slots"])
+        check_fit(options.name or recipe.label, shape | {"ranks": options.ranks or 1}, flags["slots"])
     spawn = _spawner(client, options, flags) if "spawn" in flags else None
 
     batch = submit(client, recipe, [space])

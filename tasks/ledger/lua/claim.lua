@@ -1,5 +1,5 @@
 -- Grants a worker one lease: a collation, else a stack, else a hedge.
--- args: worker, token, host, machine, speed, python, queues, only (batches), free and total (cores, memory, gpus),
+-- args: worker, token, host, machine, speed, python, queues, only (batches), free and total (see `places`),
 --       busy (batches that it is running), warm (its last batch), seconds_left, fresh, beat_seconds,
 --       apart (it does not share the home)
 
@@ -27,13 +27,13 @@ local function grant(batch, lease)
   batch.changed = true
   return {
     lease = lease, name = batch.name, spec = batch.spec, layout = batch.layout, shape = batch.shape,
-    revision = batch.revision, total = batch.total,
+    time_limit = batch.time_limit, revision = batch.revision, total = batch.total,
   }
 end
 
 local function grant_stack(batch, page, runs, conditions, hedged)
   -- Slots that were started for certain batches are not the pool's, so they cost no slot time.
-  local size, cores = runs_size(runs), args.only and 0 or batch.shape.cores
+  local size, cores = runs_size(runs), args.only and 0 or batch.shape.cores * (batch.shape.ranks or 1)
   local estimate = cores * size * (batch.mean or 1)
   call('HSET', P .. 'meta', 'floor', math.max(load_share(batch.owner).usage, floor()))
   charge(batch.owner, estimate, size)
@@ -179,7 +179,7 @@ local function claim_stack()
       local batch = load_batch(lane.head)
       if has_time(args, batch) and now - (batch.served or 0) > WIDE_PATIENCE_SECONDS
         and not is_shunned(batch, args.worker) and call('EXISTS', batch_key(batch, 'open')) == 1 then
-        if lane.shape.gpus <= args.free.gpus + 1e-9 then return hold_back(args.beat_seconds) end
+        if lane.shape.gpus * (lane.shape.ranks or 1) <= args.free.gpus + 1e-9 then return hold_back(args.beat_seconds) end
         gpus_reserved = true
       end
     end

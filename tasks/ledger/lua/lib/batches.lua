@@ -19,7 +19,8 @@ local function announce_work()
 end
 
 local function lane_name(shape)
-  return table.concat({shape.queue, shape.python, shape.cores, shape.memory, shape.gpus, shape.owner}, '|')
+  local cores = shape.ranks and shape.ranks .. 'x' .. shape.cores or shape.cores
+  return table.concat({shape.queue, shape.python, cores, shape.memory, shape.gpus, shape.owner}, '|')
 end
 
 local function lane_score(batch)

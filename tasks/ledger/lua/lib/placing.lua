@@ -8,8 +8,25 @@ local function hold_back(seconds)
   look_again = math.min(look_again or seconds, seconds)
 end
 
+-- How many ranks of a shape there is room for, as in shapes.py. A room has cores, memory, gpus and perhaps nodes.
+local function places(shape, room)
+  local count = 0
+  if room.nodes then
+    for _, node in ipairs(room.nodes) do count = count + places(shape, node) end
+    return count
+  end
+  count = math.floor(room.cores / shape.cores)
+  if shape.memory > 0 then count = math.min(count, math.floor(room.memory / shape.memory)) end
+  if shape.gpus > 0 and shape.gpus < 1 and room.gpus >= 1 then
+    count = math.min(count, math.floor(room.gpus) * math.floor(1 / shape.gpus + 1e-9))
+  elseif shape.gpus > 0 then
+    count = math.min(count, math.floor(room.gpus / shape.gpus + 1e-9))
+  end
+  return math.max(0, count)
+end
+
 local function fits(shape, room)
-  return shape.cores <= room.cores and shape.memory <= room.memory and shape.gpus <= room.gpus + 1e-9
+  return places(shape, room) >= (shape.ranks or 1)
 end
 
 local function serves(worker, shape)
@@ -42,11 +59,7 @@ local function slots_for(worker, batch)
     or (worker.only and not contains(worker.only, batch.id)) then
     return 0
   end
-  local slots = worker.slots
-  for resource, total in pairs(worker.total) do
-    if batch.shape[resource] > 0 then slots = math.min(slots, math.floor(total / batch.shape[resource] + 1e-9)) end
-  end
-  return slots
+  return math.min(worker.slots, math.floor(places(batch.shape, worker.total) / (batch.shape.ranks or 1)))
 end
 
 -- Whether faster slots will finish all that is left before this worker could finish one point. Those count that are
@@ -100,10 +113,13 @@ local function drop_outdated(batch, item)
   end
 end
 
-local function meets(conditions, due)
+local function meets(conditions, due, shape)
   if contains(conditions.avoid, args.worker) then return false end
   if conditions.machine and conditions.machine ~= args.machine then return false end
-  if conditions.memory and conditions.memory > args.free.memory then return false end
+  if conditions.memory then
+    local grown = {cores = shape.cores, memory = conditions.memory, gpus = shape.gpus, ranks = shape.ranks}
+    if not fits(grown, args.free) then return false end
+  end
   if conditions.need and args.seconds_left and conditions.need > args.seconds_left then return false end
   if conditions.probe == args.worker and can_witness(conditions.witness) then return false end
   if contains(conditions.hosts, args.host) then
@@ -123,7 +139,7 @@ local function take_waiting(batch, size)
     local item, due = unpacked(items[i]), tonumber(items[i + 1])
     if due > now then return hold_back(due - now) end
     drop_outdated(batch, item)
-    if meets(item.conditions, item.due or due) then
+    if meets(item.conditions, item.due or due, batch.shape) then
       call('ZREM', key, items[i])
       local waiting = {}
       for j = 1, #item.runs, 2 do -- some may have been cancelled since, and their page dropped
