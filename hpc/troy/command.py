@@ -1,6 +1,6 @@
 """The command of a group of units. Unlike a sweep's, it can give each point input files of its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
@@ -27,7 +27,7 @@ class UnitCommand(Command):
             if (rest := [pair for pair in pairs if pair not in common])
         }
 
-    def check(self, names: Sequence[str]) -> list[str]:
+    def check(self, names: Sequence[str], offered: Collection[str] = ()) -> list[str]:
         """The warnings about the program. Those about placeholders are left out: descriptions have none."""
         return list(self._needs.warnings)
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import BlobSink, pieces
@@ -82,7 +82,7 @@ class Command:
         places = {"the command": self._fields, "the outputs": [f for text in self.outputs for f in text.fields]}
         return places | {f"the template {name}": template.text.fields for name, template in self._templates.items()}
 
-    def check(self, names: Sequence[str]) -> list[str]:
+    def check(self, names: Sequence[str], offered: Collection[str] = ()) -> list[str]:
         """Raise InputError if the command cannot run with these parameters. Returns warnings."""
         for where, fields in self._places().items():
             for field in fields:
@@ -102,10 +102,11 @@ class Command:
             assigned = name in os.environ or re.search(rf"\b{word}=|\b(for|read) {word}\b", self.text)
             if (variable := re.search(rf"\$({word}\b|\{{{word}\}})", self.text)) and not assigned:
                 raise InputError(f"{variable[0]} in the command would not get the parameter {name}. Write {{{name}}}.")
-            warnings.append(
-                f"The parameter {name} is not used: nothing holds {{{name}}}. "
-                f"The program gets it only as $SWEEPERY_PARAM_{name}."
-            )
+            if name not in offered:
+                warnings.append(
+                    f"The parameter {name} is not used: nothing holds {{{name}}}. "
+                    f"The program gets it only as $SWEEPERY_PARAM_{name}."
+                )
         return warnings
 
     def _formulas(self, names: Sequence[str]) -> list[str]:
@@ -115,7 +116,8 @@ class Command:
             sources[f"the template {name}"] = template.content.decode(errors="replace")
         return [
             f"{formula} in {where} is not computed, and reaches the program as it is written. A placeholder is a "
-            f"bare name, so make the value a parameter. If the braces are meant for the program, double them."
+            f"bare name, so make the value a parameter, with --derive or derive(). If the braces are meant for the "
+            "program, double them."
             for where, source in sources.items()
             if (formula := next(formulas(source, names), None))
         ]

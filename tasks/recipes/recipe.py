@@ -18,6 +18,7 @@ from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes import dependencies, signatures, slips
 from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.signatures import VARIADIC
 from sweepery.tasks.recipes.spec import Spec
 
 _Kind = inspect.Parameter
@@ -30,6 +31,7 @@ class Recipe:
     options: Options
     celery_task: Any = None  # set when the function relies on Celery: `bind`, `autoretry_for` or a base class
     bound: bool = False
+    offered: frozenset[str] = frozenset()  # `Space.offered`, of the points that it meets
 
     @property
     def label(self) -> str:
@@ -57,6 +59,13 @@ class Recipe:
         found = signatures.parameters(self.work)
         return found and found[self.bound :]
 
+    @property
+    def withheld(self) -> list[str]:
+        """The offered parameters that the function does not name. A program takes what it names by itself."""
+        if isinstance(self.work, Command) or not self.offered:
+            return []
+        return sorted(self.offered - {each.name for each in self.parameters() or () if each.kind not in VARIADIC})
+
     def defaults(self) -> dict[str, Any]:
         """Of all the parameters that have one. A bare `object()` leaves it to the function."""
         if isinstance(self.work, Command):
@@ -67,17 +76,17 @@ class Recipe:
     def check(self, names: Sequence[str]) -> None:
         """Refuse parameters that do not suit it."""
         if isinstance(self.work, Command):
-            for warning in self.work.check(names) or ():
+            for warning in self.work.check(names, self.offered) or ():
                 say(warning)
         elif any(test(self.work) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
             raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
         parameters = self.parameters()
         if parameters is None or isinstance(self.work, Command):
             return
-        named = {each.name: each for each in parameters if each.kind not in signatures.VARIADIC}
+        named = {each.name: each for each in parameters if each.kind not in VARIADIC}
         if not any(each.kind is _Kind.VAR_KEYWORD for each in parameters):
             for name in names:
-                if name not in named:
+                if name not in named and name not in self.offered:
                     hint = suggest(name, named)
                     if name in Options.__dataclass_fields__ and not hint:
                         hint = f" If you mean the option, write .options({name}=...).sweep(...)."
@@ -114,6 +123,8 @@ class Recipe:
             extra["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
         if isinstance(self.work, Command):
             return fingerprint(roots, {**self.work.parts(), **extra})
+        if self.withheld and any(each.kind is _Kind.VAR_KEYWORD for each in self.parameters() or ()):
+            extra["the parameters that are not passed"] = " ".join(self.withheld)  # it would take them if they were
         found = fingerprint({"function": self.work, **roots}, extra)
         # A default concerns only the points that have it, and they hold it as a parameter.
         defaults = {each.default for each in self.parameters() or () if type(each.default) is File}
@@ -134,6 +145,7 @@ class Recipe:
             positional=[each.name for each in self.parameters() or () if each.kind is _Kind.POSITIONAL_ONLY],
             folder=os.getcwd(),
             settings=self.options.stored(),
+            withheld=self.withheld,
             prepares=self.options.prepare is not None,
             libraries=installed.library_folders(),
         )

@@ -25,6 +25,7 @@ class Spec:
     files_move: list[str] | None = None  # never stored: where marked files with absolute paths have gone, as a `Move`
     settings: dict[str, Any]  # `Options.stored`
     libraries: list[str] = field(default_factory=list)  # the folders in which the submitter found installed packages
+    withheld: list[str] = field(default_factory=list)  # parameters that are columns, and no arguments
     prepares: bool = False  # it has the option `prepare`
     kept_checkpoints: str | None = None  # the earlier code whose checkpoints this code goes on with
 

@@ -123,7 +123,7 @@ def _read(parse: Callable[[str], Any], name: str, text: str) -> Any:
 
 
 def _with_typed(space: Space, typed: Sequence[Typed]) -> Space:
-    return Space(space.names, space.boxes, space.headers, typed)
+    return Space(space.names, space.boxes, space.headers, typed, space.offered)
 
 
 def _axis(name: str, text: str) -> Space:

@@ -83,7 +83,8 @@ def _respelt(space: Space, headers: frozenset[str], parameters: Sequence[str]) -
         [{meant[name]: column for name, column in f.columns.items()} for f in box.factors] for box in space.boxes
     ]
     typed = [each._replace(name=meant[each.name]) for each in space.typed]
-    return Space(meant.values(), [Box(map(Factor, own)) for own in factors], typed=typed)
+    offered = [meant[name] for name in space.offered]
+    return Space(meant.values(), [Box(map(Factor, own)) for own in factors], typed=typed, offered=offered)
 
 
 def complete(space: Space, defaults: Mapping[str, Any], repeat: int | None) -> Space:
@@ -250,4 +251,4 @@ def _rebuilt(space: Space, renew: Callable[[str, Given], Given], what: str) -> S
     for box in space.boxes:
         if rest := without(Box(map(renewed, box.factors)), boxes):
             boxes.append(rest)
-    return Space(space.names, boxes, typed=space.typed)
+    return Space(space.names, boxes, typed=space.typed, offered=space.offered)

@@ -29,6 +29,7 @@ class Space:
     # A user's function may hold a space, which then counts in its fingerprint and is stored with it. So an attribute
     # that format 1 lacked has a default here, and is left out of the state unless it changes the points.
     typed: tuple[Typed, ...] = ()
+    offered: frozenset[str] = frozenset()  # parameters that are passed only to a function that names them
 
     def __init__(
         self,
@@ -36,10 +37,13 @@ class Space:
         boxes: Iterable[Box[Given]],
         headers: Iterable[str] = (),
         typed: Iterable[Typed] = (),
+        offered: Iterable[str] = (),
     ) -> None:
         self.names = tuple(names)
         self.headers = frozenset(headers)  # the names that were read from a file, and may be spelt loosely
         self.typed = tuple(typed)  # examples of the values that were read from text
+        if offered := frozenset(offered):
+            self.offered = offered
         self.boxes = tuple(boxes)
         self.size = sum(box.size for box in self.boxes)
         if self.size:
@@ -85,7 +89,7 @@ class Space:
             check_listed(other.size, "A union on the right of a product (on the left it would not)")
             right = (_flattened(other.names, right),)
         boxes = [Box(a.factors + b.factors) for a in self.boxes for b in right]
-        return Space(names, boxes, self.headers | other.headers, self.typed + other.typed)
+        return self._with(other, names, boxes)
 
     def __add__(self, other: "Space") -> "Space":
         if not isinstance(other, Space):
@@ -95,7 +99,10 @@ class Space:
         boxes = ours + [rest for box in other.boxes if (rest := without(_padded(box, names), ours))]
         if len(boxes) > _MOST_BOXES and sum(box.size for box in boxes) <= indexes.SHORT:
             boxes = [_flattened(names, boxes)]
-        return Space(names, boxes, self.headers | other.headers, self.typed + other.typed)
+        return self._with(other, names, boxes)
+
+    def _with(self, other: "Space", names: Iterable[str], boxes: Iterable[Box[Given]]) -> "Space":
+        return Space(names, boxes, self.headers | other.headers, self.typed + other.typed, self.offered | other.offered)
 
     def __radd__(self, other: object) -> "Space":
         if type(other) is int and other == 0:  # where sum() starts
@@ -106,7 +113,12 @@ class Space:
         """The points for which `predicate` is true. It takes parameters by name, or one argument: the whole point."""
         test = Predicate(predicate, self.names)
         boxes = [kept for box in self.boxes if (kept := _filtered(box, test))]
-        return Space(self.names, boxes, self.headers, self.typed)
+        return Space(self.names, boxes, self.headers, self.typed, self.offered)
+
+
+def offering(space: Space, names: Iterable[str]) -> Space:
+    """The same points. These parameters stay columns, and are passed only to a function that names them."""
+    return Space(space.names, space.boxes, space.headers, space.typed, space.offered.union(names))
 
 
 def has_gaps(column: Given) -> bool:

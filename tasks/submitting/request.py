@@ -21,7 +21,7 @@ from sweepery.tasks.spaces import Space, combine, complete
 def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
     """The sweep's points, with defaults and repeats. Refuses parameters that do not suit the recipe."""
     space = combine(spaces, axes, [each.name for each in recipe.parameters() or ()])
-    recipe.check(space.names)
+    replace(recipe, offered=space.offered).check(space.names)
     for slip in recipe.slips(space.typed).values():
         say(f"warning: {slip}")
     space = complete(space, recipe.defaults(), recipe.options.repeat)
@@ -50,6 +50,7 @@ class Request:
 
     @staticmethod
     def of(client: Client, recipe: Recipe, space: Space) -> "Request":
+        recipe = replace(recipe, offered=space.offered)
         fingerprint = recipe.fingerprint()
         name = recipe.batch_name(fingerprint.digest)
         changes.expire(client.ledger)  # an expired batch must not lend its results

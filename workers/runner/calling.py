@@ -37,6 +37,8 @@ def build(spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str) 
     """A function of a point's parameters. With no option in use, it is the user's function itself."""
     options = spec.options
     call = _base(spec, objects["function"], now, batch, host)
+    if spec.withheld:
+        call = _without(call, frozenset(spec.withheld))
     if "before_point" in objects or "after_point" in objects:
         call = _with_hooks(call, objects.get("before_point"), objects.get("after_point"))
     if spec.files_move:
@@ -69,6 +71,10 @@ def _base(spec: Spec, function: Any, now: Now, batch: str, host: str) -> Call:
         return through_celery
     call: Call = in_full if spec.positional or inspect.iscoroutinefunction(function) else function
     return call
+
+
+def _without(call: Call, withheld: frozenset[str]) -> Call:
+    return lambda **params: call(**{name: value for name, value in params.items() if name not in withheld})
 
 
 def _with_hooks(call: Call, before: Call | None, after: Call | None) -> Call:
