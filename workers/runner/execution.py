@@ -6,10 +6,7 @@ import os
 import resource
 import termios
 import time
-import warnings
-from array import array
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sweepery.tasks import context
@@ -17,15 +14,12 @@ from sweepery.tasks.base.blobs import BlobSource, Bytes
 from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import SweeperyError
-from sweepery.tasks.layout import Reader
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import (
-    BYTES_READ,
     ENDED,
     FULL_BYTES,
     LIMIT,
-    MARKS,
     NOTES_END,
     PROGRAM_PEAK,
     READS,
@@ -35,8 +29,10 @@ from sweepery.workers.base.journal import (
 from sweepery.workers.base.notes import Failure, Note, over_memory
 from sweepery.workers.runner import calling, seeding
 from sweepery.workers.runner.attempt import RunningAttempt, RunningStack
-from sweepery.workers.runner.failures import ResultError, describe
+from sweepery.workers.runner.failures import describe, unfit, unstorable
 from sweepery.workers.runner.isolation import FailedInFork, ForkEnding, Isolation
+from sweepery.workers.runner.output import Output
+from sweepery.workers.runner.rows import Rows
 from sweepery.workers.runner.signals import LONG_SECONDS, Signals
 from sweepery.workers.runner.watch import BRIEF_SECONDS, Watch
 
@@ -66,13 +62,10 @@ class Execution:
         self._stack: RunningStack | None = None
         self._isolation: Isolation | None = None
         self._folder = -1  # the working folder's descriptor
-        self._readers: dict[bytes, Reader] = {}
-        self._part: tuple[int, int, Reader, int]  # first position, its index, its segment and its offset there
+        self._rows = Rows(blobs)
         self._params: dict[str, Any] = {}
         self._attempt: RunningAttempt | None = None
-        self._output = os.dup(1)
-        self._unread = array("i", [0])
-        self._printed = 0
+        self._output = Output(journal)
         self.signals = Signals(journal, self._stop)
         context.provide(self.attempt)
 
@@ -80,9 +73,8 @@ class Execution:
         if self._attempt is None:
             if not self._stack:
                 raise SweeperyError("sweepery.current() has no answer while the code is loaded or prepared.")
-            first, index, reader, offset = self._part
-            ahead = self.journal.head[ENDED] - first
-            self._attempt = RunningAttempt(self._stack, index + ahead, reader, offset + ahead, dict(self._params))
+            index, reader, offset = self._rows.locate(self.journal.head[ENDED])
+            self._attempt = RunningAttempt(self._stack, index, reader, offset, dict(self._params))
         return self._attempt
 
     def put(self, parts: Iterable[Bytes]) -> str:
@@ -131,22 +123,12 @@ class Execution:
                 self._objects = objects | {"prepared": calling.prepare(spec, objects)}
                 step = "loading the code"
                 self.watch.loaded(self._objects)
-                self._mention_missing_folder()
                 os.fchdir(self._folder)
             self._stack = RunningStack(job, spec, self.journal, self.blobs, self._objects["prepared"])
             return calling.build(spec, self._objects, self.attempt, job.batch, job.host)
         except BaseException as error:
-            self._fail_all(_unfit(error, step))
+            self._fail_all(unfit(error, step))
             return None
-
-    def _mention_missing_folder(self) -> None:
-        """Only on a worker that shares the home. Any other is not expected to have the submitter's files."""
-        shares_home = os.path.dirname(self.job.checkpoints) == self.job.batch_folder
-        if shares_home and not os.path.isdir(self.spec.folder):
-            self.watch.find(
-                f"{self.spec.folder}, where some points were submitted, is gone, so they ran in their worker's own "
-                "folder. If they use files there, submit them from where those are now, and retry them."
-            )
 
     def _fail_all(self, failure: Failure) -> None:
         head, self.spent = self.journal.head, True
@@ -154,25 +136,10 @@ class Execution:
             self.journal.values[position : position + 1] = _NOTHING
             self.journal.offsets[position + 1], self.journal.seconds[position] = position + 1, 0
             self.journal.add_note(position, {"failure": failure})
-            self._mark_output(position)
+            self._output.mark(position)
             head[ENDED] = position + 1
             if head[NOTES_END] > FULL_BYTES:
                 break
-
-    def _rows(self) -> Iterator[Iterator[dict[str, Any]]]:
-        """The stack's parameters, in parts that each lie within one run and one segment."""
-        segments, position = self.job.segments, 0
-        starts = [start for start, _ in segments]
-        known, self._readers = self._readers, {}
-        for index, count in zip(self.job.runs[::2], self.job.runs[1::2], strict=True):
-            while count:
-                start, data = segments[bisect_right(starts, index) - 1]
-                reader = known.get(key := data + (self.job.backfill or b""))
-                reader = self._readers[key] = reader or Reader(data, self.job.backfill, self.blobs)
-                taken = min(count, start + reader.size - index)
-                self._part = position, index, reader, index - start
-                yield reader.rows(index - start, taken)
-                position, index, count = position + taken, index + taken, count - taken
 
     def _run_points(self, call: calling.Call) -> None:
         """The hot loop. All that it can leave to `_inspect` and `_fails`, it does."""
@@ -188,15 +155,15 @@ class Execution:
         if self.spec.options.isolate and (self.spec.kind != "command" or _HOOKS & self._objects.keys()):
             call, pack = self._isolated(call, pack), bytes
         plain_call, now, watch = call, time.monotonic, self.watch
-        ioctl, output, unread, reads = fcntl.ioctl, self._output, self._unread, -1
+        ioctl, output, unread, reads = fcntl.ioctl, self._output.descriptor, self._output.unread, -1
         signals, received = self.signals, self.signals.received
         careful = self.job.memory or self.job.candidates is not None
         position = end = 0
         began = clock[0] = now()
         late = began + self.job.budget_seconds
         try:
-            for rows in self._rows():
-                call = self._noting_marked_files(plain_call) if self._part[2].has_files else plain_call
+            for reader, rows in self._rows.parts(self.job):
+                call = self._noting_marked_files(plain_call) if reader.has_files else plain_call
                 for self._params in rows:
                     if position >= head[LIMIT] or began > late or end > FULL_BYTES:
                         return
@@ -211,7 +178,7 @@ class Execution:
                         try:
                             data = pack(value)
                         except BaseException as error:
-                            failure = _unstorable(value, error)
+                            failure = unstorable(value, error)
                         del value
                     if received[0] or began >= watch.due or now() - began > BRIEF_SECONDS:
                         began += self._inspect(position, began)
@@ -220,14 +187,14 @@ class Execution:
                     values[end : (end := end + len(data))] = data
                     ioctl(output, termios.FIONREAD, unread)
                     if unread[0] or head[READS] != reads:
-                        reads = self._mark_output(position)
+                        reads = self._output.mark(position)
                     seconds[position] = -began + (began := now())
                     position += 1
                     offsets[position], clock[0] = end, began
                     head[ENDED] = position
         except Exception as error:  # only loading a point's arguments is left to raise
             if position < head[LIMIT]:
-                journal.add_note(position, {"failure": _unfit(error, "loading the point's arguments")})
+                journal.add_note(position, {"failure": unfit(error, "loading the point's arguments")})
                 values[end : end + 1], offsets[position + 1], seconds[position] = _NOTHING, end + 1, 0
                 head[ENDED] = position + 1
 
@@ -244,10 +211,9 @@ class Execution:
         return time.monotonic() - ended
 
     def _noting_marked_files(self, call: calling.Call) -> calling.Call:
-        first, _, reader, offset = self._part
-
         def noting(**params: Any) -> Any:
-            self.watch.note_marked(reader.files(offset + self.journal.head[ENDED] - first))
+            _, reader, offset = self._rows.locate(self.journal.head[ENDED])
+            self.watch.note_marked(reader.files(offset))
             return call(**params)
 
         return noting
@@ -287,7 +253,7 @@ class Execution:
             try:
                 data = pack(value)
             except BaseException as error:
-                failure = _unstorable(value, error)
+                failure = unstorable(value, error)
         self.signals.settle(time.monotonic() - began)
         traces = self._attempt.traces if self._attempt else None
         return ForkEnding(data, failure, traces, self._is_cut_short(), self.watch.before_fork_ends(params))
@@ -337,33 +303,3 @@ class Execution:
         if self.signals.struck or (self._attempt and self._attempt.saw_stop):
             return True
         return bool(self.journal.head[STOPPING]) and self.signals.taken_by_user
-
-    def _mark_output(self, position: int) -> int:
-        """Note where this point's output ends in the stream: what the foreman has read, plus what waits in the pipe."""
-        head = self.journal.head
-        while True:
-            reads, printed = head[READS], head[BYTES_READ]
-            fcntl.ioctl(self._output, termios.FIONREAD, self._unread)
-            if reads % 2 == 0 and head[READS] == reads:
-                break
-            time.sleep(0.0001)
-        if (printed := printed + self._unread[0]) > self._printed:
-            count, self._printed = head[MARKS], printed
-            self.journal.marks[2 * count], self.journal.marks[2 * count + 1] = position, printed
-            head[MARKS] = count + 1
-            with warnings.catch_warnings():  # makes Python forget what it has warned of: the next log is another
-                pass
-        return reads
-
-
-def _unfit(error: BaseException, step: str) -> Failure:
-    """A failure that says more about this worker than about the point."""
-    failure = describe(error)
-    return {**failure, "unfit": True, "error": f"{failure['error']} (while {step} on the worker)"}
-
-
-def _unstorable(value: Any, error: BaseException) -> Failure:
-    if isinstance(error, MemoryError | ResultError):
-        return describe(error)
-    problem = "could not be stored" if isinstance(error, OSError) else "cannot be pickled"
-    return describe(ResultError(f"the result, of type {type(value).__name__}, {problem}: {error}"))

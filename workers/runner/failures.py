@@ -3,6 +3,7 @@
 import os
 import signal
 import traceback
+from typing import Any
 
 from sweepery.tasks.base.outcomes import Ending
 from sweepery.tasks.codec import preview
@@ -68,3 +69,16 @@ def _packed(error: BaseException) -> bytes | None:
         return exceptions.pack(error)
     except Exception:  # the failure is recorded all the same, and comes back as a PointError
         return None
+
+
+def unfit(error: BaseException, step: str) -> Failure:
+    """A failure that says more about this worker than about the point."""
+    failure = describe(error)
+    return {**failure, "unfit": True, "error": f"{failure['error']} (while {step} on the worker)"}
+
+
+def unstorable(value: Any, error: BaseException) -> Failure:
+    if isinstance(error, MemoryError | ResultError):
+        return describe(error)
+    problem = "could not be stored" if isinstance(error, OSError) else "cannot be pickled"
+    return describe(ResultError(f"the result, of type {type(value).__name__}, {problem}: {error}"))

@@ -70,6 +70,7 @@ class Watch:
         self._variables, self._data = _Allowance(), _Allowance()
         self._not_files: set[str] = set()
         self._sighted: set[tuple[str, str]] = set()
+        self._mention_missing_folder(job)
         hooks.listen("os.chdir", lambda _: self._stir())
         hooks.listen("subprocess.Popen", self._on_subprocess)
         hooks.listen("os.system", lambda command: self._sightings.note_subprocess(command, None, sys._getframe(2)))
@@ -80,6 +81,15 @@ class Watch:
         if finding not in self.findings and len(self.findings) < _MOST_FINDINGS:
             self.findings.append(finding)
             self._stir()
+
+    def _mention_missing_folder(self, job: Job) -> None:
+        """Only on a worker that shares the home. Any other is not expected to have the submitter's files."""
+        shares_home = os.path.dirname(job.checkpoints) == job.batch_folder
+        if shares_home and not os.path.isdir(self._spec.folder):
+            self.find(
+                f"{self._spec.folder}, where some points were submitted, is gone, so they ran in their worker's own "
+                "folder. If they use files there, submit them from where those are now, and retry them."
+            )
 
     def _stir(self) -> None:
         self.due = 0.0
