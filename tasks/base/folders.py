@@ -2,7 +2,7 @@
 
     batches/ID/points/INDEX-TOKEN/   one attempt's folder; a losing copy has another, and cannot touch the winner's
     batches/ID/checkpoints/CODE/INDEX/
-    results/NAME/INDEX               a link to the accepted attempt's folder
+    results/NAME/INDEX               a link to the accepted attempt's folder, or else the latest one's
     results/NAME/table.parquet       a link to the collated table, while that is current
 
 A worker that does not share the home sends a folder as the blob `INDEX-TOKEN.tar`.

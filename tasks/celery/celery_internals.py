@@ -161,6 +161,11 @@ class Registry(TaskRegistry):  # type: ignore[misc]
         return (self.resolve and self.resolve(name)) or super().__missing__(name)
 
 
+def arguments_like(real: Callable[[Any], Any]) -> dict[str, Any]:
+    """Members that give a stand-in task the arguments of `real(stand_in)`. Celery calls an errback by them."""
+    return {"__header__": property(lambda stand_in: real(stand_in).__header__)}
+
+
 def make_traceable(task: Any, app: Any) -> None:
     """What a pool process does for each known task when it starts."""
     from celery.app.trace import _localized, build_tracer

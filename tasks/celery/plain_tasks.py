@@ -56,15 +56,19 @@ def resolver(app: Any) -> Callable[[str], Any]:
     ledger: Ledger = app.sweepery_client.ledger
     loaded: dict[bytes, Any] = {}
 
-    def run(proxy: Any, *args: Any, **kwargs: Any) -> Any:
+    def load(proxy: Any) -> tuple[Any, str]:
+        """The real task, and the folder that it was sent from."""
         record: _Shipped = ledger.record(_KIND, proxy.name)
         move = Place(record["folder"], record.get("home"), record.get("origin", "")).move_to(own_home(ledger))
         if (manifest := after(record["manifest"], move)) not in loaded:
             loaded[manifest] = package.unpack(manifest, Store(ledger, LASTING))["task"]
             app.tasks[proxy.name] = proxy  # importing the user's module may have registered the real one
-        task = loaded[manifest]
+        return loaded[manifest], move(record["folder"])
+
+    def run(proxy: Any, *args: Any, **kwargs: Any) -> Any:
+        task, folder = load(proxy)
         task.is_shipped = lambda: True
-        if os.path.isdir(folder := move(record["folder"])):
+        if os.path.isdir(folder):
             os.chdir(folder)
         with task.as_running(**vars(proxy.request)):
             return task.call_with_handlers(proxy.request.id, args, kwargs)
@@ -72,7 +76,9 @@ def resolver(app: Any) -> Callable[[str], Any]:
     def resolve(name: str) -> Any:
         if not isinstance(name, str) or not ledger.record(_KIND, name):
             return None
-        proxy = app.register_task(type("Shipped", (app.Task,), {"name": name, "run": run, "typing": False})())
+        members = {"name": name, "run": run, "typing": False}
+        members |= celery_internals.arguments_like(lambda proxy: load(proxy)[0])
+        proxy = app.register_task(type("Shipped", (app.Task,), members)())
         celery_internals.make_traceable(proxy, app)
         return proxy
 

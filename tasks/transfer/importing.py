@@ -204,7 +204,7 @@ class _Staging:
             folders.link_table(self._draft_links, store.local(header.table))
         if not (store.folder / "points").exists() and not any((store.folder / "blobs").glob("*.tar")):
             return
-        for index, name in self._accepted_folders(header.total):
+        for index, name in self._shown_folders(header.total):
             if folders.attempt_folder(store.folder, name).exists() or store.local(folders.archive_name(name)).exists():
                 try:
                     folder = folders.fetch_folder(store.folder, name, store)
@@ -213,7 +213,8 @@ class _Staging:
                 store.forget([folders.archive_name(name)])
                 folders.link(self._draft_links / str(index), folder)
 
-    def _accepted_folders(self, total: int) -> Iterator[tuple[int, str]]:
+    def _shown_folders(self, total: int) -> Iterator[tuple[int, str]]:
+        """By index, the folder of each done point's accepted attempt, and of each failed point's last."""
         for number in range(-(-total // PAGE)):
             if not (copy := self._ledger.copies.page(self._id, number, min(PAGE, total - number * PAGE))):
                 continue
@@ -223,3 +224,8 @@ class _Staging:
                 for position, offset in enumerate(block.offsets() if block.notes else ()):
                     if (name := block.notes.get(position, {}).get("folder")) and owner.get(offset) == own:
                         yield number * PAGE + offset, name
+            tries = copy.page.tries(copy.page.having("failed").nonzero()[0].tolist())
+            latest = copy.page.attempts((offset, counts.get("n", 0)) for offset, counts in tries.items())
+            for offset, attempt in zip(tries, latest, strict=True):
+                if attempt and attempt.folder:
+                    yield number * PAGE + offset, attempt.folder

@@ -1,6 +1,7 @@
 """Handing what a stack has produced over to the ledger: outcomes, files and the live log."""
 
 import contextlib
+import os
 import shutil
 from array import array
 from functools import partial
@@ -174,10 +175,14 @@ class Handover:
                 for note in ended.notes.values()
                 if "folder" in note
             )
-        elif verdicts.accepted and (home := self._shift.anchor.descriptor) is not None:
+        elif verdicts.links and (home := self._shift.anchor.descriptor) is not None:
             # By the descriptor, since the project may have been renamed while the commit was under way.
             links = folders.results_folder(Path(), claim.shape["owner"], claim.name)
             own = store.folder.relative_to(self._shift.ledger.endpoint.home.path)
             with contextlib.suppress(OSError):  # only a convenience: the ledger knows the folder
-                for offset, folder in verdicts.accepted.items():
-                    folders.link(links / str(base + offset), folders.attempt_folder(own, folder), home)
+                for offset, folder in verdicts.links.items():
+                    if folder:
+                        folders.link(links / str(base + offset), folders.attempt_folder(own, folder), home)
+                    else:
+                        with contextlib.suppress(FileNotFoundError):
+                            os.unlink(links / str(base + offset), dir_fd=home)

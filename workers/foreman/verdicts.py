@@ -56,6 +56,7 @@ class Verdicts:
 
     outcomes: Outcomes = field(default_factory=Outcomes)
     accepted: dict[int, str] = field(default_factory=dict)  # by offset, the folders of points that are done
+    links: dict[int, str | None] = field(default_factory=dict)  # by offset, the folder that its link is to show, if any
     spent_checkpoints: list[int] = field(default_factory=list)  # offsets
 
 
@@ -87,6 +88,8 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
     for position, offset in enumerate(offsets if one_by_one else ()):
         note, counts = ended.notes.get(position, Note()), tries.get(offset, Tries()).copy()
         counts["n"] = counts.get("n", 0) + 1
+        if "folder" in note or counts["n"] > 1:
+            verdicts.links[offset] = note.get("folder")
         if failure := note.get("failure"):
             attempt = _attempt(failure, note, ended.seconds[position], ended.memory, stamp)
             if attempt.ending == "lost" and not note.get("checkpoint"):
@@ -126,7 +129,7 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
         outcomes.done()
         outcomes.blobs += note.get("blobs", ())
         if folder := kept.get("folder"):
-            verdicts.accepted[offset] = folder
+            verdicts.accepted[offset] = verdicts.links[offset] = folder
         if counts["n"] > 1:
             kept["attempts"] = counts["n"]
         if kept:

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import celery
 import pytest
@@ -32,6 +33,28 @@ def test_delay_and_canvases_run_on_a_worker_that_never_imported_the_task(pool):
     assert celery.chord([add.s(x, x) for x in range(4)], total.s())().get(timeout=90) == 12
     with pytest.raises(TypeError):
         add.delay(1, "a").get(timeout=90)
+
+
+def test_each_form_of_errback_is_called_as_celery_calls_it(pool, tmp_path):
+    @pool.app.task
+    def bad():
+        raise ValueError("boom")
+
+    @pool.app.task
+    def told_all(request, exc, traceback, folder):
+        Path(folder, "all").write_text(f"{request.id} {exc!r} {'boom' in traceback}")
+
+    @pool.app.task
+    def told_id(task_id, folder):
+        Path(folder, "id").write_text(task_id)
+
+    @pool.app.task(bind=True)
+    def told_bound(self, task_id, folder):
+        Path(folder, "bound").write_text(task_id)
+
+    sent = bad.apply_async(link_error=[each.s(folder=str(tmp_path)) for each in (told_all, told_id, told_bound)])
+    expected = {"all": f"{sent.id} ValueError('boom') True", "id": sent.id, "bound": sent.id}
+    until(lambda: {each.name: each.read_text() for each in tmp_path.iterdir()} == expected)
 
 
 def test_a_task_defined_again_takes_effect(pool):
