@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.places import project_of
-from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.code import installed
@@ -20,8 +18,6 @@ from sweepery.tasks.recipes.observed import Input, Kind
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices
-
-_NAMED = 5  # in one message
 
 
 @dataclass(frozen=True)
@@ -88,40 +84,6 @@ def points_with(batch: StoredBatch, ids: Collection[str]) -> "Indices":
 
     found = [indices for block in batch.ledger.observations.concerned(batch.header, ids) for indices in block.values()]
     return np.unique(np.concatenate(found)) if found else np.zeros(0, np.int64)
-
-
-def warnings(batch: StoredBatch) -> list[str]:
-    """Sentences for the user."""
-    lines = [each.text for each in findings(batch)]
-    if changed := changed_inputs(batch):
-        named = [f"{each.label}, used by {plural(each.points, 'finished point')}" for each in changed[:_NAMED]]
-        if len(changed) > _NAMED:
-            named.append(f"and {len(changed) - _NAMED:,} more")
-        lines.append(
-            f"an input has changed: {'; '.join(named)}. "
-            "Submit with if_changed='rerun' (--if-changed rerun) to compute just those points again."
-        )
-    return lines
-
-
-class Mentions:
-    """Prints each of a batch's warnings once."""
-
-    def __init__(self, batch: StoredBatch) -> None:
-        self._batch = batch
-        self._said: set[str] = set()
-        self._progress: tuple[int, int, float] | None = None
-
-    def say(self) -> None:
-        """Files are not looked at again until the batch has changed."""
-        header = self._batch.refresh()
-        if (progress := (header.revision, header.done, header.seconds)) == self._progress:
-            return
-        self._progress = progress
-        for line in warnings(self._batch):
-            if line not in self._said:
-                self._said.add(line)
-                say(f"{header.name}: warning: {line}")
 
 
 def _marked_paths(batch: StoredBatch) -> set[Path]:

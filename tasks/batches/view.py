@@ -8,7 +8,6 @@ from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import DONE, STATES, Chunk, State
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import changes
-from sweepery.tasks.batches.observed import Mentions
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
@@ -37,7 +36,6 @@ class BatchView:
         self.ledger = stored.ledger
         self.chosen = chosen
         self._codes = {*codes}
-        self.mentions = Mentions(stored)  # of findings and changed inputs
 
     @property
     def name(self) -> str:
@@ -123,7 +121,6 @@ class BatchView:
                 f"{self.name} runs again with its stored code, which differs from {', '.join(edited)} now. "
                 "To use the files as they are, submit the sweep again."
             )
-        self.mentions.say()
         return count
 
     def cancel(self, where: str | None = None) -> int:

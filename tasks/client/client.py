@@ -6,9 +6,8 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches.changes import expire
-from sweepery.tasks.batches.earlier import overtaken
+from sweepery.tasks.batches.doubts import Doubts
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError, suggest
@@ -105,18 +104,20 @@ class OpenBatch(BatchView):
     ) -> None:
         super().__init__(stored, chosen, codes)
         self.client = client
-        self._warned = False
+        self.doubts = Doubts(stored, chosen)
 
     @property
     def full_name(self) -> str:
         return self.client.full_name(self.stored.header)
 
     def warn(self) -> None:
-        """Say once what casts doubt on the results: findings, changed inputs, an earlier batch that has run again."""
-        self.mentions.say()
-        if not self._warned and self.stored.header.after and (found := overtaken(self.stored, self.view())):
-            self._warned = True
-            say(f"{self.full_name}: warning: {found.warning(self.full_name)}")
+        """Say once what casts doubt on the results."""
+        self.doubts.say(self.full_name)
+
+    def retry(self, where: str | None = None) -> int:
+        count = super().retry(where)
+        self.warn()
+        return count
 
 
 class BatchFace:

@@ -39,7 +39,7 @@ def _try(client: Client, recipe: Recipe, space: Space) -> OpenBatch | None:
         report(plan, applied)
         batch = client.open(applied.batch.header, plan.view, codes={request.code, *plan.kept})
         if request.old:
-            batch.mentions.say()
+            batch.warn()
         return batch
     finally:
         if not request.old and not client.ledger.header(request.id):

@@ -1,5 +1,6 @@
 """What `sweepery status` says: about every batch, and about one."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -9,17 +10,17 @@ from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
-from sweepery.tasks.batches import collators, edits
-from sweepery.tasks.batches.earlier import overtaken
+from sweepery.tasks.batches import collators, edits, observed
+from sweepery.tasks.batches.doubts import Doubts
 from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import provenance
-from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.fleet import Worker
 
 _COLUMNS: tuple[State, ...] = ("done", "failed", "cancelled", "running", "pending")
 _LISTED_WORKERS = 8
+_CHECKED_BATCHES = 20  # in the overview, the latest; it takes a look at each of their inputs
 _SIZES, _TIMES = ("memory", "max_memory"), ("time_limit", "soft_time_limit")
 
 
@@ -28,6 +29,7 @@ class Overview:
         self._client = client
         self._statuses: list[Status] = []
         self._workers: list[Worker] = []
+        self._doubts: dict[str, Doubts] = {}  # by batch
 
     def read(self) -> bool:
         """Read the batches and workers again. Returns False, since a whole ledger is never known to be settled."""
@@ -50,6 +52,7 @@ class Overview:
             rows.append([name, *counts, rate, format_seconds(status.eta) if status.eta else ""])
             own = [note for note in status.notes if self._workers or not note.startswith(NO_WORKER)]
             notes += [f"{name}: {note}" for note in own + _pilots_misfit(self._client, status)]
+        notes += self._warnings()
         if why := missing_home(self._client):
             lines = [f"There is no batch: {why}"]
         elif not self._statuses:
@@ -59,6 +62,13 @@ class Overview:
         if self._workers:
             return lines + _workers(self._workers)
         return [*lines, NO_WORKER] if self._statuses else lines
+
+    def _warnings(self) -> list[str]:
+        headers = sorted((each.header for each in self._statuses), key=lambda each: each.settled or math.inf)
+        for header in (latest := headers[-_CHECKED_BATCHES:]):
+            self._doubts.setdefault(header.id, self._client.open(header).doubts)
+        name = self._client.full_name
+        return [f"{name(each)}: warning: {line}" for each in latest for line in self._doubts[each.id].lines(name(each))]
 
 
 class BatchReport:
@@ -79,6 +89,11 @@ class BatchReport:
             "code": self._status.header.code,
             "provenance": self._stored.code().provenance,
             "changed_files": self._changed_files,
+            "changed_inputs": [
+                {"name": each.name, "kind": each.kind, "points": each.points}
+                for each in observed.changed_inputs(self._stored)
+            ],
+            "warnings": self._warnings(),
         }
 
     def lines(self) -> list[str]:
@@ -86,6 +101,7 @@ class BatchReport:
         going = "" if status.header.settled else progress.pace(status)
         lines = [f"{name}: {', '.join(filter(None, [progress.summary(status.counts), going]))}"]
         facts: dict[str, Sequence[str | None]] = {
+            "warning": self._warnings(),
             "note": self._notes(),
             "workers": _workers(status.workers) if status.workers else [],
             "used": [progress.usage(status)],
@@ -108,6 +124,9 @@ class BatchReport:
         else:
             say(f"No source file of {name_of(self._batch)} has changed since it was submitted.")
 
+    def _warnings(self) -> list[str]:
+        return self._batch.doubts.lines(self._batch.full_name)
+
     def _notes(self) -> list[str]:
         batch, status = self._batch, self._status
         notes = list(status.notes)
@@ -119,8 +138,6 @@ class BatchReport:
                 notes.append("Pilots are on their way; `hpc-spawn status` says why they have not started.")
             else:
                 notes.append(how_to_get_workers(batch))
-        if found := overtaken(self._stored, View.everything(status.header.total)):
-            notes.append(found.warning(batch.full_name))
         if failed := status.counts["failed"]:
             notes.append(f"{hint('errors', batch)} shows why {plural(failed, 'point')} failed.")
         return notes
