@@ -1,0 +1,1 @@
+"""Octave and R functions, called like Python functions."""
