@@ -131,6 +131,8 @@ def _holdups(
         return []
     if not able:
         return [f"No worker can take its points: {why}." for why in list(dict.fromkeys(misfits))[:3]]
+    if header.max_running and counts["running"] >= header.max_running:
+        return [f"max_running={header.max_running} holds the other points back; `sweepery set` changes it."]
     if counts["running"]:
         return []
     if waiting := ledger.points.waiting(header.id, 1):

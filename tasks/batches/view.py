@@ -144,6 +144,10 @@ class BatchView:
         self.stored.refresh()
         self.ledger.durably(lambda: self.ledger.batches.set_priority(self.stored.id, checked))
 
+    def set_max_running(self, count: int | None) -> None:
+        self.stored.refresh()
+        self.ledger.durably(lambda: self.ledger.batches.set_max_running(self.stored.id, count))
+
     def expire_after(self, time: str | float | None) -> None:
         seconds = Options.parse({"expire_after": time}).expire_after
         self.stored.refresh()

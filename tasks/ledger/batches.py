@@ -108,6 +108,9 @@ class Batches:
     def set_priority(self, batch: str, priority: int) -> None:
         self._connection.run("adjust", batch=batch, settings={"priority": priority}, unset=[])
 
+    def set_max_running(self, batch: str, count: int | None) -> None:
+        self._connection.run("adjust", batch=batch, settings={"max_running": count}, unset=["max_running"])
+
     def set_expiry(self, batch: str, seconds: float | None) -> None:
         """Have it deleted this long from now, or never."""
         self._connection.run("adjust", batch=batch, settings={}, unset=["expires"], expires_in=seconds)

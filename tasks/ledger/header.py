@@ -30,6 +30,7 @@ class BatchSettings(TypedDict, total=False):
     priority: int
     stack: int | None
     time_limit: float | None
+    max_running: int | None
     max_failures: int | None
     hedge: bool | None
     replicas: int | None
@@ -65,6 +66,7 @@ class Header:
     priority: int  # 0 goes first
     stack: int | None = None  # points in a stack, if the user fixed that
     time_limit: float | None = None  # seconds a point
+    max_running: int | None = None  # leases at once
     max_failures: int | None = None  # in one run; it stops at that many
     hedge: bool = False  # the option `stragglers`: its slow last points get hedges
     replicas: int | None = None  # the option `verify`: how many workers compute each point

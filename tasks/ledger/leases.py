@@ -66,6 +66,7 @@ class Claim:
     name: str
     spec: str
     layout: str
+    max_running: int | None = None
     revision: int
     total: int
 

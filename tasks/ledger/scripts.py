@@ -8,7 +8,7 @@ from sweepery.tasks.ledger import states
 
 FOLDER = Path(__file__).with_name("lua")
 
-_LIBRARY = ("keys", "pages", "batches", "leases")
+_LIBRARY = ("keys", "pages", "batches", "limits", "leases")
 _EXTRA = {"claim": ("suspects", "placing"), "commit": ("suspects",)}
 # A Redis at maxmemory refuses an operation whole, before it starts. These keep leases alive or make room.
 _EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge"}

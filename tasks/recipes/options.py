@@ -142,6 +142,7 @@ class Options:
     soft_time_limit: float | None = _option(parse_seconds)
     queue: str = _option(check_name, DEFAULT_QUEUE)
     priority: int = _option(_whole(0, 9), _Unsaid(5))
+    max_running: int | None = _option(_whole(1, 2**31 - 1))
     stack: int | None = _option(_whole(1, PAGE))
     stragglers: bool = _option(_one_of(True, False), False)
 

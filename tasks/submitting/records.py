@@ -33,6 +33,7 @@ def settings(spec: Spec, owner: str) -> BatchSettings:
         "priority": int(options.priority),
         "stack": options.stack,
         "time_limit": options.time_limit,
+        "max_running": options.max_running,
         "max_failures": options.max_failures,
         "hedge": options.stragglers or None,
         "replicas": options.verify if (options.verify or 1) > 1 else None,

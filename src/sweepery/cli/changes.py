@@ -94,17 +94,22 @@ def delete(name: str, where: str | None) -> None:
 @click.command("set")
 @shared.batch_argument
 @click.option("--priority", type=shared.Count(0), metavar="N", help="From 0, which goes first, to 9.")
+@click.option("--max-running", metavar="N", help="The most points at once, on all workers together; or none.")
 @click.option("--expire-after", metavar="TIME", help="Delete the batch this long from now, such as 30d; or never.")
-def set_(name: str, priority: int | None, expire_after: str | None) -> None:
-    """Change a batch's priority or expiry, also while it runs.
+def set_(name: str, priority: int | None, max_running: str | None, expire_after: str | None) -> None:
+    """Change a batch's priority, limit or expiry, also while it runs.
 
     \b
     Examples:
       sweepery set train --priority 0
+      sweepery set train --max-running 8
       sweepery set train --expire-after 30d
     """
-    if priority is None and expire_after is None:
-        raise InputError("Say what to set: --priority N, --expire-after TIME, or both.")
+    if priority is None and max_running is None and expire_after is None:
+        raise InputError("Say what to set: --priority N, --max-running N or --expire-after TIME.")
+    limit = int(max_running) if max_running and max_running.isdecimal() else None
+    if max_running not in (None, "none") and not 0 < (limit or 0) < 2**31:
+        raise InputError(f"--max-running must be a whole number of 1 or more, or none, not {max_running!r}.")
     seconds = None if expire_after in (None, "never") else parse_seconds(str(expire_after), "--expire-after")
 
     from sweepery.tasks.base.messages import say
@@ -113,6 +118,9 @@ def set_(name: str, priority: int | None, expire_after: str | None) -> None:
     if priority is not None:
         batch.set_priority(priority)
         say(f"{name} has priority {priority}.")
+    if max_running is not None:
+        batch.set_max_running(limit)
+        say(f"{name} runs at most {plural(limit, 'point')} at once." if limit else f"{name} has no max_running.")
     if expire_after is not None:
         batch.expire_after(seconds)
         say(f"{name} will be deleted in {format_seconds(seconds)}." if seconds else f"{name} is kept until deleted.")

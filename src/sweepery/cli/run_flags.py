@@ -81,6 +81,7 @@ SECTIONS = {
     "Placing": [
         _flag("-Q --queue", "QUEUE", "The Celery queue whose workers may run it."),
         _count("--priority", "From 0, which goes first, to 9; by default 5.", 0),
+        _count("--max-running", "The most points at once, on all workers together."),
         _flag("--after", "BATCH", "Start when this batch has finished.", multiple=True),
         _choice("--after-failure", "cancel|run", "What to do if that batch has failures."),
         _count("--stack", "Points in one Celery task; by default measured."),

@@ -27,7 +27,7 @@ local function grant(batch, lease)
   batch.changed = true
   return {
     lease = lease, name = batch.name, spec = batch.spec, layout = batch.layout, shape = batch.shape,
-    time_limit = batch.time_limit, revision = batch.revision, total = batch.total,
+    time_limit = batch.time_limit, revision = batch.revision, total = batch.total, max_running = batch.max_running,
   }
 end
 
@@ -177,7 +177,7 @@ local function claim_stack()
     elseif not contains(args.busy, lane.head) then
       -- It is a wide point's turn, so narrow ones may not take the room that comes free.
       local batch = load_batch(lane.head)
-      if has_time(args, batch) and now - (batch.served or 0) > WIDE_PATIENCE_SECONDS
+      if has_time(args, batch) and now - (batch.served or 0) > WIDE_PATIENCE_SECONDS and may_start(batch)
         and not is_shunned(batch, args.worker) and call('EXISTS', batch_key(batch, 'open')) == 1 then
         if lane.shape.gpus * (lane.shape.ranks or 1) <= args.free.gpus + 1e-9 then return hold_back(args.beat_seconds) end
         gpus_reserved = true
@@ -192,7 +192,7 @@ local function claim_hedge()
     if batch.hedge and pending(batch) == 0 and batch.mean and not batch.resumable and not is_capped(batch.owner)
       and (not args.only or contains(args.only, id))
       and serves(args, batch.shape) and fits(batch.shape, args.free) and has_time(args, batch)
-      and not is_shunned(batch, args.worker) then
+      and not is_shunned(batch, args.worker) and may_start(batch) then
       for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 32)) do
         local slow = load_lease(token)
         if slow.kind == 'stack' and is_current(slow, batch) and not slow[HEDGE] and not slow.conditions then

@@ -20,6 +20,7 @@ if lease[HEDGE] and (#args.states > 0 or args.keep == 0) then
   if args.states[1] ~= 'd' and yield_to_hedge(lease) then return reply({}) end
   local hedge = load_lease(lease[HEDGE])
   if hedge then
+    keep_place(batch, hedge)
     forget_lease(hedge)
     call('PUBLISH', P .. 'wake:' .. hedge.worker, 'check')
   end

@@ -26,6 +26,7 @@
 -- b:ID:open           zset    pages that may hold pending points
 -- b:ID:later          zset    packed runs of waiting points with their conditions, by when they are due
 -- b:ID:leases, :blobs, :dependents, :keys (others' keys that go with the batch)      sets
+-- b:ID:ending         zset    ended leases that still count for max_running, by until when
 -- b:ID:versions       hash    page -> how often its points have settled or reopened
 -- b:ID:progress       list    packed time, done, failed; ever sparser
 -- b:ID:collators, :collated   hashes: collator -> what to call; collator -> what came of it

@@ -34,6 +34,8 @@ local function charge(owner, seconds, points)
 end
 
 local function forget_lease(lease)
+  local batch = load_batch(lease.batch)
+  if batch and is_at_limit(batch) then announce_work() end
   call('DEL', P .. 'lease:' .. lease.token, P .. 'lease:' .. lease.token .. ':log')
   call('SREM', P .. 'worker:' .. lease.worker .. ':leases', lease.token)
   call('SREM', P .. 'b:' .. lease.batch .. ':leases', lease.token)
@@ -89,6 +91,7 @@ local function release(lease, lost)
     end
     return forget_lease(lease)
   end
+  if batch then keep_place(batch, lease) end
   if yield_to_hedge(lease) then return end
   if batch and not batch.deleted then
     if lost and is_current(lease, batch) then

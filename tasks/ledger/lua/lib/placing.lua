@@ -185,8 +185,14 @@ local function take_pending(batch, size)
   end
 end
 
+local function may_start(batch)
+  local at_limit, seconds = is_at_limit(batch)
+  if at_limit and seconds then hold_back(seconds) end
+  return not at_limit
+end
+
 local function take(batch)
-  if not has_time(args, batch) then return end
+  if not has_time(args, batch) or not may_start(batch) then return end
   if is_shunned(batch, args.worker) then return hold_back(args.beat_seconds) end
   local size = stack_size(batch)
   local page, runs, conditions = take_waiting(batch, math.min(size, 256))
