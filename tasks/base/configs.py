@@ -90,6 +90,12 @@ def resolved_item(container: Any, key: Any) -> Any:
     return resolved(item) if is_omegaconf(item) else item
 
 
+def force_item(container: Any, key: str, item: Any) -> None:
+    """Add a key to an OmegaConf dict, even to one that is read-only or closed to new keys."""
+    with sys.modules["omegaconf"].flag_override(container, ["readonly", "struct"], [False, False]):
+        container[key] = item
+
+
 def field_at(value: Any, path: str, what: str = "the config") -> Any:
     """The value at a dotted path, such as `opt.lr` or `layers.0.width`. `what` names `value` in errors."""
     for step in path.split("."):

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 from sweepery.tasks.base import names
 from sweepery.tasks.codec import File
 
-FORMAT = 1
+FORMAT = 2
 VERSION = b"sweepery identity 1\n"
 
 _NAN = struct.pack("<Q", 0x7FF8 << 48)
@@ -27,7 +27,7 @@ _DEEPEST = 60
 
 
 KnownCode = dict[int, tuple[bytes, object]]  # by id; holding the object keeps its id from being reused
-Held = Literal["bytearray", "generator"]
+Held = Literal["bytearray", "generator", "mapping"]
 
 
 class Digest(bytes):
@@ -145,6 +145,7 @@ class _Walk(ABC):
         if kind is list or kind is tuple:
             self._items(kind.__name__.encode(), value)
         elif kind is dict:
+            self.holds.add("mapping")
             self._unordered(b"dict", value.items())
         elif kind is set or kind is frozenset:
             self._unordered(kind.__name__.encode(), value)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -71,3 +73,47 @@ def attributes(config: Any) -> dict[str, Any]:
 
 def is_cached(cls: type, name: str) -> bool:
     return isinstance(getattr(cls, name, None), functools.cached_property)
+
+
+def without(value: Any, steps: Sequence[str], is_left_out: Callable[[Any], bool], *, in_omegaconf: bool = False) -> Any:
+    """A value with the identity that this one has without the field at that path. Itself, if nothing is left out.
+
+    The items of a list share its path.
+    """
+    if type(value) in (list, tuple):
+        items = [without(item, steps, is_left_out, in_omegaconf=in_omegaconf) for item in value]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    config = described(value)
+    if config and config.cls is None:
+        content = without(config.fields, steps, is_left_out, in_omegaconf=True)
+        return value if content is config.fields else dataclasses.replace(config, fields=content)
+    fields = config.fields if config else value
+    for key in [key for key in fields if str(key) == steps[0]] if type(fields) is dict else ():
+        if len(steps) > 1:
+            if (inner := without(fields[key], steps[1:], is_left_out, in_omegaconf=in_omegaconf)) is fields[key]:
+                continue
+            rest = fields | {key: inner}
+        elif (config or in_omegaconf) and is_left_out(fields[key]):
+            rest = {name: item for name, item in fields.items() if name != key}
+        else:
+            continue
+        return dataclasses.replace(config, fields=rest) if config else rest
+    return value
+
+
+def holders(value: Any, steps: Sequence[str]) -> Iterator[Any]:
+    """The objects at a path, in a value or its stand-in. The items of a list share its path."""
+    if configs.is_omegaconf(value):
+        keys = [key for key in configs.keys_of(value) if configs.resolved_item(value, key) is not configs.UNRESOLVED]
+        members = {key: value[key] for key in keys}
+        is_list = not isinstance(value, Mapping)
+    elif is_list := type(value) in (list, tuple):
+        members = dict(enumerate(value))
+    else:
+        members = value if isinstance(value, dict) else attributes(value) if class_name(type(value)) else {}
+    if not is_list and not steps:
+        yield value
+        return
+    for key, item in members.items():
+        if is_list or str(key) == steps[0]:
+            yield from holders(item, steps if is_list else steps[1:])

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from sweepery.tasks import codec
@@ -10,13 +11,14 @@ from sweepery.tasks.base.blobs import BlobSink, BlobSource
 from sweepery.tasks.base.outcomes import Labels
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.layout import seeds
-from sweepery.tasks.layout.backfill import read_backfill
+from sweepery.tasks.layout.backfill import Backfill
 from sweepery.tasks.layout.difference import Region, gathered, remainder
+from sweepery.tasks.layout.loading import Loader, warn_of_later_fields
 from sweepery.tasks.layout.pieces import Packed, Paged, Writer, cell_key, from_cell
 from sweepery.tasks.layout.segments import Segment
 from sweepery.tasks.layout.views import Part, View
 from sweepery.tasks.spaces.boxes import Box, Factor, merged
-from sweepery.tasks.spaces.columns import ABSENT, STEP, Column, Given, Steps
+from sweepery.tasks.spaces.columns import ABSENT, STEP, Column, Given, Key, Steps
 from sweepery.tasks.spaces.indexes import Ints
 from sweepery.tasks.spaces.limits import check_points
 from sweepery.tasks.spaces.overlap import Link, Overlap, overlap
@@ -42,7 +44,9 @@ class Layout:
         ordered = sorted(segments, key=lambda pair: pair[0])
         self._starts = [start for start, _ in ordered]
         self._segments = [segment for _, segment in ordered]
-        self._backfill = read_backfill(backfill)
+        self.backfill = Backfill.decode(backfill)
+        self._backfill = self.backfill.parameters
+        self._loader = Loader(self.backfill, blobs)
         self._blobs = blobs
         self._boxes: dict[int, Box[Column]] = {}
         self.total = self._starts[-1] + self._segments[-1].size if ordered else 0
@@ -152,15 +156,18 @@ class Layout:
             raise IndexError(f"no segment holds index {index}")
         return at
 
-    def _value(self, cell: Any, safe: bool) -> Any:
+    def _value(self, name: str, cell: Any, safe: bool) -> Any:
         if type(cell) is not Packed:
             return None if cell is ABSENT else cell
-        return (codec.decode_safely if safe else codec.decode)(cell.data, self._blobs)
+        if safe:
+            return self._loader.complete(name, codec.decode_safely(cell.data, self._blobs))
+        warn_of_later_fields(name, value := self._loader.value(name, cell.data))
+        return value
 
-    def _label(self, cell: Any, safe: bool) -> Any:
+    def _label(self, name: str, cell: Any, safe: bool) -> Any:
         if safe and type(cell) is Packed:
-            return codec.decode_small(cell.data, mark=cell.key.hex()[-8:])
-        return self._value(cell, safe)
+            return self._loader.complete(name, codec.decode_small(cell.data, mark=cell.key.hex()[-8:]))
+        return self._value(name, cell, safe)
 
     def columns(self, indices: Ints, *, safe: bool) -> dict[str, Labels]:
         """Each parameter at these indices, None where a point lacks it.
@@ -178,7 +185,7 @@ class Layout:
             for name, own in parts.items():
                 own.append((rows, picked.get(name) or labels.Picked([ABSENT], np.zeros(len(offsets), np.int64))))
         return {
-            name: labels.labels(own, len(indices), lambda cell: self._label(cell, safe)) for name, own in parts.items()
+            name: labels.labels(own, len(indices), partial(self._label, name, safe=safe)) for name, own in parts.items()
         }
 
     def seeds(self, indices: Ints, seed: int, seed_by: Sequence[str] | None) -> Ints:
@@ -195,12 +202,24 @@ class Layout:
 
     def params(self, index: int, *, safe: bool) -> dict[str, Any]:
         """A point's keyword arguments, so without `_repeat`. If `safe`, nothing is unpickled."""
-        return {name: self._value(cell, safe) for name, cell in self._cells(index).items()}
+        return {name: self._value(name, cell, safe) for name, cell in self._cells(index).items()}
 
     def previews(self, index: int) -> dict[str, Any]:
         """Like safe `params`, but large values are not loaded either."""
-        cells = self._cells(index)
-        return {name: codec.decode_safely(cell.data) if type(cell) is Packed else cell for name, cell in cells.items()}
+        return {
+            name: self._loader.complete(name, codec.decode_safely(cell.data)) if type(cell) is Packed else cell
+            for name, cell in self._cells(index).items()
+        }
+
+    def objects(self, name: str) -> dict[Key, set[bytes]]:
+        """A parameter's values that are not small scalars: by key, the packed forms that points have."""
+        found: dict[Key, set[bytes]] = {}
+        for box in map(self._box, range(len(self._segments))):
+            if name in box.factor_of and isinstance(column := box.column(name)[0], Paged) and not column.plain:
+                for cell in column.values(0, column.size):
+                    if type(cell) is Packed:
+                        found.setdefault(cell.key, set()).add(cell.data)
+        return found
 
     def _cells(self, index: int) -> dict[str, Any]:
         at = self._holding(index)

@@ -15,7 +15,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import msgpack
 
@@ -45,6 +45,9 @@ PAGE_BYTES = 2**20
 INLINE_BYTES = 32 * 1024
 
 
+Cell: TypeAlias = Any  # as it is stored
+
+
 class Packed(NamedTuple):
     """A stored value that is decoded afresh for each use, since a point may change it."""
 
@@ -69,7 +72,7 @@ def from_cell(stored: Any) -> Any:
 
 
 class Writer:
-    """Stores the columns of one submission, packing each distinct value once."""
+    """Stores the columns of one submission, packing each object once."""
 
     def __init__(self, encoder: Encoder, sink: BlobSink) -> None:
         self.sink = sink
@@ -103,20 +106,21 @@ class Writer:
 class Cells:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._packed: dict[bytes, list[Any]] = {}
+        self._packed: dict[tuple[bytes, int], list[Any]] = {}
 
     def cell(self, name: str, value: Any, key: Key) -> Any:
         if not isinstance(key, Digest) or value is None or type(value) is bool:
             return [] if key == ABSENT_KEY else value
-        if key not in self._packed:
+        known = key, id(value)  # equal values may still differ, as in the order of a dict
+        if known not in self._packed:
             try:
-                data = self._encoder.pack(value)
+                data = (self._encoder.pack_pickled if "bytearray" in key.holds else self._encoder.pack)(value)
             except (SweeperyError, OSError, MemoryError):  # of the store, not of the value
                 raise
             except Exception as error:
                 raise unpicklable(name, value, error) from error
-            self._packed[key] = [data, bytes(key), [path.encode(errors="surrogatepass") for path in key.files]]
-        return self._packed[key]
+            self._packed[known] = [data, bytes(key), [path.encode(errors="surrogatepass") for path in key.files]]
+        return self._packed[known]
 
 
 def _numbers(column: Given, kind: str, start: int) -> bytes:

@@ -5,9 +5,10 @@ from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.layout import seeds
-from sweepery.tasks.layout.backfill import read_backfill
+from sweepery.tasks.layout.backfill import Backfill
+from sweepery.tasks.layout.loading import Loader
 from sweepery.tasks.layout.pieces import Packed, Paged, cell_key
-from sweepery.tasks.layout.segments import Segment, Unpacker, arguments
+from sweepery.tasks.layout.segments import Segment, arguments
 from sweepery.tasks.spaces.space import REPEAT
 
 # A stream item's position. It is stored only where `seed_by` names it, and is never an argument.
@@ -17,8 +18,8 @@ INDEX = "_index"
 class Reader:
     def __init__(self, segment_data: bytes, backfill: bytes | None, blobs: BlobSource) -> None:
         self._segment = Segment.decode(segment_data)
-        self._unpacker = Unpacker(blobs)
-        filled = read_backfill(backfill)
+        self._loader = Loader(known := Backfill.decode(backfill), blobs)
+        filled = known.parameters
         self._box = self._segment.box(blobs, filled)
         self._names = [name for name in dict.fromkeys([*self._segment.names, *filled]) if name not in (REPEAT, INDEX)]
         self._last_terms: dict[str, tuple[int, int]] = {}
@@ -38,7 +39,7 @@ class Reader:
 
     def rows(self, offset: int, count: int) -> Iterator[dict[str, Any]]:
         """The keyword arguments of `count` points from `offset`. No two points share a mutable value."""
-        return arguments(self._box, self._names, offset, count, self._unpacker)
+        return arguments(self._box, self._names, offset, count, self._loader)
 
     def repeat(self, offset: int) -> int:
         if REPEAT not in self._segment.names:

@@ -13,8 +13,10 @@ from typing import Any
 import msgpack
 
 from sweepery.tasks.base.blobs import BlobSink, BlobSource
-from sweepery.tasks.codec import Encoder, decode
+from sweepery.tasks.codec import Encoder
+from sweepery.tasks.layout.backfill import Backfill
 from sweepery.tasks.layout.formats import FORMAT, unpack
+from sweepery.tasks.layout.loading import Loader
 from sweepery.tasks.layout.pieces import Packed, Paged, Writer, read_column, single
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import ABSENT, Column, Given, listed
@@ -63,29 +65,11 @@ class Segment:
     def rows(self, offset: int, count: int, blobs: BlobSource) -> Iterator[dict[str, Any]]:
         """The keyword arguments of `count` points from `offset`."""
         names = [name for name in self.names if name != REPEAT]
-        return arguments(self.box(blobs, {}), names, offset, count, Unpacker(blobs))
-
-
-class Unpacker:
-    """Decodes each point's arguments afresh, but lets points share long text and bytes, which cannot be changed."""
-
-    def __init__(self, blobs: BlobSource) -> None:
-        self._blobs = blobs
-        self._last: dict[str, tuple[bytes, Any]] = {}
-
-    def value(self, name: str, data: bytes) -> Any:
-        if name in self._last:
-            if self._last[name][0] == data:
-                return self._last[name][1]
-            del self._last[name]
-        value = decode(data, self._blobs)
-        if type(value) in (bytes, str):
-            self._last[name] = data, value
-        return value
+        return arguments(self.box(blobs, {}), names, offset, count, Loader(Backfill(), blobs))
 
 
 def arguments(
-    box: Box[Column], names: Sequence[str], offset: int, count: int, unpacker: Unpacker
+    box: Box[Column], names: Sequence[str], offset: int, count: int, loader: Loader
 ) -> Iterator[dict[str, Any]]:
     if offset < 0 or count < 0 or offset + count > box.size:
         raise IndexError(f"{count} points from {offset} are not all in a segment of {box.size}")
@@ -95,7 +79,7 @@ def arguments(
     def unpacked(point: dict[str, Any]) -> dict[str, Any]:
         for name in packed:
             if type(cell := point[name]) is Packed:
-                point[name] = unpacker.value(name, cell.data)
+                point[name] = loader.value(name, cell.data)
             elif cell is ABSENT:
                 del point[name]
         return point

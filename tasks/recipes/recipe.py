@@ -12,6 +12,7 @@ from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.places import Place
 from sweepery.tasks.code import installed, package, provenance
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objects, origin
+from sweepery.tasks.code.identity import FORMAT
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.typed import Typed
@@ -31,6 +32,7 @@ class Recipe:
     options: Options
     celery_task: Any = None  # set when the function relies on Celery: `bind`, `autoretry_for` or a base class
     bound: bool = False
+    format: int = FORMAT  # that of its batch, whose rules its fingerprint follows
     offered: frozenset[str] = frozenset()  # `Space.offered`, of the points that it meets
 
     @property
@@ -122,10 +124,10 @@ class Recipe:
         if self.options.seed is not None or self.options.seed_by is not None:
             extra["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
         if isinstance(self.work, Command):
-            return fingerprint(roots, {**self.work.parts(), **extra})
+            return fingerprint(roots, {**self.work.parts(), **extra}, self.format)
         if self.withheld and any(each.kind is _Kind.VAR_KEYWORD for each in self.parameters() or ()):
             extra["the parameters that are not passed"] = " ".join(self.withheld)  # it would take them if they were
-        found = fingerprint({"function": self.work, **roots}, extra)
+        found = fingerprint({"function": self.work, **roots}, extra, self.format)
         # A default concerns only the points that have it, and they hold it as a parameter.
         defaults = {each.default for each in self.parameters() or () if type(each.default) is File}
         if defaults:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.base.outcomes import META
+from sweepery.tasks.code.identity import Digest
 from sweepery.tasks.codec import File, preview
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs.names import match_names
 from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.spaces.boxes import Box, Factor
-from sweepery.tasks.spaces.columns import ABSENT, Given, Listed, Numbers, Steps, from_array, from_range, listed
+from sweepery.tasks.spaces.columns import ABSENT, Given, Key, Listed, Numbers, Steps, from_array, from_range, listed
 from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed, check_points
 from sweepery.tasks.spaces.markers import marked_again, whole
 from sweepery.tasks.spaces.space import REPEAT, Space, has_gaps, without
@@ -221,6 +222,27 @@ def _as_it_is_now(space: Space) -> Space:
         return Numbers(column.array) if isinstance(column, Numbers) else column
 
     return _rebuilt(space, forgotten, "the space, whose values have changed since it was made,")
+
+
+def objects(space: Space) -> Iterator[tuple[str, Any, Digest]]:
+    """The parameter, value and key of each value that is not a scalar."""
+    factors = dict.fromkeys(factor for box in space.boxes for factor in box.factors)
+    for name, column in (pair for factor in factors for pair in factor.columns.items()):
+        if isinstance(column, Listed) and not column.types <= _IMMUTABLE:
+            for value, key in zip(column.items, column.keys, strict=True):
+                if type(value) not in _IMMUTABLE and isinstance(key, Digest):
+                    yield name, value, key
+
+
+def rekeyed(space: Space, keys: Callable[[str, list[Any]], Sequence[Key] | None]) -> Space:
+    """The space with other keys for its objects. `keys` gives those of a parameter's values, or None to leave them."""
+
+    def renewed(name: str, column: Given) -> Given:
+        if isinstance(column, Listed) and not column.types <= _IMMUTABLE and (found := keys(name, column.items)):
+            return Listed(name, column.items, found)
+        return column
+
+    return _rebuilt(space, renewed, "the space")
 
 
 def with_defaults(space: Space, defaults: Mapping[str, Any]) -> Space:

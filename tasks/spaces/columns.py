@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from sweepery.tasks.code.identity import digest, float_bytes, python_scalar
+from sweepery.tasks.code.identity import FORMAT, digest, float_bytes, python_scalar
 from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.spaces import indexes
@@ -147,8 +147,7 @@ class Listed(Given):
     @property
     def keys(self) -> Sequence[Key]:
         if self._keys is None:
-            key_of = _Keys(self.name).key
-            self._keys = [key_of(item) if (key := plain_key(item)) is None else key for item in self.items]
+            self._keys = keys_of(self.name, self.items)
         return self._keys
 
     def take(self, rows: Indexes) -> Given:
@@ -156,16 +155,23 @@ class Listed(Given):
         return Listed(self.name, list(map(self.items.__getitem__, rows)), keys)
 
 
+def keys_of(name: str, values: Iterable[Any], format: int = FORMAT) -> list[Key]:
+    """The keys that a batch of this format gives to these values of a parameter."""
+    key_of = _Keys(name, format).key
+    return [key_of(value) if (key := plain_key(value)) is None else key for value in values]
+
+
 class _Keys:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, format: int) -> None:
         self._name = name
+        self._format = format
         self._known: dict[int, bytes] = {}
         self._code: dict[int, tuple[bytes, object]] = {}
 
     def key(self, item: object) -> bytes:
         if id(item) not in self._known:
             try:
-                self._known[id(item)] = digest(item, self._code)
+                self._known[id(item)] = digest(item, self._code, self._format)
             except (SweeperyError, MemoryError):
                 raise
             except Exception as error:

@@ -85,8 +85,8 @@ def _data(plan: Plan, spec: Spec) -> dict[str, bytes]:
         "kept": msgpack.packb(plan.kept),
         "files": msgpack.packb(plan.marks | old_marks),
     }
-    if plan.backfill:
-        data["backfill"] = plan.backfill
+    if plan.arguments.backfill:
+        data["backfill"] = plan.arguments.backfill
     if plan.placing.is_changed:
         same_code = plan.former is not None and _load_alike(plan.former, spec, record)
         data["division"] = plan.placing.division(spec.digest, same_code=same_code).encode()
@@ -106,7 +106,7 @@ def _layout_token(plan: Plan) -> str:
     old, former = plan.request.old, plan.former
     if not old or not former or plan.added or plan.changed_files or plan.placing.is_changed:
         return new_id()
-    if old.header.code != plan.request.code or former.names != plan.before.names:
+    if old.header.code != plan.request.code or former.names != plan.before.names or plan.arguments.backfill:
         return new_id()
     return old.header.layout
 

@@ -7,10 +7,11 @@ from sweepery.tasks.base.blobs import Blobs
 from sweepery.tasks.code import pickling
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.layout import Layout, Segment, View, with_backfill
+from sweepery.tasks.layout import Layout, Segment, View
 from sweepery.tasks.recipes import marked
 from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.submitting.arguments import Arguments, prepare
 from sweepery.tasks.submitting.placing import Placing, place_points
 from sweepery.tasks.submitting.request import Request
 from sweepery.tasks.submitting.reuse import codes_to_keep
@@ -30,7 +31,7 @@ class Plan:
     request: Request
     former: Former | None  # None for a new batch
     after: list[str]  # the ids of the batches that it starts after
-    backfill: bytes | None  # only if this submission adds to it
+    arguments: Arguments
     before: Layout  # the points that the batch has
     added: list[Segment]  # those that it lacks
     layout: Layout  # both together
@@ -60,15 +61,15 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
 
     def dumps(value: Any, **how: Any) -> bytes:
         pickled.append(value)
-        return pickling.dumps(value, **how)
+        return pickling.dumps_argument(value, **how)
 
     encoder = Encoder(blobs, dumps)
-    backfill = ledger.batches.data(request.id, "backfill") if old else None
-    if request.options.backfill:
-        backfill = with_backfill(backfill, request.options.backfill, encoder)
+    had = old.layout() if old else Layout([], None, blobs)
+    arguments = prepare(request, had, encoder, blobs)
+    backfill = arguments.backfill or had.backfill.encode()
     segments = [(start, Segment.decode(each)) for start, each in ledger.batches.segments(request.id)] if old else []
     before = Layout(segments, backfill, blobs)
-    added, view = before.extend(request.space, encoder, blobs)
+    added, view = before.extend(arguments.space, encoder, blobs)
     total = before.total
     for segment in added:
         segments.append((total, segment))
@@ -83,7 +84,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         request=request,
         former=former,
         after=after,
-        backfill=backfill if request.options.backfill else None,
+        arguments=arguments,
         before=before,
         added=added,
         layout=layout,
@@ -91,7 +92,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         placing=placing,
         marks=marks,
         changed_files=marked.changed(placing.marks, marks),
-        kept=codes_to_keep(request, view, before),
+        kept=codes_to_keep(request, view, before, gained_fields=arguments.gained_fields),
         pickled=pickled,
     )
 

@@ -35,6 +35,8 @@ def report(plan: Plan, applied: Applied) -> None:
     say(f"{name}: {_counts(plan, applied)}")
     if header.stopped:
         say(f"{name} is cancelled: {header.stopped}. To run it regardless, set after_failure='run'.")
+    for warning in plan.arguments.warnings:
+        say(f"{name}: warning: {warning}")
     if request.old and plan.former:
         for note in _notes(plan, request.old.header, plan.former, applied.batch):
             say(f"{name}: {note}")

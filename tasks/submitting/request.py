@@ -10,12 +10,14 @@ from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.stored import StoredBatch, own_home
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.fingerprint import Fingerprint
+from sweepery.tasks.code.identity import FORMAT
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout.reader import INDEX
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces import Space, combine, complete
+from sweepery.tasks.submitting import configs, versions
 
 
 def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
@@ -47,20 +49,29 @@ class Request:
     old: StoredBatch | None  # the batch of that name. Its header is never read again, so it shows what was there.
     place: Place
     move: Move  # of `place`: a task may have been published before its project was moved
+    classes: dict[str, type]  # those of the configs among the batch's points and these, by name
+    incomparable: list[str]  # parts of the code that may have changed unnoticed since version 0.1.0 stored them
 
     @staticmethod
     def of(client: Client, recipe: Recipe, space: Space) -> "Request":
         recipe = replace(recipe, offered=space.offered)
         fingerprint = recipe.fingerprint()
-        name = recipe.batch_name(fingerprint.digest)
         changes.expire(client.ledger)  # an expired batch must not lend its results
-        header = client.ledger.find(client.owner, name)
-        old = StoredBatch(client.ledger, header) if header else None
-        if old and old.header.code != fingerprint.digest and _is_only_moved(recipe, fingerprint, old):
+        name, old = _batch_of(client, recipe, fingerprint)
+        had, classes, incomparable = old.code().parts if old else {}, {}, []
+        if old and old.header.format < FORMAT:
+            fingerprint = (recipe := replace(recipe, format=old.header.format)).fingerprint()
+            incomparable = versions.incomparable(fingerprint, had)
+        else:
+            classes = versions.loaded_classes(had) | configs.classes_in(space)
+            fingerprint = versions.with_methods(fingerprint, classes, had)
+        if old and old.header.code != fingerprint.digest and _is_same(recipe, fingerprint, classes, old):
             fingerprint = replace(fingerprint, digest=old.header.code)
         place = recipe.place(home := own_home(client.ledger))
         id = old.id if old else new_id()
-        return Request(client, recipe, space, fingerprint, name, id, old, place, place.move_to(home))
+        return Request(
+            client, recipe, space, fingerprint, name, id, old, place, place.move_to(home), classes, incomparable
+        )
 
     @property
     def folder(self) -> str:
@@ -75,15 +86,23 @@ class Request:
         return self.fingerprint.digest
 
 
-def _is_only_moved(recipe: Recipe, fingerprint: Fingerprint, old: StoredBatch) -> bool:
-    """Whether the code differs from the batch's only in paths into its project, such as `Path(__file__).parent`.
+def _batch_of(client: Client, recipe: Recipe, fingerprint: Fingerprint) -> tuple[str, StoredBatch | None]:
+    name = recipe.batch_name(fingerprint.digest)
+    header = client.ledger.find(client.owner, name)
+    if not header and name != recipe.batch_name(""):  # it is named after its code, which format 1 may hash otherwise
+        header = client.ledger.find(client.owner, recipe.batch_name(replace(recipe, format=1).fingerprint().digest))
+    return (header.name, StoredBatch(client.ledger, header)) if header else (name, None)
+
+
+def _is_same(recipe: Recipe, fingerprint: Fingerprint, classes: Mapping[str, type], old: StoredBatch) -> bool:
+    """Whether the code is the batch's, apart from paths into its moved project, such as `Path(__file__).parent`.
 
     It then keeps the batch's digest, and its parts are stored under that.
     """
-    parts = old.code().parts
-    if parts == fingerprint.parts:
+    had = old.code().parts
+    if versions.continues(fingerprint, had):
         return True
     if not (move := old.move(old.spec().place)):
         return False
     with pretending(move.back()):
-        return parts == recipe.fingerprint().parts
+        return versions.continues(versions.with_methods(recipe.fingerprint(), classes, had), had)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices
 
 
-def codes_to_keep(request: Request, view: View, before: Layout) -> list[str]:
+def codes_to_keep(request: Request, view: View, before: Layout, *, gained_fields: bool) -> list[str]:
     """The other versions of the code whose results stand. Points of the view that any further one did run again.
 
     Raises CodeChangedError if that is for the user to say.
@@ -25,7 +25,7 @@ def codes_to_keep(request: Request, view: View, before: Layout) -> list[str]:
     others = {code: count for code, count in old.done_by_code().items() if code != request.code}
     changed, choice = old.header.code != request.code, request.options.if_changed
     # Naming what the old points had is a way of saying that their results stand.
-    backfilled = before.names != old.layout().names
+    backfilled = gained_fields or before.names != old.layout().names
     same_seeds = old.code().parts.get("seed") == request.fingerprint.parts.get("seed")
     if choice == "keep" or (choice == "error" and backfilled and same_seeds):
         return [*others, old.header.code]

@@ -3,7 +3,8 @@ import pytest
 
 from sweepery.tasks.base.blobs import BlobFolder
 from sweepery.tasks.codec import Encoder
-from sweepery.tasks.layout import Layout, Reader, Segment, View, rows_segment, with_backfill
+from sweepery.tasks.layout import Layout, Reader, Segment, View, rows_segment
+from sweepery.tasks.layout.backfill import Backfill, with_cells
 from sweepery.tasks.spaces import complete
 
 
@@ -28,7 +29,8 @@ class Batch:
 
     def sweep(self, space, *, defaults=None, repeat=None, backfill=None):
         if backfill:
-            self.backfill = with_backfill(self.backfill, backfill, self.encoder)
+            known = Backfill.decode(self.backfill).parameters
+            self.backfill = Backfill(with_cells(known, backfill, self.encoder)).encode()
         segments, view = self.layout.extend(complete(space, defaults or {}, repeat), self.encoder, self.blobs)
         self.append(segments)
         return View.decode(view.encode())

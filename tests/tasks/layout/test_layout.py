@@ -101,7 +101,7 @@ def test_a_point_that_changes_its_arguments_does_not_affect_the_next(batch):
 
 def test_a_large_constant_is_hashed_once_a_submission_and_stored_once(batch, monkeypatch):
     big, hashed, digest = np.ones((300, 300)), [], columns.digest
-    monkeypatch.setattr(columns, "digest", lambda value, code: hashed.append(value is big) or digest(value, code))
+    monkeypatch.setattr(columns, "digest", lambda value, *how: hashed.append(value is big) or digest(value, *how))
     batch.sweep(combine([], {"a": [1], "b": [1], "big": big}))
     batch.sweep(combine([grid(a=[1, 2]) + grid(a=[3])], {"b": [1, 2], "big": big}))
     assert len(batch.stored) == 4
@@ -126,7 +126,7 @@ def test_matching_seeds_files_and_safe_columns_never_unpickle(batch, monkeypatch
     batch.sweep(space := grid(f=[Fraction(1, 3), Fraction(2, 3)], data=File("a")))
     assert batch.layout.params(1, safe=False)["f"] == Fraction(2, 3)
     monkeypatch.delattr(pickle, "loads")
-    assert cells(batch.layout.columns(np.array([1, 0]), safe=True)["f"]) == ["2/3", "1/3"]
+    assert cells(batch.layout.columns(np.array([1, 0]), safe=True)["f"]) == [2 / 3, 1 / 3]
     assert batch.seeds()[1] == batch.readers()[0].seed(1, 0, None) != batch.seeds()[0]
     assert batch.layout.files() == {"a"}
     assert batch.sweep(space).is_everything(batch.total)
