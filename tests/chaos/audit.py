@@ -12,7 +12,8 @@ from sweepery.tasks.ledger import PAGE
 def executions(journal):
     """For each point, the signatures of its executions."""
     found = defaultdict(list)
-    for i, run in workload.RECORD.iter_unpack(journal.read_bytes()):
+    for line in journal.read_text().splitlines():
+        i, run = map(int, line.split())
         found[i].append(run)
     return found
 

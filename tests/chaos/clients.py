@@ -32,11 +32,11 @@ def _submit(line, environment, name, priority, points, constants, halts):
 
     redis.Connection.send_packed_command = halting
     try:
-        task = sweepery.App().task(workload.point).options(name=name, priority=priority)
+        task = workload.task(sweepery.App(), name, os.path.abspath("point.sh")).options(priority=priority)
         task.sweep(i=points, **constants)
         line.send(("submitted", next(count)))
         line.recv()
-        line.send(("collator", task.app.batch(name).collate(workload.summarise).id))
+        line.send(("collator", sweepery.App().batch(name).collate(workload.summarise).id))
     except ServerError as error:
         print(f"The client gave up: {error}", file=sys.stderr)
         line.send(("refused", None))

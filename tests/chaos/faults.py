@@ -111,6 +111,46 @@ def kill_host(trial, host, random):
     return _replace_worker(trial, host, random)
 
 
+def _end_worker(host, random):
+    """In one of the ways in which its starter or its own processes may go."""
+    way = random.choice(["starter", "worker", "foreman"])
+    if way == "foreman" and (foreman := host.foreman()):
+        send(foreman, signal.SIGKILL)
+    elif way == "worker":
+        send([host.main], signal.SIGKILL)
+    else:
+        host.cut_lifeline()
+
+
+def _kill_during_start(trial, host, random, has_begun):
+    host.cut_lifeline()
+    trial.orphans += host.orphans()
+    host.start_worker()
+    deadline = time.monotonic() + trial.plan.stall_seconds
+    while not (hit := has_begun()) and host.has_worker() and not trial.over and time.monotonic() < deadline:
+        time.sleep(0.002)
+    _end_worker(host, random)
+    return _replace_worker(trial, host, random) and bool(hit)
+
+
+@fault("kill", 1)
+def kill_as_the_foreman_starts(trial, host, random):
+    return _kill_during_start(trial, host, random, host.foreman)
+
+
+@fault("kill", 2)
+def kill_as_a_runner_starts(trial, host, random):
+    return _kill_during_start(trial, host, random, host.wardens)
+
+
+@fault("kill", 2)
+def kill_during_shutdown(trial, host, random):
+    send([host.main], signal.SIGTERM)
+    time.sleep(random.uniform(0, 0.1))
+    _end_worker(host, random)
+    return _replace_worker(trial, host, random)
+
+
 def _freeze(trial, processes, random):
     send(processes, signal.SIGSTOP)
     _beyond_the_lease(trial, random)
@@ -203,7 +243,9 @@ def lose_the_tail(trial, host, random):
 
 def deck(random):
     """Every fault once, and then for ever by their weights."""
-    cards = list(FAULTS.values())
+    once = random.sample(list(FAULTS.values()), len(FAULTS))
+    # This one goes first, since it needs points to be left when its new worker has started.
+    yield from sorted(once, key=lambda each: each.strike is not kill_as_a_runner_starts)
+    cards = [each for each in FAULTS.values() for _ in range(each.weight)]
     while True:
         yield from random.sample(cards, len(cards))
-        cards = [each for each in FAULTS.values() for _ in range(each.weight)]

@@ -34,6 +34,8 @@ class Trial:
         self.struck, self.orphans, self.amiss = [], [], []
         self.journal = folder / "executions"
         self.journal.touch()
+        (folder / "point.sh").write_text(workload.SCRIPT)
+        (folder / "point.sh").chmod(0o700)
         self.collators = {}
         self.threads = []
         self.over = False
@@ -57,7 +59,7 @@ class Trial:
         print(f"{time.monotonic() - self.began:7.1f} s {self.executed():7} {text}", flush=True)
 
     def executed(self):
-        return self.journal.stat().st_size // workload.RECORD.size
+        return self.journal.stat().st_size // workload.RECORD_BYTES
 
     def random(self, *purpose):
         return Random(repr((self.plan.seed, *purpose)))
