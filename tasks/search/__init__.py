@@ -1,0 +1,1 @@
+"""Optuna as a library: a batch as a study, and pruning."""
