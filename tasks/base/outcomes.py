@@ -13,6 +13,8 @@ PENDING, RUNNING, DONE, FAILED, CANCELLED = range(5)
 
 # The columns that end every table. They describe one run of a point, not the point.
 META = ("_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host", "_code", "_seed")
+# Follows them in a batch that prunes: the step at which a point was ended.
+PRUNED = "_pruned"
 
 Ending = Literal["done", "error", "timeout", "memory", "crash", "lost"]
 
@@ -40,3 +42,4 @@ class Chunk:
     host: Labels  # None where unknown
     code: Labels  # None where unknown
     seed: "NDArray[np.int64]"
+    pruned: list[float | None] | None = None  # the step, if the point was pruned; no list if the batch does not prune

@@ -90,6 +90,7 @@ class Outcomes:
     detail: Detail
     weight: int = 0  # bytes loaded
     errors: dict[int, str] = field(default_factory=dict)
+    pruned: dict[int, float] = field(default_factory=dict)  # by row, the step
 
     def __post_init__(self) -> None:
         size = len(self.index)
@@ -150,6 +151,8 @@ class Outcomes:
             note = block.notes.get(position, {})
             self.attempts[row] = note.get("attempts", 1)
             self.weight += note.get("blob_bytes", 0)
+            if "pruned" in note:
+                self.pruned[row] = note["pruned"]
             if "host" in note:
                 self.host.set(row, note["host"])
                 self.worker.set(row, note["worker"])
@@ -215,6 +218,7 @@ class Outcomes:
             host=self.host.labels(),
             code=code,
             seed=seed,
+            pruned=list(map(self.pruned.get, range(len(self.index)))) if self.pruned or self.batch.prunes else None,
         )
 
 

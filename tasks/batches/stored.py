@@ -67,6 +67,10 @@ class StoredBatch:
     def spec(self, digest: str | None = None) -> Spec:
         return Spec.decode(self._constant(f"spec:{digest or self.header.spec}"))
 
+    @property
+    def prunes(self) -> bool:
+        return "prune" in self.spec().settings
+
     def move(self, place: Place) -> Move:
         """How the paths of something that was stored with the batch map to its project as it is now."""
         return place.move_to(own_home(self.ledger))

@@ -50,6 +50,7 @@ class BlockNote(TypedDict, total=False):
     blob_bytes: int  # of the part of its value that is stored apart
     worker: str  # with `host`: where the accepted replica ran, if not where the block was committed
     host: str
+    pruned: float  # the step at which a pruner ended it
     unchecked: bool  # verification let it pass on its worker's reputation
 
 

@@ -13,6 +13,7 @@ from sweepery.tasks.ledger.broker import Broker
 from sweepery.tasks.ledger.collators import Collators
 from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
 from sweepery.tasks.ledger.copies import Copies
+from sweepery.tasks.ledger.curves import Curves
 from sweepery.tasks.ledger.fleet import Fleet, Worker
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.observations import Observations
@@ -46,6 +47,7 @@ class Ledger:
         self.batches = Batches(connection)
         self.points = Points(connection)
         self.observations = Observations(connection, self.points)
+        self.curves = Curves(connection)
         self.suspects = Suspects(connection)
         self.blobs = Blobs(connection)
         self.collators = Collators(connection)

@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from sweepery.tasks.base.objectives import Objective
 from sweepery.tasks.base.units import format_bytes, parse_bytes, parse_seconds
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.recipes import pruners
 
 DEFAULT_QUEUE = "celery"
 
@@ -146,6 +148,10 @@ class Options:
     stack: int | None = _option(_whole(1, PAGE))
     stragglers: bool = _option(_one_of(True, False), False)
 
+    minimize: list[str] | None = _option(pruners.check_columns)
+    maximize: list[str] | None = _option(pruners.check_columns)
+    prune: Any = _option(pruners.check_pruner)  # an object travels as code, and only its class's name is stored
+
     retries: int = _option(_whole(0), 0)
     max_failures: int | None = _option(_whole(1))
     diary: str | None = _option(_one_of("always", "error", "warning", "never"))
@@ -181,6 +187,7 @@ class Options:
                 raise InputError(f"{name} has a meaning only with verify=2 or more.")
         if not (self.quorum or 1) <= replicas <= (self.max_replicas or replicas):
             raise InputError("These must hold: quorum <= verify <= max_replicas.")
+        pruners.check_together(self.objectives, prunes=self.prune is not None, replicas=replicas)
         if self.stragglers and replicas > 1:
             raise InputError("stragglers cannot be combined with verify, which decides by itself where copies run.")
 
@@ -190,7 +197,16 @@ class Options:
             each.name: getattr(self, each.name)
             for each in fields(self)
             if each.metadata["stored"] and getattr(self, each.name) != each.default
-        }
+        } | ({"prune": self.pruner_name} if self.prune else {})
+
+    @property
+    def objectives(self) -> list[Objective]:
+        lower = [Objective(column, is_maximized=False) for column in self.minimize or ()]
+        return lower + [Objective(column, is_maximized=True) for column in self.maximize or ()]
+
+    @property
+    def pruner_name(self) -> str | None:
+        return self.prune if self.prune is None or isinstance(self.prune, str) else type(self.prune).__name__
 
     @property
     def names_priority(self) -> bool:

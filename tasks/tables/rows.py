@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.base.outcomes import DONE, META, STATES, Chunk, Labels
+from sweepery.tasks.base.outcomes import DONE, META, PRUNED, STATES, Chunk, Labels
 from sweepery.tasks.codec import Fields, Measure, Opaque, is_pandas, stand_in
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
@@ -55,6 +55,13 @@ class Rows:
         state = self.columns["_state"]
         return state.spread(state.data == "done")
 
+    def whole(self) -> Array:
+        """Which rows are of points that ran to their end: done, and not pruned."""
+        return self.done() & self[PRUNED].absent() if self.roles.get(PRUNED) is Role.META else self.done()
+
+
+RowSource = Callable[[], Iterable[Rows]]
+
 
 def merge_roles(roles: dict[str, Role], more: Mapping[str, Role]) -> None:
     for name, role in more.items():
@@ -90,15 +97,15 @@ def rows_of(chunk: Chunk) -> Rows:
         length = len(points)
         parameters = {name: column.take(points) for name, column in parameters.items()}
         meta = {name: column.take(points) for name, column in meta.items()}
-    taken = {*parameters, *META}
-    results = {_result_name(cells.encodable(key), taken): column for key, column in results.items()}
+    taken = {*parameters, *META, *meta}
+    results = {result_name(cells.encodable(key), taken): column for key, column in results.items()}
     roles = dict.fromkeys(parameters, Role.PARAMETER) | dict.fromkeys(results, Role.RESULT)
     if filler:
-        roles[_result_name("result", taken)] = Role.FILLER
+        roles[result_name("result", taken)] = Role.FILLER
     return Rows(length, parameters | results | meta, roles | dict.fromkeys(meta, Role.META))
 
 
-def _result_name(key: str, taken: Collection[str]) -> str:
+def result_name(key: str, taken: Collection[str]) -> str:
     """Depends on no other key, so that all chunks agree; if `x` moves to `result.x`, a key `result.x` moves too."""
     stem = key
     while stem not in taken and stem.startswith("result."):
@@ -125,7 +132,7 @@ def _meta_of(chunk: Chunk) -> dict[str, Column]:
         "_host": column_of_labels(chunk.host),
         "_code": column_of_labels(chunk.code),
         "_seed": dense(np.asarray(chunk.seed, np.int64)),
-    }
+    } | ({} if chunk.pruned is None else {PRUNED: column_of(chunk.pruned)})
 
 
 def _results_of(chunk: Chunk) -> tuple[dict[str, Column], bool, Array | None]:

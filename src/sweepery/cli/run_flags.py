@@ -48,6 +48,11 @@ SECTIONS = {
         _flag("--prepare", FUNCTION, "Call this once in a runner, for current().prepared."),
         _flag("--isolate", None, "Run each point in a process of its own."),
     ],
+    "Finding the best": [
+        _flag("--minimize", "COLUMNS", "The result, or results, in which less is better."),
+        _flag("--maximize", "COLUMNS", "The same, where more is better."),
+        _choice("--prune", "asha|median", "End points early whose reports are poor."),
+    ],
     "Running again": [
         _choice("--if-changed", "error|keep|rerun", "What becomes of points that other code finished."),
         _flag("--backfill", "NAME=VALUE", "What the old points had for a new parameter.", multiple=True),
