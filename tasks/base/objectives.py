@@ -1,6 +1,6 @@
 """What makes one point better than another."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Objective(NamedTuple):
@@ -8,5 +8,5 @@ class Objective(NamedTuple):
     is_maximized: bool
 
     @property
-    def direction(self) -> str:
+    def direction(self) -> Literal["minimize", "maximize"]:
         return "maximize" if self.is_maximized else "minimize"

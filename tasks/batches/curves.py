@@ -45,7 +45,8 @@ def read_curves(batch: StoredBatch, indices: Indices) -> Curves:
     records = np.frombuffer(b"".join([found[row] for row in rows]), _RECORD)
     point = np.repeat(np.arange(len(rows)), [len(found[row]) // _RECORD.itemsize for row in rows])
     standing = _standing(records, point)
-    point, step, name, value = (each[standing] for each in (point, records["step"], records["name"], records["value"]))
+    point = point[standing]
+    step, name, value = (records[field][standing] for field in ("step", "name", "value"))
     is_same_point = point[1:] == point[:-1]
     if (is_same_point & (step[1:] < step[:-1])).any():
         order = np.lexsort((step, point))  # stable, so that the later of two values for one step stands
