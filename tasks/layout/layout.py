@@ -169,8 +169,8 @@ class Layout:
             return self._loader.complete(name, codec.decode_small(cell.data, mark=cell.key.hex()[-8:]))
         return self._value(name, cell, safe)
 
-    def columns(self, indices: Ints, *, safe: bool) -> dict[str, Labels]:
-        """Each parameter at these indices, None where a point lacks it.
+    def columns(self, indices: Ints, *, safe: bool, only: Sequence[str] | None = None) -> dict[str, Labels]:
+        """Each parameter, or `only` some, at these indices, None where a point lacks it.
 
         If `safe`, nothing is unpickled, and a large value is a label: a file would repeat it in every row.
         """
@@ -178,10 +178,11 @@ class Layout:
 
         from sweepery.tasks.layout import labels
 
-        parts: dict[str, list[tuple[Ints | slice, labels.Picked]]] = {name: [] for name in self.names}
+        names = self.names if only is None else only
+        parts: dict[str, list[tuple[Ints | slice, labels.Picked]]] = {name: [] for name in names}
         for at, rows, offsets in self._by_segment(indices):
             box = self._box(at)
-            picked = labels.pick(box, [name for name in self.names if name in box.factor_of], offsets)
+            picked = labels.pick(box, [name for name in names if name in box.factor_of], offsets)
             for name, own in parts.items():
                 own.append((rows, picked.get(name) or labels.Picked([ABSENT], np.zeros(len(offsets), np.int64))))
         return {

@@ -27,6 +27,7 @@ class BatchSettings(TypedDict, total=False):
     spec: str
     code: str
     shape: Shape
+    varied: bool | None
     priority: int
     stack: int | None
     time_limit: float | None
@@ -37,6 +38,11 @@ class BatchSettings(TypedDict, total=False):
     despite_failure: bool | None
     open: bool
     transient: bool
+
+
+class Reserver(TypedDict):
+    worker: str
+    at: float  # when it last asked for work
 
 
 class LeftToFaster(TypedDict):
@@ -63,6 +69,7 @@ class Header:
     layout: str  # a token that changes with every submission that changes anything
     generation: int  # raised by a stop or new code, which voids all leases on its points
     shape: Shape
+    varied: bool = False  # each point has its own size and time limit, and `shape` has the least of each amount
     priority: int  # 0 goes first
     stack: int | None = None  # points in a stack, if the user fixed that
     time_limit: float | None = None  # seconds a point
@@ -111,6 +118,7 @@ class Header:
     served: Local[float | None] = None  # when a stack was last claimed
     cap: int | None = None  # on a stack's size, after one was lost with its worker; it doubles with each commit
     left: Local[LeftToFaster | None] = None  # since when a slow worker leaves its last points to faster ones
+    reserver: Local[Reserver | None] = None  # the worker that lets room come free for a wide point
     suspects: Local[dict[str, bool] | None] = None  # workers that have only failed, and await a probe
     probing: Local[int | None] = None  # probes that are not answered yet
     witness: Local[str | None] = None  # the worker that last succeeded

@@ -19,6 +19,7 @@ from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.observations import Observations
 from sweepery.tasks.ledger.points import Points
 from sweepery.tasks.ledger.pool import Pool
+from sweepery.tasks.ledger.sizes import Sizes
 from sweepery.tasks.ledger.suspects import Suspects
 from sweepery.tasks.ledger.work import Work
 from sweepery.tasks.server.endpoint import Endpoint
@@ -48,6 +49,7 @@ class Ledger:
         self.points = Points(connection)
         self.observations = Observations(connection, self.points)
         self.curves = Curves(connection)
+        self.sizes = Sizes(connection)
         self.suspects = Suspects(connection)
         self.blobs = Blobs(connection)
         self.collators = Collators(connection)

@@ -8,8 +8,8 @@ from sweepery.tasks.ledger import states
 
 FOLDER = Path(__file__).with_name("lua")
 
-_LIBRARY = ("keys", "pages", "batches", "limits", "leases")
-_EXTRA = {"claim": ("suspects", "placing"), "commit": ("suspects",)}
+_LIBRARY = ("keys", "sizes", "pages", "batches", "limits", "leases")
+_EXTRA = {"claim": ("suspects", "placing", "fitting"), "commit": ("suspects",)}
 # A Redis at maxmemory refuses an operation whole, before it starts. These keep leases alive or make room.
 _EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge"}
 

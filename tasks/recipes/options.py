@@ -12,7 +12,9 @@ from sweepery.tasks.base.objectives import Objective
 from sweepery.tasks.base.units import format_bytes, parse_bytes, parse_seconds
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.sizes import PointSize
 from sweepery.tasks.recipes import pruners
+from sweepery.tasks.recipes.size_rules import RESOURCES, SizeRule, is_rule
 
 DEFAULT_QUEUE = "celery"
 
@@ -166,21 +168,37 @@ class Options:
     homogeneous: bool = _option(_one_of(True, False), False)
     adaptive: bool = _option(_one_of(True, False), False)
 
+    # No option: the resources that are given for each point. Their own fields then have their defaults.
+    rules: Mapping[str, SizeRule] = field(default_factory=dict, metadata={"stored": False})
+
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "Options":
         """None stands for the default."""
         for name in given:
             if name not in _CHECKS:
                 raise InputError(f"There is no option {name!r}.{suggest(name, NAMES)} Options: {', '.join(NAMES)}.")
-        options = Options(**{name: _CHECKS[name](value, name) for name, value in given.items() if value is not None})
+        rules = {name: SizeRule(name, value) for name, value in given.items() if is_rule(name, value)}
+        options = Options(**_checked({name: value for name, value in given.items() if name not in rules}), rules=rules)
         options._check_together()
         return options
 
-    def _check_together(self) -> None:
-        if self.max_memory and not (self.memory and self.memory <= self.max_memory):
+    def size(self, amounts: Mapping[str, Any]) -> PointSize:
+        """That of a point for which the rules give these amounts."""
+        size = PointSize(**{name: getattr(self, name) for name in RESOURCES} | _checked(amounts))
+        self._check_size(size)
+        return size
+
+    def _check_size(self, size: PointSize) -> None:
+        if size.all_cores >= 2**31 or (size.memory or 0) >= 2**63:
+            raise InputError(f"{size} is more than any machine has.")
+        if self.max_memory and not (size.memory and size.memory <= self.max_memory):
             raise InputError(f"max_memory={format_bytes(self.max_memory)} needs a smaller memory= to start from.")
-        if self.time_limit and self.soft_time_limit and self.soft_time_limit > self.time_limit:
+        if size.time_limit and self.soft_time_limit and self.soft_time_limit > size.time_limit:
             raise InputError("soft_time_limit must not be longer than time_limit.")
+
+    def _check_together(self) -> None:
+        if "memory" not in self.rules:
+            self.size({})
         replicas = self.verify or 1
         for name in ("quorum", "max_replicas", "compare", "homogeneous", "adaptive"):
             if getattr(self, name) not in (None, False) and replicas < 2:
@@ -209,6 +227,11 @@ class Options:
         return self.prune if self.prune is None or isinstance(self.prune, str) else type(self.prune).__name__
 
     @property
+    def is_parallel(self) -> bool:
+        """Whether its points may be MPI jobs."""
+        return bool(self.ranks) or "ranks" in self.rules
+
+    @property
     def names_priority(self) -> bool:
         return not isinstance(self.priority, _Unsaid)
 
@@ -217,5 +240,9 @@ class Options:
         return self.seed is not None or self.seed_by is not None or bool(self.repeat) or (self.verify or 1) > 1
 
 
-_CHECKS: dict[str, Check] = {each.name: each.metadata["check"] for each in fields(Options)}
+_CHECKS: dict[str, Check] = {each.name: each.metadata["check"] for each in fields(Options) if each.name != "rules"}
 NAMES = tuple(_CHECKS)
+
+
+def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _CHECKS[name](value, name) for name, value in given.items() if value is not None}

@@ -53,6 +53,8 @@ def check(options: Options, workers: Any, what: str) -> None:
     for name, reason in _REFUSED.items():
         if getattr(options, name) != getattr(Options(), name):
             raise InputError(f"{what} cannot honour {name}. {reason}.")
+    if options.rules:
+        raise InputError(f"{what} cannot honour {next(iter(options.rules))} for each point. Give one amount for all.")
     if options.diary not in (None, "never"):
         raise InputError(f"{what} cannot honour diary={options.diary!r}. A stream gives each outcome's `log` instead.")
 

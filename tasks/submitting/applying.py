@@ -84,6 +84,7 @@ def _data(plan: Plan, spec: Spec) -> dict[str, bytes]:
         f"code:{request.code}": record.encode(),
         "kept": msgpack.packb(plan.kept),
         "files": msgpack.packb(plan.marks | old_marks),
+        **plan.sizing.data,
     }
     if plan.arguments.backfill:
         data["backfill"] = plan.arguments.backfill
@@ -104,7 +105,7 @@ def _load_alike(former: Former, spec: Spec, record: CodeRecord) -> bool:
 def _layout_token(plan: Plan) -> str:
     """The batch keeps its token, and so its collated table, only if no row or column of that can change."""
     old, former = plan.request.old, plan.former
-    if not old or not former or plan.added or plan.changed_files or plan.placing.is_changed:
+    if not old or not former or plan.added or plan.changed_files or plan.placing.is_changed or plan.sizing.data:
         return new_id()
     if old.header.code != plan.request.code or former.names != plan.before.names or plan.arguments.backfill:
         return new_id()
@@ -127,6 +128,9 @@ def _submit(
     fields = settings(spec, request.client.owner)
     if request.old and not request.options.names_priority:
         del fields["priority"]
+    if plan.former and plan.former.spec.options.max_running == request.options.max_running:
+        del fields["max_running"]  # what `sweepery set` has made of it stands
+    fields |= plan.sizing.settings(fields["shape"])
     return request.client.ledger.batches.submit(
         request.id,
         owner=request.client.owner,

@@ -15,6 +15,7 @@ from sweepery.tasks.submitting.arguments import Arguments, prepare
 from sweepery.tasks.submitting.placing import Placing, place_points
 from sweepery.tasks.submitting.request import Request
 from sweepery.tasks.submitting.reuse import codes_to_keep
+from sweepery.tasks.submitting.sizing import Sizing, plan_sizes
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Plan:
     layout: Layout  # both together
     view: View  # the points that were asked for, by their indices in `layout`
     placing: Placing  # the folder that each point will run in
+    sizing: Sizing
     marks: marked.Marks  # of the marked files, as they are now
     changed_files: list[str]  # the marked files whose points run again, by their keys in `marks`
     kept: list[str]  # other versions of the code whose results stand
@@ -90,6 +92,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         layout=layout,
         view=view,
         placing=placing,
+        sizing=plan_sizes(ledger, old.header if old else None, request.options, layout, view),
         marks=marks,
         changed_files=marked.changed(placing.marks, marks),
         kept=codes_to_keep(request, view, before, gained_fields=arguments.gained_fields),

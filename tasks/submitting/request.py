@@ -17,12 +17,16 @@ from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces import Space, combine, complete
+from sweepery.tasks.spaces.space import offering
 from sweepery.tasks.submitting import configs, versions
 
 
 def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
     """The sweep's points, with defaults and repeats. Refuses parameters that do not suit the recipe."""
     space = combine(spaces, axes, [each.name for each in recipe.parameters() or ()])
+    for rule in recipe.options.rules.values():
+        rule.uses([*space.names, *(name for name in recipe.defaults() if name not in space.names)])
+        space = offering(space, set(rule.named).intersection(space.names))
     replace(recipe, offered=space.offered).check(space.names)
     for slip in recipe.slips(space.typed).values():
         say(f"warning: {slip}")

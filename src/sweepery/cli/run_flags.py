@@ -66,12 +66,12 @@ SECTIONS = {
         _flag("--collect", "GLOB", "Files that each point must write, which are kept.", multiple=True),
         _flag("--shell", None, "Allow pipes and redirection. Values stay text."),
     ],
-    "What a point needs": [
-        _count("--cores", "Cores, which also sets BLAS and OpenMP threads."),
-        _count("--ranks", "Run it under MPI. The other amounts are for each rank."),
+    "What a point needs (with a placeholder, as in --memory '{gb}G', for each point)": [
+        _flag("--cores", "N", "Cores, which also sets BLAS and OpenMP threads."),
+        _flag("--ranks", "N", "Run it under MPI. The other amounts are for each rank."),
         _flag("--memory", "SIZE", "Such as 512M or 1.5G. A point that uses more fails."),
         _flag("--max-memory", "SIZE", "Retry such a point with more, up to this."),
-        _flag("--gpus", "N", "GPUs, or a fraction to share one.", type=float),
+        _flag("--gpus", "N", "GPUs, or a fraction to share one."),
         _flag("--time-limit", "TIME", "Such as 90s, 30m or 2h. A point is killed after it."),
         _flag("--soft-time-limit", "TIME", "Raise SoftTimeLimitExceeded in a point after this."),
     ],

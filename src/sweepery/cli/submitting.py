@@ -19,6 +19,7 @@ from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.size_rules import as_number
 from sweepery.tasks.spaces.arguments import space_from_arguments
 from sweepery.tasks.spaces.axes import parse_values
 from sweepery.tasks.submitting.submission import submit
@@ -118,8 +119,8 @@ def _options(flags: Flags) -> dict[str, Any]:
         given["seed_by"] = given["seed_by"].replace(",", " ").split()
     if "backfill" in given:
         given["backfill"] = dict(map(_old_value, given["backfill"]))
-    if "gpus" in given and given["gpus"].is_integer():
-        given["gpus"] = int(given["gpus"])
+    for name in given.keys() & {"cores", "ranks", "gpus"}:
+        given[name] = as_number(given[name])
     if (how := given.get("compare", "bitwise")) != "bitwise":
         try:
             given["compare"] = float(how)

@@ -19,6 +19,11 @@ local function bring_up(owner, usage)
 end
 
 local function grant(batch, lease)
+  local needs, shape = lease.needs, batch.shape
+  if needs then
+    shape = grown(needs, {})
+    shape.queue, shape.python, shape.owner = batch.shape.queue, batch.shape.python, batch.shape.owner
+  end
   lease.token, lease.worker, lease.host, lease.batch, lease.at = args.token, args.worker, args.host, batch.id, now
   save_lease(lease)
   call('SADD', P .. 'worker:' .. args.worker .. ':leases', args.token)
@@ -26,20 +31,21 @@ local function grant(batch, lease)
   call('ZREM', P .. 'idle', args.worker)
   batch.changed = true
   return {
-    lease = lease, name = batch.name, spec = batch.spec, layout = batch.layout, shape = batch.shape,
-    time_limit = batch.time_limit, revision = batch.revision, total = batch.total, max_running = batch.max_running,
+    lease = lease, name = batch.name, spec = batch.spec, layout = batch.layout, shape = shape,
+    time_limit = (needs or batch).time_limit, revision = batch.revision, total = batch.total, max_running = batch.max_running,
   }
 end
 
-local function grant_stack(batch, page, runs, conditions, hedged)
+-- `needs` is the size of a varied batch's points.
+local function grant_stack(batch, page, runs, conditions, needs, hedged)
   -- Slots that were started for certain batches are not the pool's, so they cost no slot time.
-  local size, cores = runs_size(runs), args.only and 0 or batch.shape.cores * (batch.shape.ranks or 1)
+  local size, cores = runs_size(runs), args.only and 0 or in_all(needs or batch.shape, 'cores')
   local estimate = cores * size * (batch.mean or 1)
   call('HSET', P .. 'meta', 'floor', math.max(load_share(batch.owner).usage, floor()))
   charge(batch.owner, estimate, size)
   local claim = grant(batch, {
     kind = 'stack', generation = batch.generation, page = page, runs = runs, size = size, taken = 0,
-    conditions = conditions, [HEDGE] = hedged, owner = batch.owner, cores = cores, charged = estimate,
+    conditions = conditions, [HEDGE] = hedged, owner = batch.owner, cores = cores, charged = estimate, needs = needs,
   })
   if call('EXISTS', page_key(batch, page, 'tries')) == 1 then
     local offsets = {}
@@ -127,10 +133,17 @@ local function open_lanes()
   return lanes, capped
 end
 
+local function is_overdue(batch)
+  return now - (batch.served or 0) > WIDE_PATIENCE_SECONDS
+end
+
+local reserved -- it is a wide point's turn, so narrow ones may not take the room that comes free
+
 local function claim_from(batch)
-  local page, runs, conditions = take(batch)
+  local page, runs, conditions, needs = (batch.varied and take_fitting or take)(batch)
+  reserved = not page and needs and is_overdue(batch)
   if not page then return end
-  local claim = grant_stack(batch, page, runs, conditions)
+  local claim = grant_stack(batch, page, runs, conditions, needs)
   batch.served = now
   if batch.left and args.speed > batch.left.speed then batch.left = nil end
   if pending(batch) > 0 then
@@ -155,7 +168,7 @@ local function claim_in_lane(lane)
   for _, id in ipairs(ids) do
     local batch = load_batch(id)
     local claim = claim_from(batch)
-    if claim then return claim end
+    if claim or reserved then return claim end
     if #ids >= 32 then -- batches that this worker cannot take must not hide those that it can
       call('ZADD', P .. 'lane:' .. lane.name, batch.priority * 1e10 + now, id)
       hold_back(args.beat_seconds)
@@ -167,19 +180,20 @@ local function claim_stack()
   local gpus_reserved = false
   local lanes, passed = open_lanes()
   for _, lane in ipairs(lanes) do
-    if fits(lane.shape, args.free) then
+    if fits(lane.shape, args.free) or (lane.shape.gpus == 0 and load_batch(lane.head).varied) then
       local claim = not (gpus_reserved and lane.shape.gpus > 0) and claim_in_lane(lane)
       if claim then
         for _, owner in ipairs(args.only and {} or passed) do bring_up(owner, lane.usage) end
         return claim
       end
+      if reserved then return end
       passed[#passed + 1] = lane.shape.owner
     elseif not contains(args.busy, lane.head) then
       -- It is a wide point's turn, so narrow ones may not take the room that comes free.
       local batch = load_batch(lane.head)
-      if has_time(args, batch) and now - (batch.served or 0) > WIDE_PATIENCE_SECONDS and may_start(batch)
-        and not is_shunned(batch, args.worker) and call('EXISTS', batch_key(batch, 'open')) == 1 then
-        if lane.shape.gpus * (lane.shape.ranks or 1) <= args.free.gpus + 1e-9 then return hold_back(args.beat_seconds) end
+      if has_time(args, batch) and is_overdue(batch) and may_start(batch)
+        and not is_shunned(batch, args.worker) and call('EXISTS', batch_key(batch, 'open'), batch_key(batch, 'fitting')) > 0 then
+        if in_all(lane.shape, 'gpus') <= args.free.gpus + 1e-9 then return hold_back(args.beat_seconds) end
         gpus_reserved = true
       end
     end
@@ -195,12 +209,14 @@ local function claim_hedge()
       and not is_shunned(batch, args.worker) and may_start(batch) then
       for _, token in ipairs(call('SRANDMEMBER', batch_key(batch, 'leases'), 32)) do
         local slow = load_lease(token)
-        if slow.kind == 'stack' and is_current(slow, batch) and not slow[HEDGE] and not slow.conditions then
+        if slow.kind == 'stack' and is_current(slow, batch) and not slow[HEDGE] and not slow.conditions
+          and (not batch.varied or suits(batch, size_of(batch, slow.page, slow.runs[1]), args.free)) then
           local early = math.max(1, 2 * batch.mean) - (now - slow.at)
           if early <= 0 and runs_size(slow.runs) == 1 and slow.worker ~= args.worker then
             slow[HEDGE] = args.token
             save_lease(slow)
-            return grant_stack(batch, slow.page, slow.runs, nil, token)
+            local needs = batch.varied and size_of(batch, slow.page, slow.runs[1])
+            return grant_stack(batch, slow.page, slow.runs, nil, needs, token)
           end
           hold_back(math.max(early, 1))
         end

@@ -23,6 +23,7 @@ if not batch then
 end
 
 leave_lane(batch)
+local was_varied, resized = batch.varied, false
 local was_settled, relaid = batch.settled, batch.layout ~= args.layout
 if was_settled then batch.old_failures = batch.failed end
 local new_code = batch.code and args.settings.code and batch.code ~= args.settings.code
@@ -47,7 +48,12 @@ if batch.total > first then
     call('ZADD', key, name, name)
   end
 end
-for i, name in ipairs(args.data) do call('HSET', batch_key(batch, 'data'), name, ARGV[2 + #args.sizes + i]) end
+for i, name in ipairs(args.data) do
+  local value = ARGV[2 + #args.sizes + i]
+  resized = resized or is_resizing(batch, name, value)
+  call('HSET', batch_key(batch, 'data'), name, value)
+end
+if resized or batch.varied ~= was_varied then drop_size_index(batch) end
 
 if args.after then
   batch.after = args.after[1] and args.after

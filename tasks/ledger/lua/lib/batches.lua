@@ -35,7 +35,7 @@ local function leave_lane(batch)
 end
 
 local function enter_lane(batch)
-  batch.lane = lane_name(batch.shape)
+  batch.lane = lane_name(batch.shape) .. (batch.varied and '|varied' or '')
   if call('HSETNX', P .. 'lanes', batch.lane, pack(batch.shape)) == 1 then
     local share = load_share(batch.owner)
     share.joining, share.changed = true, true -- see claim

@@ -21,9 +21,10 @@
 --
 -- b:ID                string  packed header; header.py explains each field
 -- b:ID:segments       zset    segments, by first index
--- b:ID:data           hash    spec:DIGEST, code:DIGEST, backfill, files
+-- b:ID:data           hash    spec:DIGEST, code:DIGEST, backfill, files, sizes:N, labels:N
 -- b:ID:codes          hash    code -> how many points it has done
 -- b:ID:open           zset    pages that may hold pending points
+-- b:ID:fitting        zset    pending points by size, if they have a size each; see sizes.lua
 -- b:ID:later          zset    packed runs of waiting points with their conditions, by when they are due
 -- b:ID:leases, :blobs, :dependents, :keys (others' keys that go with the batch)      sets
 -- b:ID:ending         zset    ended leases that still count for max_running, by until when

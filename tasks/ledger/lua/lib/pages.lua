@@ -34,7 +34,7 @@ local function write_states(batch, page, offset, letters, count, from, to)
   local fewer, more = STATES[from].counted, STATES[to].counted
   if fewer then batch[fewer] = batch[fewer] - count end
   if more then batch[more] = batch[more] + count end
-  if to == 'p' then call('ZADD', batch_key(batch, 'open'), page, page) end
+  if to == 'p' then open_points(batch, page, offset, letters) end
   batch.changed = true
 end
 

@@ -25,6 +25,11 @@ local function places(shape, room)
   return math.max(0, count)
 end
 
+-- The most that one point can have of each resource.
+local function room_in_all(room)
+  return room
+end
+
 local function fits(shape, room)
   return places(shape, room) >= (shape.ranks or 1)
 end
@@ -33,10 +38,11 @@ local function serves(worker, shape)
   return shape.python == worker.python and (not worker.queues or contains(worker.queues, shape.queue))
 end
 
-local function has_time(worker, batch)
-  if not worker.seconds_left or batch.resumable then return true end
+-- `size` is that of a varied batch's point.
+local function has_time(worker, batch, size)
+  if not worker.seconds_left or batch.resumable or (batch.varied and not size) then return true end
   -- A new pilot has all the time that any will have, so it need only fit the usual point.
-  return (batch.time_limit or (worker.fresh and batch.mean) or batch.longest or 0) <= worker.seconds_left
+  return ((size or batch).time_limit or (worker.fresh and batch.mean) or batch.longest or 0) <= worker.seconds_left
 end
 
 local faster
@@ -104,22 +110,23 @@ local function stack_size(batch)
 end
 
 -- What was found out under another code or other options must not hold a point back.
-local function drop_outdated(batch, item)
+local function drop_outdated(batch, item, shape)
   local conditions, recoded = item.conditions, item.code and item.code ~= batch.code
   if recoded then conditions.need = nil end
-  if recoded or (conditions.memory or 0) <= batch.shape.memory then conditions.memory = nil end
+  if recoded or (conditions.memory or 0) <= shape.memory then conditions.memory = nil end
   if item.replicas and (recoded or not batch.replicas) then
     conditions.avoid, conditions.hosts, conditions.machine = nil, nil, nil
   end
 end
 
-local function meets(conditions, due, shape)
+local function grown(shape, conditions)
+  return {cores = shape.cores, memory = conditions.memory or shape.memory, gpus = shape.gpus, ranks = shape.ranks}
+end
+
+-- Apart from room.
+local function meets(conditions, due)
   if contains(conditions.avoid, args.worker) then return false end
   if conditions.machine and conditions.machine ~= args.machine then return false end
-  if conditions.memory then
-    local grown = {cores = shape.cores, memory = conditions.memory, gpus = shape.gpus, ranks = shape.ranks}
-    if not fits(grown, args.free) then return false end
-  end
   if conditions.need and args.seconds_left and conditions.need > args.seconds_left then return false end
   if conditions.probe == args.worker and can_witness(conditions.witness) then return false end
   if contains(conditions.hosts, args.host) then
@@ -132,14 +139,39 @@ local function meets(conditions, due, shape)
   return true
 end
 
+-- Gives an item's first point an item of its own, since the others may have other sizes by now. Returns that, packed.
+local function single_out(key, packed, item, due)
+  local first, rest = split_runs(item.runs, 1)
+  if #rest == 0 then return packed end
+  call('ZREM', key, packed)
+  item.runs = rest
+  call('ZADD', key, due, pack(item))
+  item.runs = first
+  packed = pack(item)
+  call('ZADD', key, due, packed)
+  hold_back(0)
+  return packed
+end
+
+-- Of a varied batch it also returns the point's size; or if it takes none, that of one that only lacks free room.
 local function take_waiting(batch, size)
-  local key = batch_key(batch, 'later')
+  local key, wide = batch_key(batch, 'later'), nil
   local items = call('ZRANGE', key, 0, 31, 'WITHSCORES')
   for i = 1, #items, 2 do
     local item, due = unpacked(items[i]), tonumber(items[i + 1])
-    if due > now then return hold_back(due - now) end
-    drop_outdated(batch, item)
-    if meets(item.conditions, item.due or due, batch.shape) then
+    if due > now then
+      hold_back(due - now)
+      break
+    end
+    local own, gone
+    if batch.varied then
+      items[i], own = single_out(key, items[i], item, due), size_of(batch, item.page, item.runs[1])
+      gone = call('GETRANGE', page_key(batch, item.page, 'states'), item.runs[1], item.runs[1]) ~= 'w'
+    end
+    drop_outdated(batch, item, own or batch.shape)
+    local needs = grown(own or batch.shape, item.conditions)
+    local suited = meets(item.conditions, item.due or due) and has_time(args, batch, own)
+    if gone or (suited and fits(needs, args.free)) then
       call('ZREM', key, items[i])
       local waiting = {}
       for j = 1, #item.runs, 2 do -- some may have been cancelled since, and their page dropped
@@ -157,10 +189,11 @@ local function take_waiting(batch, size)
       end
       if #runs > 0 then
         set_runs(batch, item.page, runs, 'w', 'r')
-        return item.page, runs, next(item.conditions) and item.conditions or nil
+        return item.page, runs, next(item.conditions) and item.conditions or nil, own
       end
       hold_back(0)
     else
+      wide = wide or (suited and fits(needs, args.total) and needs or nil)
       hold_back(args.beat_seconds)
       if #items == 64 then -- what this worker cannot take must not hide what it can
         item.due = item.due or due
@@ -169,6 +202,7 @@ local function take_waiting(batch, size)
       end
     end
   end
+  return nil, nil, nil, wide
 end
 
 local function take_pending(batch, size)
