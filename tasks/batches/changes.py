@@ -1,19 +1,24 @@
 """Changing a stored batch: reopening, cancelling and freeing points, and deleting it."""
 
 import shutil
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from sweepery.tasks.base import folders
+from sweepery.tasks.batches import stages
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.ledger.points import CANCEL, DISCARD, FREE, RETRY, START_OVER, Move
+from sweepery.tasks.ledger.ledger import LEASE_SECONDS, Ledger
+from sweepery.tasks.ledger.points import BLOCK, CANCEL, DISCARD, FREE, RETRY, START_OVER, WITHDRAW, Move
+from sweepery.tasks.ledger.stages import Hold, HoldNeededError
 from sweepery.tasks.ledger.store import Store
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices
+
+T = TypeVar("T")
 
 # Each call holds Redis for a few milliseconds at most.
 _RUNS_AT_ONCE = 512
@@ -22,7 +27,7 @@ _TRIED_AT_ONCE = 512
 
 def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = False) -> int:
     """Make failed and cancelled points pending. `afresh` takes done and running ones too, and drops all they had."""
-    moved = _start_over(batch, parts, START_OVER) if afresh else sum(_move(batch, part, RETRY)[0] for part in parts)
+    moved = sum(_unsettle(batch, part, START_OVER if afresh else RETRY) for part in parts)
     if moved:
         withdraw_table(batch)
     return moved
@@ -39,26 +44,64 @@ def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
     """Drop all that these points have, and leave them cancelled. Their indices stay theirs."""
     parts = list(parts)
     cancel(batch, parts)
-    count = _start_over(batch, parts, DISCARD)
+    count = sum(_unsettle(batch, part, DISCARD) for part in parts)
     withdraw_table(batch)
     batch.ledger.sync()
     return count
 
 
-def _start_over(batch: StoredBatch, parts: "Iterable[Indices]", move: Move) -> int:
-    moved = 0
-    for indices in parts:
-        chosen = set(indices.tolist())
-        # Listed first: once a point is pending, a new attempt may make a folder, which must stay.
-        # Removed last: until the ledger has moved a done point, it must keep its files.
-        outputs = folders.outputs(batch.store.folder, batch.links, chosen)
-        _revoke(batch, indices)
-        folders.remove(folders.checkpoints(batch.store.checkpoints, chosen))
-        folders.remove(place for place in outputs if place.is_symlink())
-        moved += _move(batch, indices, move)[0]
-        if outputs:
-            batch.ledger.sync()
-            folders.remove(place for place in outputs if place.parent != batch.links)
+def _unsettle(batch: StoredBatch, indices: "Indices", move: Move) -> int:
+    """Make a move that settled points can take, once all that draws on those is withdrawn."""
+    change = partial(_start_over if move.afresh else _move, batch, indices, move)
+
+    def downstream() -> "list[tuple[StoredBatch, Indices]]":
+        from sweepery.tasks.batches.reading import having
+
+        return stages.drawing_on(batch, having(batch, indices, *move.sources))
+
+    try:
+        moved = withdrawing(batch.ledger, downstream, change) if batch.header.feeds else change(None)
+    except HoldNeededError:  # it has come to feed a stage
+        moved = withdrawing(batch.ledger, downstream, change)
+    if batch.header.feeds or batch.header.references:
+        batch.ledger.stages.review()
+    return moved[0]
+
+
+def withdrawing(
+    ledger: Ledger, find: "Callable[[], list[tuple[StoredBatch, Indices]]]", change: Callable[[Hold | None], T]
+) -> T:
+    """Block the points that `find` gives, from the last stage back, and make the change while they stay so.
+
+    So no point is ever done while one that it drew on is not. If this is cut short, they only run again.
+    """
+    seconds = LEASE_SECONDS
+    while True:
+        try:
+            with ledger.stages.holding(seconds) as hold:
+                for stage, indices in reversed(find()):
+                    _move(stage, indices, BLOCK, hold)
+                    while _start_over(stage, indices, WITHDRAW, hold)[1]:
+                        pass
+                    withdraw_table(stage)
+                return change(hold)
+        except HoldNeededError:
+            seconds *= 2
+
+
+def _start_over(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold | None) -> tuple[int, int]:
+    """As `_move`, for running points too. Their files go as well."""
+    chosen = set(indices.tolist())
+    # Listed first: once a point is pending, a new attempt may make a folder, which must stay.
+    # Removed last: until the ledger has moved a done point, it must keep its files.
+    outputs = folders.outputs(batch.store.folder, batch.links, chosen)
+    _revoke(batch, indices, block=move is WITHDRAW)
+    folders.remove(folders.checkpoints(batch.store.checkpoints, chosen))
+    folders.remove(place for place in outputs if place.is_symlink())
+    moved = _move(batch, indices, move, hold)
+    if outputs:
+        batch.ledger.sync()
+        folders.remove(place for place in outputs if place.parent != batch.links)
     return moved
 
 
@@ -71,6 +114,8 @@ def cancel(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
             _revoke(batch, indices)
             moved, running = _move(batch, indices, CANCEL)
             cancelled += moved
+    if batch.header.feeds:
+        batch.ledger.stages.review()
     return cancelled
 
 
@@ -79,7 +124,7 @@ def free(batch: StoredBatch, indices: "Indices") -> None:
     _move(batch, indices, FREE)
 
 
-def _revoke(batch: StoredBatch, indices: "Indices") -> None:
+def _revoke(batch: StoredBatch, indices: "Indices", *, block: bool = False) -> None:
     import numpy as np
 
     ordered = np.sort(indices)
@@ -88,10 +133,10 @@ def _revoke(batch: StoredBatch, indices: "Indices") -> None:
         starts = np.array(lease.runs[::2]) + lease.page * PAGE
         if (np.searchsorted(ordered, starts) < np.searchsorted(ordered, starts + lease.runs[1::2])).any():
             tokens.append(lease.token)
-    batch.ledger.work.release(tokens)
+    batch.ledger.work.release(tokens, block=block)
 
 
-def _move(batch: StoredBatch, indices: "Indices", move: Move) -> tuple[int, int]:
+def _move(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold | None = None) -> tuple[int, int]:
     """Change these points' states. Returns how many changed, and how many could not because they are running."""
     import numpy as np
 
@@ -101,11 +146,11 @@ def _move(batch: StoredBatch, indices: "Indices", move: Move) -> tuple[int, int]
     for number, _, offsets in by_page(indices):
         page = batch.ledger.points.page(batch.id, number, last=int(offsets.max()), owners=False)
         chosen = page.having(*move.sources)
-        if move.target == "cancelled":  # so that the ledger counts them
+        if move.target in ("cancelled", "blocked"):  # so that the ledger counts them
             chosen |= page.having("running")
         offsets = np.sort(offsets[chosen[offsets]])
         for runs in _runs(offsets, _TRIED_AT_ONCE if page.has_tries or "done" in move.sources else PAGE):
-            while (result := batch.ledger.points.move(batch.id, number, runs, move)) is None:
+            while (result := batch.ledger.points.move(batch.id, number, runs, move, hold)) is None:
                 batch.ledger.batches.resume(batch.id)
             batch.store.forget(result.blobs)
             moved, running = moved + result.moved, running + result.running

@@ -16,6 +16,7 @@ from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Block, as_list
 from sweepery.tasks.ledger.pages import Page, PageChangedError
+from sweepery.tasks.ledger.states import StoredState
 
 Indices = NDArray[np.int64]
 # How much of each value to load. "objects" may unpickle; "safe" does not; "brief" also leaves out what is large.
@@ -43,6 +44,15 @@ def states(batch: StoredBatch, indices: Indices) -> NDArray[np.uint8]:
         page = batch.ledger.points.page(batch.id, number, int(offsets.min()), int(offsets.max()), owners=False)
         found[rows] = np.frombuffer(page.states, np.uint8)[offsets - page.first]
     return found
+
+
+def having(batch: StoredBatch, indices: Indices, *wanted: StoredState) -> Indices:
+    """Those of `indices` that are in one of these stored states."""
+    chosen = np.zeros(len(indices), bool)
+    for number, rows, offsets in by_page(indices):
+        page = batch.ledger.points.page(batch.id, number, last=int(offsets.max()), owners=False)
+        chosen[rows] = page.having(*wanted)[offsets]
+    return indices[chosen]
 
 
 def done_by(batch: StoredBatch, indices: Indices, codes: set[str]) -> Indices:

@@ -97,7 +97,9 @@ def drawing_on(batch: StoredBatch, indices: "Indices") -> "list[tuple[StoredBatc
     reached, found = {batch.id: indices}, []
     for header in with_all_downstream(batch.ledger, batch.refresh())[1:] if len(indices) else ():
         stage = StoredBatch(batch.ledger, header, batch.store.root)
-        parts = [link.wiring.drawing_on(reached[link.upstream.id]) for link in links(stage) if link.upstream.id in reached]
+        parts = [
+            link.wiring.drawing_on(reached[link.upstream.id]) for link in links(stage) if link.upstream.id in reached
+        ]
         if parts and len(own := parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))):
             reached[stage.id] = own
             found.append((stage, own))

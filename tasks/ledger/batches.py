@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.connection import Connection, unpack
 from sweepery.tasks.ledger.header import BatchGoneError, BatchSettings
 from sweepery.tasks.ledger.news import News
+from sweepery.tasks.ledger.stages import Hold, HoldNeededError
+from sweepery.tasks.ledger.wiring import StoredReference
 
 _SEGMENTS_AT_ONCE = 32
 
@@ -47,10 +50,13 @@ class Batches:
         data: Mapping[str, bytes],
         after: Sequence[str] | None = None,
         uploaded: Sequence[str] = (),
+        references: Sequence[StoredReference] | None = None,
+        hold: Hold | None = None,
     ) -> bool:
         """Create a batch, or change one whose layout token is still `seen`. False if something came between.
 
         `after` replaces the batches that it starts after. `uploaded` are the blobs that must be whole in Redis.
+        `references` replace those of a stage. Raises HoldNeededError if `hold` has lapsed.
         """
         reply = self._connection.run(
             "submit",
@@ -67,7 +73,11 @@ class Batches:
             unset=[field for field, value in settings.items() if value is None],
             after=after,
             uploaded=uploaded,
+            references=references,
+            hold=hold,
         )
+        if reply.get("unheld"):
+            raise HoldNeededError
         return not reply.get("conflict")
 
     def feed(
@@ -128,7 +138,13 @@ class Batches:
 
     def delete(self, batch: str) -> bool:
         """Take it out of sight, and leave what it holds to `purge`. False if it was gone already."""
-        return not self._connection.run("delete", batch=batch).get("gone")
+        reply = self._connection.run("delete", batch=batch)
+        if feeds := sorted(reply.get("feeds", {}).values()):
+            raise InputError(
+                f"{reply['name']} is not deleted, since {', '.join(feeds)} {'draw' if feeds[1:] else 'draws'} on it. "
+                f"Delete {'those' if feeds[1:] else 'that'} first."
+            )
+        return not reply.get("gone")
 
     def purge(self, batch: str) -> None:
         """Free the keys of a batch, or other holder of blobs, that is in the trash."""

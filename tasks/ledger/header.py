@@ -8,6 +8,7 @@ import msgpack
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.shapes import Shape
+from sweepery.tasks.ledger.wiring import StoredReference
 
 T = TypeVar("T")
 # A field that speaks of one ledger's workers, clock or other batches, so that exports leave it out.
@@ -85,6 +86,9 @@ class Header:
     blockers: Local[dict[str, str] | None] = None  # the ids and names of those of them that have not settled
     despite_failure: bool = False  # it starts even if they leave points unfinished
     started_over: Local[float | None] = None  # when a done point last stopped being so; later batches may be stale
+    references: Local[list[StoredReference] | None] = None  # what its points draw on, which makes it a stage
+    feeds: Local[dict[str, str] | None] = None  # the ids and names of the stages that draw on it
+    reopened: Local[int | None] = None  # raised, while it feeds any, when a point stops being settled
 
     # Its points; the others are pending
     total: int
@@ -92,6 +96,7 @@ class Header:
     done: int
     failed: int
     cancelled: int
+    blocked: Local[int] = 0  # those of the pending ones that wait for what they draw on
     freed_pages: Local[int] = 0  # how many of its first pages are gone from Redis
 
     # Its latest run. A settled batch that is reopened starts another.
@@ -155,6 +160,11 @@ class Header:
             "failed": self.failed,
             "cancelled": cancelled,
         }
+
+    @property
+    def runnable(self) -> int:
+        """The pending points that wait for no other point."""
+        return 0 if self.stopped else self.counts()["pending"] - self.blocked
 
     @property
     def is_collated(self) -> bool:

@@ -20,6 +20,7 @@ from sweepery.tasks.ledger.observations import Observations
 from sweepery.tasks.ledger.points import Points
 from sweepery.tasks.ledger.pool import Pool
 from sweepery.tasks.ledger.sizes import Sizes
+from sweepery.tasks.ledger.stages import Stages
 from sweepery.tasks.ledger.suspects import Suspects
 from sweepery.tasks.ledger.work import Work
 from sweepery.tasks.server.endpoint import Endpoint
@@ -50,6 +51,7 @@ class Ledger:
         self.observations = Observations(connection, self.points)
         self.curves = Curves(connection)
         self.sizes = Sizes(connection)
+        self.stages = Stages(connection)
         self.suspects = Suspects(connection)
         self.blobs = Blobs(connection)
         self.collators = Collators(connection)

@@ -10,6 +10,7 @@ from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.connection import Connection, unpack
 from sweepery.tasks.ledger.header import BatchGoneError, Header
 from sweepery.tasks.ledger.pages import Page, PageContents
+from sweepery.tasks.ledger.stages import Hold, HoldNeededError
 from sweepery.tasks.ledger.states import UNSTARTED, StoredState
 
 
@@ -24,8 +25,10 @@ class Move:
 
 RETRY = Move(("failed", "cancelled"), "pending")
 START_OVER = Move(("done", "failed", "cancelled", "waiting"), "pending", afresh=True)
-DISCARD = Move(("done", "failed", "cancelled", "waiting"), "cancelled", afresh=True)
+DISCARD = Move(("done", "failed", "cancelled", "waiting", "stranded"), "cancelled", afresh=True)
 CANCEL = Move(UNSTARTED, "cancelled")
+BLOCK = Move(("pending", "waiting"), "blocked", afresh=True)
+WITHDRAW = Move(("pending", "waiting", "done", "failed", "stranded"), "blocked", afresh=True)
 FREE = Move(("done", "failed", "cancelled"), "freed", afresh=True)
 
 
@@ -78,10 +81,15 @@ class Points:
         """A page's outcomes, attempts and logs, for a reader that does not need its states."""
         return PageContents(self._connection, batch, number)
 
-    def move(self, batch: str, number: int, runs: list[int], move: Move) -> Moved | None:
-        """`runs` is offset, count, offset, count... None if the batch is stopped, and must be resumed first."""
+    def move(self, batch: str, number: int, runs: list[int], move: Move, hold: Hold | None = None) -> Moved | None:
+        """`runs` is offset, count, offset, count... None if the batch is stopped, and must be resumed first.
+
+        In a stage, points become blocked in place of pending. Raises HoldNeededError.
+        """
         change = {"from": states.letters(*move.sources), "to": states.letters(move.target), "afresh": move.afresh}
-        reply = self._connection.run("move", batch=batch, page=number, runs=runs, **change)
+        reply = self._connection.run("move", batch=batch, page=number, runs=runs, hold=hold, **change)
+        if reply.get("unheld"):
+            raise HoldNeededError
         if reply.get("gone"):
             raise BatchGoneError
         return None if reply.get("stopped") else Moved(reply["moved"], reply["running"], reply["blobs"])

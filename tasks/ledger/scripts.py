@@ -8,10 +8,20 @@ from sweepery.tasks.ledger import states
 
 FOLDER = Path(__file__).with_name("lua")
 
-_LIBRARY = ("keys", "sizes", "pages", "batches", "limits", "leases")
-_EXTRA = {"claim": ("suspects", "placing", "fitting"), "commit": ("suspects",)}
+_LIBRARY = ("keys", "stages", "sizes", "pages", "batches", "limits", "leases")
+_EXTRA = {
+    "claim": ("reviewing", "suspects", "placing", "fitting"),
+    "heartbeat": ("reviewing",),
+    "review": ("reviewing",),
+    "submit": ("wiring",),
+    "delete": ("wiring",),
+    "commit": (
+        "reviewing",
+        "suspects",
+    ),
+}
 # A Redis at maxmemory refuses an operation whole, before it starts. These keep leases alive or make room.
-_EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge"}
+_EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge", "review"}
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Literal
 
 from sweepery.tasks.base.outcomes import STATES, State
 
-StoredState = Literal["pending", "waiting", "running", "done", "freed", "failed", "cancelled"]
+StoredState = Literal["pending", "waiting", "running", "done", "freed", "failed", "cancelled", "blocked", "stranded"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,8 @@ class Row:
     becomes: dict[StoredState, str]  # the states that it may change to, and when
 
 
+_AGAIN = "withdrawn, or started over in a stage"
+
 TABLE: dict[StoredState, Row] = {
     "pending": Row(
         letter="p",
@@ -30,7 +32,7 @@ TABLE: dict[StoredState, Row] = {
         reads_as="pending",
         counted=None,
         exported_as="pending",
-        becomes={"running": "claimed", "cancelled": "by a user or a stop"},
+        becomes={"running": "claimed", "cancelled": "by a user or a stop", "blocked": "withdrawn, or new in a stage"},
     ),
     "waiting": Row(
         letter="w",
@@ -38,7 +40,12 @@ TABLE: dict[StoredState, Row] = {
         reads_as="pending",
         counted=None,
         exported_as="pending",
-        becomes={"running": "claimed once due", "pending": "started over", "cancelled": "by a user or a stop"},
+        becomes={
+            "running": "claimed once due",
+            "pending": "started over",
+            "cancelled": "by a user or a stop",
+            "blocked": _AGAIN,
+        },
     ),
     "running": Row(
         letter="r",
@@ -51,6 +58,7 @@ TABLE: dict[StoredState, Row] = {
             "failed": "out of attempts",
             "waiting": "to run again, later or elsewhere",
             "pending": "handed back",
+            "blocked": "withdrawn",
         },
     ),
     "done": Row(
@@ -59,7 +67,12 @@ TABLE: dict[StoredState, Row] = {
         reads_as="done",
         counted="done",
         exported_as="done",
-        becomes={"pending": "started over", "cancelled": "discarded", "freed": "taken by its stream"},
+        becomes={
+            "pending": "started over",
+            "cancelled": "discarded",
+            "freed": "taken by its stream",
+            "blocked": _AGAIN,
+        },
     ),
     "failed": Row(
         letter="f",
@@ -72,6 +85,7 @@ TABLE: dict[StoredState, Row] = {
             "waiting": "tried elsewhere as a probe",
             "cancelled": "discarded",
             "freed": "its stream dropped its parameters",
+            "blocked": "withdrawn, or retried in a stage",
         },
     ),
     "cancelled": Row(
@@ -80,7 +94,7 @@ TABLE: dict[StoredState, Row] = {
         reads_as="cancelled",
         counted="cancelled",
         exported_as="cancelled",
-        becomes={"pending": "retried", "freed": "its stream dropped its parameters"},
+        becomes={"pending": "retried", "freed": "its stream dropped its parameters", "blocked": "retried in a stage"},
     ),
     "freed": Row(
         letter="x",
@@ -89,6 +103,22 @@ TABLE: dict[StoredState, Row] = {
         counted="done",
         exported_as=None,
         becomes={},
+    ),
+    "blocked": Row(
+        letter="b",
+        meaning="What it draws on is not known to be done",
+        reads_as="pending",
+        counted="blocked",
+        exported_as="pending",
+        becomes={"pending": "that is done", "stranded": "that has no result", "cancelled": "by a user or a stop"},
+    ),
+    "stranded": Row(
+        letter="s",
+        meaning="Something that it draws on is failed or cancelled",
+        reads_as="cancelled",
+        counted="cancelled",
+        exported_as="cancelled",
+        becomes={"blocked": "that is retried", "pending": "that is done after all", "cancelled": "discarded"},
     ),
 }
 
@@ -128,5 +158,7 @@ def as_lua() -> str:
     rows = []
     for name, row in TABLE.items():
         counted = f"'{row.counted}'" if row.counted else "nil"
-        rows.append(f"{row.letter} = {{name = '{name}', counted = {counted}, becomes = {as_set(row.becomes)}}}")
+        settled = "false" if row.reads_as in ("pending", "running") else "true"
+        fields = f"name = '{name}', counted = {counted}, settled = {settled}, becomes = {as_set(row.becomes)}"
+        rows.append(f"{row.letter} = {{{fields}}}")
     return f"local STATES, UNSTARTED = {{{', '.join(rows)}}}, '{letters(*UNSTARTED)}'"

@@ -29,7 +29,7 @@ class Store:
         self.folder = (root or ledger.endpoint.home.path / "batches") / batch
         # These must outlive the worker, so they stay in its own home, which at least its cluster's pilots share.
         self.checkpoints = ledger.endpoint.home.path / "batches" / batch / "checkpoints"
-        self._own_root = root is not None
+        self.root = root
         self.uploaded: set[str] = set()  # inputs sent to Redis, which may yet lose them with the end of its log
         self._files = BlobFolder(self.folder / "blobs", durable=self.shared)
 
@@ -112,7 +112,7 @@ class Store:
         return piece
 
     def _make_folder(self) -> None:
-        if not self._own_root:
+        if self.root is None:
             self._ledger.endpoint.home.ensure()
         folders.make_in_batch(self._files.folder)
 

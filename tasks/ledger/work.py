@@ -54,10 +54,13 @@ class Work:
             votes=outcomes.votes,
         )
 
-    def release(self, tokens: list[str]) -> None:
-        """End leases without outcomes and without counting an attempt, and tell their workers."""
+    def release(self, tokens: list[str], *, block: bool = False) -> None:
+        """End leases without outcomes and without counting an attempt, and tell their workers.
+
+        With `block` their points, which are a stage's, become blocked.
+        """
         for at in range(0, len(tokens), _RELEASED_AT_ONCE):
-            self._connection.run("release", tokens=tokens[at : at + _RELEASED_AT_ONCE], notify=True)
+            self._connection.run("release", tokens=tokens[at : at + _RELEASED_AT_ONCE], notify=True, block=block)
 
     def leases(self, batch: str) -> list[Lease]:
         """A batch's leases on stacks."""

@@ -6,7 +6,8 @@ leave_lane(batch)
 for _, field in ipairs(args.unset) do batch[field] = nil end
 for field, value in pairs(args.settings) do batch[field] = value end
 if args.expires_in then batch.expires = now + args.expires_in end
-if batch.expires then call('ZADD', P .. 'expiries', batch.expires, batch.id) else call('ZREM', P .. 'expiries', batch.id) end
+call('ZREM', P .. 'expiries', batch.id)
+if batch.expires and not batch.feeds then call('ZADD', P .. 'expiries', batch.expires, batch.id) end
 if args.outdate then outdate(batch) end
 refresh(batch)
 return reply({})

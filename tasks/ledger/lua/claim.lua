@@ -228,6 +228,7 @@ end
 if not call('ZSCORE', P .. 'workers', args.worker) then return reply({unknown = true}) end
 local unheard = load_lease(args.token) -- the request is being repeated
 if unheard then release(unheard, false) end
+if review() then hold_back(0) end
 local claim = call('HEXISTS', P .. 'aside', args.worker) == 0
   and (claim_collation() or claim_stack() or claim_hedge())
 if claim then return reply(claim) end

@@ -103,4 +103,5 @@ end
 review_worker(batch, lease, math.max(done, votes), failed, args.unfit)
 note_progress(batch)
 refresh(batch)
+if batch.feeds and review() then announce_work() end
 return reply({accepted = true})

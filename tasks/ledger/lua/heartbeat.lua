@@ -30,6 +30,7 @@ for _, id in ipairs(args.resumable) do
 end
 
 local more = reap(args.lease_seconds) or is_spent()
+if not more and review() then announce_work() end
 local expired = call('ZRANGEBYSCORE', P .. 'expiries', '-inf', now, 'LIMIT', 0, 1)[1]
 local meta = call('HMGET', P .. 'meta', 'epoch', 'format')
 return reply({

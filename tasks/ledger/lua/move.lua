@@ -1,12 +1,16 @@
--- Moves chosen points of one page to pending (retry), cancelled or freed.
--- args: batch, page, runs, from (letters), to (p, c or x), afresh (forget their attempts)
+-- Moves chosen points of one page to pending (retry), blocked, cancelled or freed.
+-- args: batch, page, runs, from (letters), to (p, b, c or x), afresh (forget their attempts), hold
 -- Returns how many moved, how many are running and so could not, and the blobs of blocks that nothing uses now.
 
 for from in string.gmatch(args.from, '.') do check_change(from, args.to) end
 local batch = live_batch(args.batch)
 if not batch then return reply({gone = true}) end
 if batch.stopped and args.to ~= 'x' then return reply({stopped = true}) end
-local page = args.page
+local page, reopens = args.page, args.to == 'p' or args.to == 'b'
+if reopens and batch.references then args.to = 'b' end
+if args.hold or (batch.feeds and string.find(args.from, '[dfcs]')) then
+  if not keep_hold(args.hold) then return reply({unheld = true}) end
+end
 if page < (batch.freed_pages or 0) then return reply({moved = 0, running = 0, blobs = {}}) end
 local states = page_states(batch, page)
 local has_tries = call('EXISTS', page_key(batch, page, 'tries')) == 1
@@ -67,9 +71,10 @@ end
 if moved > 0 and args.to ~= 'x' then
   call('HINCRBY', batch_key(batch, 'versions'), page, 1)
   if next(unused) then batch.started_over = now end
-  if args.to == 'p' then batch.old_failures = math.min(batch.failed, batch.settled and batch.failed or batch.old_failures or 0) end
+  if args.to == 'b' then queue_review(batch, page * PAGE + args.runs[1], math.min(batch.total, page * PAGE + reached)) end
+  if reopens then batch.old_failures = math.min(batch.failed, batch.settled and batch.failed or batch.old_failures or 0) end
   local was_settled = batch.settled
-  if was_settled and args.to == 'p' then await_earlier(batch) end
+  if was_settled and reopens then await_earlier(batch) end
   refresh(batch)
   if was_settled and batch.settled then outdate(batch) end
 end

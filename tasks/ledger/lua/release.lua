@@ -1,4 +1,5 @@
--- Ends leases without outcomes and without counting an attempt. args: tokens, notify (their workers do not know yet)
+-- Ends leases without outcomes and without counting an attempt. args: tokens, notify (their workers do not know yet),
+-- block (their points become blocked)
 for _, token in ipairs(args.tokens) do
   local lease = load_lease(token)
   if lease then

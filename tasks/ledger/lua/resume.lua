@@ -30,4 +30,5 @@ end
 batch.written, batch.changed = page, true
 if page * PAGE < batch.total then return reply({more = true}) end
 batch.written, batch.stopped = nil, nil
+if batch.references then queue_review(batch, 0, batch.total) end -- none of its points was while it was stopped
 return reply({})

@@ -2,6 +2,7 @@
 -- args: id, owner, name, seen (its layout token, if it exists), layout (a new one), sizes (of the segments to append),
 --       settings (header fields to set), unset (those to remove), after (batches), data (names),
 --       uploaded (blobs that it has sent to Redis)
+--       references (those of a stage), hold (under which points were withdrawn for them)
 -- ARGV[3...]: the segments, then a value for each of `data`.
 
 local full_name = args.owner .. '/' .. args.name
@@ -12,6 +13,8 @@ if (batch and batch.layout) ~= (args.seen or false) or (known and known ~= args.
 end
 if batch and batch.stopped and #args.sizes > 0 then return reply({conflict = true}) end
 if not are_whole(args.uploaded) or (not batch and load_batch(args.id)) then return reply({conflict = true}) end
+if args.references and not can_wire(args.references) then return reply({conflict = true}) end
+if args.hold and not keep_hold(args.hold) then return reply({unheld = true}) end
 if not batch then
   batch = {
     id = args.id, name = args.name, owner = args.owner, created = now, generation = 0, revision = 0, total = 0,
@@ -54,6 +57,7 @@ for i, name in ipairs(args.data) do
   call('HSET', batch_key(batch, 'data'), name, value)
 end
 if resized or batch.varied ~= was_varied then drop_size_index(batch) end
+if args.references then wire(batch, args.references, first) end
 
 if args.after then
   batch.after = args.after[1] and args.after

@@ -72,4 +72,5 @@ def test_the_model_and_the_lua_make_every_change_of_the_table(client):
         step(*arguments)
         ledger.redis_agrees_with_the_model()
     made = set().union(*(batch.letters.changes for batch in ledger.model.batches.values()))
-    assert model.CHANGES - made == {"fx", "cx"}, "only `feed` makes these, and the tests of streams cover it"
+    plain = {change for change in model.CHANGES if not {"b", "s"} & set(change)}
+    assert plain - made == {"fx", "cx"}, "only `feed` makes these, and the tests of streams cover it"

@@ -1,7 +1,12 @@
 -- What follows from a change to a batch: its place in the lanes, waking workers, settling, and its dependents.
 
+local function unsettled(batch)
+  return batch.total - batch.done - batch.failed - batch.cancelled
+end
+
+-- Without those that are blocked.
 local function pending(batch)
-  return batch.total - batch.running - batch.done - batch.failed - batch.cancelled
+  return unsettled(batch) - batch.running - (batch.blocked or 0)
 end
 
 -- A few workers are woken when work appears, and each that finds some wakes more. None is woken twice.
@@ -67,6 +72,7 @@ end
 local function stop(batch, reason)
   if batch.stopped or batch.settled then return end
   batch.stopped, batch.generation, batch.changed = reason, batch.generation + 1, true
+  if batch.feeds then note_span(batch, 'all', 0, batch.total) end
   if batch.running > 0 then call('PUBLISH', P .. 'check', '') end
 end
 
@@ -110,13 +116,13 @@ end
 refresh = function(batch)
   batch.changed = true
   if batch.max_failures and batch.failed - (batch.old_failures or 0) >= batch.max_failures
-    and pending(batch) + batch.running > 0 and not batch.probing then
+    and unsettled(batch) > 0 and not batch.probing then
     stop(batch, 'it reached max_failures=' .. batch.max_failures)
   end
   local runnable = pending(batch) > 0 and not batch.stopped and not batch.blockers
   if runnable and not batch.lane then enter_lane(batch) elseif not runnable then leave_lane(batch) end
 
-  local settled = batch.stopped or (pending(batch) + batch.running == 0 and not batch.open)
+  local settled = batch.stopped or (unsettled(batch) == 0 and not batch.open)
   if settled and not batch.settled then
     batch.settled, batch.probing = now, nil
     note_progress(batch, true)
@@ -131,5 +137,6 @@ refresh = function(batch)
     outdate(batch)
   end
   if batch.hedge and not settled then call('SADD', P .. 'hedged', batch.id) end
+  if batch.feeds then tell_downstream(batch) end
   batch.news = batch.settled and 'settled' or ''
 end

@@ -9,6 +9,8 @@
 -- collate             zset    settled batches that await their table, by when to try
 -- hedged              set     unsettled batches whose slow last points may get hedges
 -- expiries, trash     zset    batches to delete, and the remains of deleted or never submitted ones, by when
+-- reviews, reviews:last       lists: packed points of stages that are to be looked at again; see reviewing.lua
+-- holds               zset    tokens of clients that are withdrawing points, by when they lapse
 -- shares              hash    owner -> packed weight, cap, usage (slot seconds / weight), joining, seconds, running
 -- workers, idle       zset    live workers by when they count as lost; those that wait to be woken
 -- fastest             zset    live workers by their relative speed
@@ -28,6 +30,8 @@
 -- b:ID:later          zset    packed runs of waiting points with their conditions, by when they are due
 -- b:ID:leases, :blobs, :dependents, :keys (others' keys that go with the batch)      sets
 -- b:ID:ending         zset    ended leases that still count for max_running, by until when
+-- b:ID:reached        hash    "reference:group" -> packed: how far the members of a long group are known to be settled
+-- b:ID:watched:N      zset    "group:member", by member: those that groups of reference N wait for
 -- b:ID:versions       hash    page -> how often its points have settled or reopened
 -- b:ID:progress       list    packed time, done, failed; ever sparser
 -- b:ID:collators, :collated   hashes: collator -> what to call; collator -> what came of it

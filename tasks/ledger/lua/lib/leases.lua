@@ -54,6 +54,10 @@ end
 
 local function hand_back(batch, lease, runs)
   if #runs == 0 then return end
+  if args.block then
+    set_runs(batch, lease.page, runs, 'r', 'b')
+    return queue_review(batch, lease.page * PAGE + runs[1], lease.page * PAGE + runs[#runs - 1] + runs[#runs])
+  end
   local conditions = is_current(lease, batch) and lease.conditions
   set_runs(batch, lease.page, runs, 'r', conditions and 'w' or 'p')
   if conditions then defer(batch, lease.page, runs, conditions) end

@@ -33,7 +33,8 @@ local function write_states(batch, page, offset, letters, count, from, to)
   call('SETRANGE', page_key(batch, page, 'states'), offset, letters)
   local fewer, more = STATES[from].counted, STATES[to].counted
   if fewer then batch[fewer] = batch[fewer] - count end
-  if more then batch[more] = batch[more] + count end
+  if more then batch[more] = (batch[more] or 0) + count end
+  if batch.feeds then note_change(batch, page, offset, #letters, from, to) end
   if to == 'p' then open_points(batch, page, offset, letters) end
   batch.changed = true
 end
