@@ -1,0 +1,160 @@
+"""Which of the user's files a script can reach, found by reading it. In doubt, a file counts."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from sweepery.tasks.scripts.source_text import QUOTED, SourceText, read_bytes
+
+R_ENDINGS, M_ENDINGS = (".R", ".r"), (".m",)
+_COMPILED_M = (".oct", ".mex", ".mexa64", ".p")
+_OTHER_CODE = (".c", ".cpp", ".f", ".f90", ".so", ".stan", ".bug", ".jags", ".mod", ".py", ".sh")
+_NAME = re.compile(r"[A-Za-z_]\w*")
+
+
+class Reach:
+    """Paths are absolute. Relative ones in the code start from the working folder, or from the file's own."""
+
+    def __init__(self, path: str, root: str, *, is_r: bool) -> None:
+        self.texts: dict[str, SourceText] = {}
+        self.other_code: dict[str, bytes] = {}
+        self.data: set[str] = set()  # files that it names, to read or to write
+        self.names: set[str] = set()  # of functions that it may call, or in R of packages
+        self._absolute: set[str] = set()
+        self._is_r, self._here = is_r, os.getcwd()
+        self._endings = R_ENDINGS if is_r else M_ENDINGS
+        self._folders = {self._here, root}  # where code is looked for
+        self._computes_names = False
+        startup = [".Rprofile"] if is_r else [".octaverc", "startup.m"]
+        waiting = {path, *(os.path.abspath(name) for name in startup if os.path.isfile(name))}
+        while waiting:
+            found = {each for file in sorted(waiting) for each in self._read(file)}
+            waiting = (found | set(self._called())) - self.texts.keys() - self.other_code.keys()
+
+    @property
+    def in_place(self) -> list[str]:
+        """The code that an absolute path leads to, so that it is read where it is and not from its stored copy."""
+        code = [*self.texts, *self.other_code]
+        return [path for path in code if any(f"{path}/".startswith(f"{each}/") for each in self._absolute)]
+
+    def _read(self, path: str) -> Iterator[str]:
+        if path.endswith(_COMPILED_M + _OTHER_CODE):
+            self.other_code[path] = read_bytes(path)
+            return
+        text = self.texts[path] = SourceText.read(path, is_r=self._is_r)
+        bases = {self._here, os.path.dirname(path)}
+        self._folders |= set(self._paths(text, text.calls("setwd|cd|chdir"), bases, os.path.isdir))
+        if self._is_r:
+            yield from self._read_r(text, bases)
+        else:
+            self._read_m(text, bases)
+        pieces = [*text.calls(r"fullfile|file\.path|here|paste0"), *(f"\0{at}\0" for at in range(len(text.texts)))]
+        for named in self._paths(text, pieces, bases | self._folders, os.path.isfile):
+            if named.endswith(self._endings + _OTHER_CODE):
+                yield named
+            else:
+                self.data.add(named)
+
+    def _paths(
+        self, text: SourceText, pieces: Iterable[str], bases: set[str], exists: Callable[[str], bool]
+    ) -> Iterator[str]:
+        """What the texts in each piece of code name, alone or joined."""
+        for piece in pieces:
+            texts = [each for each in text.texts_in(piece) if 0 < len(each) < 1024 and each not in ("/", "\\")]
+            joined = "/".join([*texts[:1], *(each.strip("/") for each in texts[1:])])
+            for name in {*texts, joined} - {""}:
+                given = os.path.expanduser(name)
+                if os.path.isabs(given) and exists(given):
+                    self._absolute.add(os.path.normpath(given))
+                    yield os.path.normpath(given)
+                else:  # a text such as '/lib' may be the end of a path
+                    paths = (os.path.normpath(f"{base}/{given}") for base in bases)
+                    yield from filter(exists, paths)
+
+    def _read_r(self, text: SourceText, bases: set[str]) -> Iterator[str]:
+        self.names.update(re.findall(r"([\w.]+):::?", text.code))
+        self.names.update(re.findall(r"\b(?:library|require)\(\s*'?([\w.]+)'?\s*\)", text.spelled(text.code)))
+        loaders = r"source|sys\.source|load_all|sourceDirectory"
+        calls = text.calls(loaders)
+        yield from self._paths(text, calls, bases, os.path.isfile)
+        is_passed = re.search(r",\s*(FUN\s*=\s*)?source\s*[,)]", text.code)
+        if is_passed or not all(
+            any(self._paths(text, [call], bases | self._folders, os.path.isfile)) for call in calls
+        ):
+            listings = [*calls, *text.calls(r"list\.files|dir|file\.path"), *_assignments(text)]
+            folders = set(self._paths(text, listings, bases, os.path.isdir))
+            for name in text.texts_in(" ".join([*calls, *text.calls(r"Sys\.glob")])):
+                folders |= {os.path.join(base, os.path.dirname(name)) for base in bases if "/" in name.strip("/")}
+            for folder in folders:
+                yield from _files(folder, R_ENDINGS, deep=folder not in bases)
+            for folder in () if folders else bases:
+                yield from _files(folder, R_ENDINGS, deep=False)
+
+    def _read_m(self, text: SourceText, bases: set[str]) -> None:
+        self.names.update(_NAME.findall(" ".join([text.code, *text.texts])))
+        for call in text.calls("feval|str2func|eval|evalc|run|source"):
+            first = call.partition(",")[0].strip()
+            is_handle = re.search(rf"\b{re.escape(first)}\s*=\s*@", text.code)
+            self._computes_names |= not (QUOTED.fullmatch(first) or first.startswith("@") or is_handle)
+        calls = text.calls("addpath")
+        for words in re.findall(
+            r"(?:^|[;,])\s*(?:addpath|run|source|load) +([^(\s=][^;,\n]*)", text.code, re.MULTILINE
+        ):
+            for path in (os.path.join(base, os.path.expanduser(word)) for base in bases for word in words.split()):
+                if os.path.isdir(path):
+                    self._folders.add(os.path.normpath(path))
+                    self._absolute.update(word for word in words.split() if word == path)
+                elif os.path.isfile(path) and not path.endswith(M_ENDINGS):
+                    self.data.add(os.path.normpath(path))
+            calls += [words] if QUOTED.search(words) else []
+        if len(text.calls("fileparts")) > 1:
+            bases = bases | {os.path.dirname(base) for base in bases}
+        for call in calls:
+            named = set(self._paths(text, [call], bases, os.path.isdir))
+            if not named or not QUOTED.fullmatch(call):  # a variable may hold the folder, or its start
+                starts = set(self._paths(text, _assignments(text), bases, os.path.isdir))
+                named |= set(self._paths(text, [call], starts, os.path.isdir))
+                named = named or starts | bases
+            self._folders |= named
+            if "genpath" in text.code:
+                self._folders.update(folder for top in named for folder in _below(top))
+
+    def _called(self) -> Iterator[str]:
+        """The function files of the names seen so far, wherever Octave might look."""
+        if self._is_r:
+            return
+        folders = list(self._folders | {os.path.dirname(path) for path in self.texts})
+        for folder in folders:
+            for entry in _entries(folder):
+                stem, ending = os.path.splitext(entry.name.lstrip("+@"))
+                is_named = self._computes_names or stem in self.names
+                if not entry.is_dir():
+                    is_method = os.path.basename(folder).startswith("@")
+                    if ending in M_ENDINGS + _COMPILED_M and (is_named or is_method):
+                        yield entry.path
+                elif entry.name == "private" or (entry.name[0] in "+@" and is_named):
+                    folders.append(entry.path)
+
+
+def _assignments(text: SourceText) -> list[str]:
+    return re.findall(r"(?:=|<-)([^;\n]*\0[^;\n]*)", text.code)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    except OSError:
+        return []
+
+
+def _below(top: str) -> Iterator[str]:
+    for folder, folders, _ in os.walk(top):
+        folders[:] = [name for name in folders if name[0] not in ".+@" and name != "private"]
+        yield folder
+
+
+def _files(folder: str, endings: tuple[str, ...], *, deep: bool) -> Iterator[str]:
+    for name in glob.iglob("**" if deep else "*", root_dir=folder, recursive=True):
+        if name.endswith(endings):
+            yield os.path.normpath(os.path.join(folder, name))
