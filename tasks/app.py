@@ -108,6 +108,12 @@ class LedgerApp(WiredApp):
         program = Command(command, inputs=inputs, templates=templates, outputs=outputs, shell=shell)
         return Program(self.sweepery_client, program, options)
 
+    def script(self, target: str | os.PathLike[str], *, interpreter: str | None = None, **options: Any) -> Program:
+        """Make a task of an Octave or R function, such as `"fit.R:fit"`. See `docs/scripts.md`."""
+        from sweepery.tasks.scripts.script import Script
+
+        return Program(self.sweepery_client, Script(target, interpreter), options)
+
     def executor(self, workers: int | None = None, **options: Any) -> "Executor":
         """A `concurrent.futures.Executor` whose calls are points. `workers` is as for `Batch.wait`."""
         from sweepery.tasks.executor import Executor

@@ -89,7 +89,7 @@ class Sweepable:
 
 
 class Program(Sweepable):
-    """What `app.command` gives."""
+    """What `app.command` and `app.script` give."""
 
     def __init__(self, client: Client, command: Any, given: Mapping[str, Any]) -> None:
         self.sweepery_client = client
@@ -106,8 +106,9 @@ class Program(Sweepable):
 
     def recipe(self) -> "Recipe":
         from sweepery.tasks.recipes.recipe import Recipe
+        from sweepery.tasks.scripts.script import Script
 
-        return Recipe(self._command, self._options)
+        return Recipe(self._command.current() if isinstance(self._command, Script) else self._command, self._options)
 
 
 class Task(Sweepable, celery.Task):  # type: ignore[misc]

@@ -21,6 +21,7 @@ from sweepery.tasks.recipes import dependencies, signatures, slips
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.signatures import VARIADIC
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.scripts.script import Script
 
 _Kind = inspect.Parameter
 _SHAPING_HOOKS = ("prepare", "before_point", "after_point")
@@ -48,7 +49,7 @@ class Recipe:
 
     @property
     def origin(self) -> str:
-        return self.work.origin if isinstance(self.work, Command) else origin(self.work)
+        return self.work.origin if isinstance(self.work, Command | Script) else origin(self.work)
 
     def place(self, home: Home | None) -> Place:
         """Where its points are to run."""
@@ -98,6 +99,8 @@ class Recipe:
         missing = [name for name, each in named.items() if each.default is _Kind.empty and name not in names]
         if missing:
             raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
+        if isinstance(self.work, Script):
+            self.work.check([name for name in names if name not in self.withheld], isolate=self.options.isolate)
 
     def slips(self, typed: Sequence[Typed]) -> dict[str, str]:
         """By parameter, a warning about a value from text that is probably not what was meant."""
@@ -127,6 +130,8 @@ class Recipe:
             return fingerprint(roots, {**self.work.parts(), **extra}, self.format)
         if self.withheld and any(each.kind is _Kind.VAR_KEYWORD for each in self.parameters() or ()):
             extra["the parameters that are not passed"] = " ".join(self.withheld)  # it would take them if they were
+        if isinstance(self.work, Script):
+            return fingerprint(roots, {**self.work.parts(), **extra}, self.format)
         found = fingerprint({"function": self.work, **roots}, extra, self.format)
         # A default concerns only the points that have it, and they hold it as a parameter.
         defaults = {each.default for each in self.parameters() or () if type(each.default) is File}

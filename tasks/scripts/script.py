@@ -144,6 +144,6 @@ def _interpreter(given: str | None, *, is_r: bool) -> tuple[str, ...]:
     program = os.path.expanduser(words[0])
     if not shutil.which(program):
         raise InputError(
-            f"The interpreter {program!r} is not on PATH. Install it or load its module, or name one with --interpreter."
+            f"The interpreter {program!r} is not on PATH. Install it, load its module, or name one with --interpreter."
         )
     return os.path.abspath(program) if "/" in program else program, *words[1:]

@@ -47,7 +47,7 @@ class Sender:
         elif isinstance(plain := stand_in(value), dict | list):
             self.add(plain, where)
         else:
-            raise self._refusal(where, f"is a {type(value).__name__}, {preview(value)}")
+            raise self._refusal(where, f"has the type {type(value).__name__}")
 
     def cells(self, items: Sequence[tuple[str, Any]]) -> None:
         """A row of cells, from each one's name and value."""
@@ -176,7 +176,7 @@ class Sender:
         elif isinstance(value, pd.Series | pd.Categorical):
             self._column(pd.Series(value), where)
         else:
-            raise self._refusal(where, f"is a {type(value).__name__}")
+            raise self._refusal(where, f"has the type {type(value).__name__}")
 
     def _frame(self, frame: Any, where: str) -> None:
         index, rows = frame.index, None

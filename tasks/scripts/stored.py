@@ -1,5 +1,6 @@
 """A script as it travels to workers, and how its interpreter is started."""
 
+import json
 import os
 from dataclasses import dataclass
 
@@ -39,9 +40,9 @@ class StoredScript:
     @property
     def argv(self) -> list[str]:
         if self.is_r:
-            driver = os.path.join(_HERE, "serve.R")
+            start = f"sys.source({json.dumps(f'{_HERE}/serve.R', ensure_ascii=False)},new.env(parent=baseenv()))"
             is_plain_r = any(os.path.basename(word) == "R" for word in self.interpreter)
-            return [*self.interpreter, *(["--no-echo", "--no-restore", f"--file={driver}"] if is_plain_r else [driver])]
+            return [*self.interpreter, *(["--no-echo", "--no-restore"] if is_plain_r else []), "-e", start]
         start = "addpath('{}'); sweepery_serve".format(_HERE.replace("'", "''"))
         flags = ["-batch"] if self.is_matlab else ["--no-window-system", "--quiet", "--no-history", "--eval"]
         return [*self.interpreter, *flags, start]

@@ -57,6 +57,11 @@ def _base(spec: Spec, function: Any, now: Now, batch: str, host: str) -> Call:
         function.working_folder = spec.folder
         return lambda **params: function.run(params, now())
 
+    if spec.origin.endswith((".m", ".R", ".r")):
+        from sweepery.workers.runner import scripting
+
+        scripting.start(function, spec.options)
+
     def through_celery(**params: Any) -> Any:
         attempt = now()
         args = [params.pop(name) for name in spec.positional if name in params]

@@ -64,6 +64,7 @@ SECTIONS = {
         _flag("--input", "FILE", "Put this file or folder in each point's folder.", multiple=True),
         _flag("--template", "SOURCE:NAME", "The same, with each {NAME} in it filled in.", multiple=True),
         _flag("--collect", "GLOB", "Files that each point must write, which are kept.", multiple=True),
+        _flag("--interpreter", "PROGRAM", "What runs FILE.m or FILE.R, such as matlab."),
         _flag("--shell", None, "Allow pipes and redirection. Values stay text."),
     ],
     "What a point needs (with a placeholder, as in --memory '{gb}G', for each point)": [

@@ -20,6 +20,7 @@ from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.size_rules import as_number
+from sweepery.tasks.scripts.script import TARGET, Script
 from sweepery.tasks.spaces.arguments import space_from_arguments
 from sweepery.tasks.spaces.axes import parse_values
 from sweepery.tasks.submitting.submission import submit
@@ -70,6 +71,10 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
 def _target(words: Sequence[str], flags: Flags) -> tuple[Client, Recipe, Sequence[str]]:
     given = _options(flags)
     named = bool(words) and not _ASSIGNMENT.match(words[0])
+    if named and TARGET.fullmatch(words[0]) and not {"command", "commands"} & flags.keys():
+        return open_client(), Recipe(Script(words[0], flags.get("interpreter")), Options.parse(given)), words[1:]
+    if "interpreter" in flags:
+        raise InputError("--interpreter has a meaning only with FILE.m:FUNCTION or FILE.R:FUNCTION. Leave it out.")
     if "command" in flags:
         if named and ":" in words[0]:
             raise InputError(f"Both {words[0]} and --command say what to run. Give one of them.")
