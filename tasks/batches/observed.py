@@ -115,6 +115,8 @@ def _count(batch: StoredBatch, groups: list[set[str]]) -> list[int]:
 def _names_as_written(each: Input) -> Iterator[str]:
     if each.kind in ("listing", "folder"):
         yield observed.encode_name(os.path.join(each.name, ""))
+    elif each.kind == "pattern":
+        yield observed.encode_name(each.name)
     elif each.kind != "package":
         yield observed.encode_name(each.name)
         yield observed.encode_name(os.path.join(os.path.dirname(each.name), "*"))

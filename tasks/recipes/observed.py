@@ -1,16 +1,18 @@
 """Observed inputs: the files, modules and packages that a runner saw points use, each with the version that it saw."""
 
+import glob
 import json
 import os
 import stat
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from sweepery.tasks.code import sources
 
-# A "listing" is the names in a folder. A "folder" stands for more files than are noted one by one.
-Kind = Literal["file", "module", "listing", "folder", "package"]
+# A "listing" is the names in a folder, and a "pattern" those that a glob matches. A "folder" stands for more files than
+# are noted one by one.
+Kind = Literal["file", "module", "listing", "pattern", "folder", "package"]
 
 ABSENT = "absent"  # the version of a file that a point looked for in vain
 UNKNOWN = "unknown"  # the version of a file that changed while a point was using it; it matches none
@@ -68,6 +70,9 @@ def version(kind: Kind, path: str) -> str | None:
     try:
         if kind in ("listing", "folder"):
             return _folder_version(path, with_sizes=kind == "folder")
+        if kind == "pattern":
+            folder, pattern = os.path.split(path)
+            return _members_version(sorted(glob.glob(pattern, root_dir=folder)))
         if kind == "module" and (source := sources.on_disk(path)):
             return source.meaning
         return _file_version(path)
@@ -91,4 +96,8 @@ def _folder_version(path: str, *, with_sizes: bool) -> str:
     with os.scandir(path) as entries:
         visible = [each for each in entries if not each.name.startswith((".", "__pycache__"))]
     members = sorted((each.name, each.stat().st_size if with_sizes and each.is_file() else 0) for each in visible)
+    return _members_version(members)
+
+
+def _members_version(members: Sequence[object]) -> str:
     return f"{len(members)} {zlib.crc32(ascii(members).encode()):08x}"

@@ -73,7 +73,7 @@ class Watch:
         self._mention_missing_folder(job)
         hooks.listen("os.chdir", lambda _: self._stir())
         hooks.listen("subprocess.Popen", self._on_subprocess)
-        hooks.listen("os.system", lambda command: self._sightings.note_subprocess(command, None, sys._getframe(2)))
+        hooks.listen("os.system", lambda line: self._sightings.note_subprocess(line, None, None, sys._getframe(2)))
 
     def find(self, finding: str) -> None:
         """Have the user told this once. It is stored with the running point and the runner's later ones."""
@@ -94,9 +94,9 @@ class Watch:
     def _stir(self) -> None:
         self.due = 0.0
 
-    def _on_subprocess(self, _program: Any, arguments: Any, folder: Any, _environment: Any) -> None:
+    def _on_subprocess(self, _program: Any, arguments: Any, folder: Any, environment: Any) -> None:
         self._threads.note_subprocess(sys._getframe(2))
-        self._sightings.note_subprocess(arguments, folder, sys._getframe(2))
+        self._sightings.note_subprocess(arguments, folder, environment, sys._getframe(2))
 
     def loaded(self, objects: Mapping[str, Any]) -> None:
         """The code is loaded and prepared. All that was done and read until now is the same for every point."""

@@ -1,9 +1,11 @@
 """Observed inputs and `depends_on`: a row says what it was computed from."""
 
+import glob
 import importlib
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -174,6 +176,44 @@ def test_a_file_that_was_missing_and_a_folder_that_was_listed_count(sweep):
     batch = sweep(looks, x=[1])
     write(**{"optional.txt": 1, "data/new.csv": 1})
     assert changed(batch) == {"optional.txt": 1, "data": 1}
+
+
+def test_a_file_that_was_asked_for_in_vain_counts(sweep):
+    batch = sweep(lambda x: os.path.exists("a.txt") if x == 1 else Path("b.txt").is_file(), x=[1, 2, 3])
+    write(**{"a.txt": 1, "b.txt": 1})
+    assert changed(batch) == {"a.txt": 1, "b.txt": 2}
+
+
+def test_a_glob_in_the_working_folder_counts_unless_points_write_its_matches(sweep):
+    def count(x):
+        Path(f"{x}.out").touch()
+        return len(glob.glob("*.dat")), len(list(Path().glob("*.out")))
+
+    batch = sweep(count, x=[1, 2])
+    write(**{"notes.txt": 1})
+    assert changed(batch) == {}
+    write(**{"new.dat": 1})
+    assert changed(batch) == {"*.dat": 2}
+    assert [found for found, _ in sweep(count, RERUN, x=[1, 2]).values()] == [1, 1]
+
+
+def test_a_database_that_is_opened_by_its_uri_counts(sweep):
+    write(**{"a.db": ""})
+    batch = sweep(lambda x: sqlite3.connect("file:a.db?mode=ro", uri=True).close(), x=[1])
+    write(**{"a.db": 1})
+    assert changed(batch) == {"a.db": 1}
+
+
+def test_a_subprocess_counts_with_its_program_on_path_and_its_scripts_imports(sweep, tmp_path):
+    def run(x, folder):
+        argv = ["nice", "solver"] if x == 1 else [sys.executable, "-S", "child.py"]
+        subprocess.run(argv, env={"PATH": f"{folder}:{os.defpath}"}, check=True)
+
+    write(**{"child.py": "import part", "part.py": "A = 1", f"{tmp_path}/solver": "#!/bin/sh"})
+    (tmp_path / "solver").chmod(0o755)
+    batch = sweep(run, x=[1, 2], folder=str(tmp_path))
+    write(**{"part.py": "A = 2", f"{tmp_path}/solver": "#!/bin/sh\n:"})
+    assert changed(batch) == {"solver": 1, "part.py": 1}
 
 
 def test_very_many_files_count_by_their_folder(sweep):

@@ -66,6 +66,15 @@ LEAKS = {
     "NumPy's Generator": ("generator sim.r", "import numpy;;r = numpy.random.default_rng(7);;def f(x): r.normal()"),
     "a RandomState": ("generator sim.r", "import numpy;;r = numpy.random.RandomState(7);;def f(x): r.rand()"),
     "a Random": ("generator sim.r", "import random;;r = random.Random(7);;def f(x): r.random()"),
+    "a distribution's generator": (
+        "generator sim.d",
+        "from scipy import stats;;d = stats.norm();;d.random_state = 7;;def f(x): d.rvs()",
+    ),
+    "a Sobol sequence": ("generator sim.s", "from scipy.stats import qmc;;s = qmc.Sobol(1);;def f(x): s.random(1)"),
+    "an array in an lru_cache": (
+        "sim.g",
+        "import functools, numpy;;@functools.cache;;def g(): return numpy.ones(3), 1;;def f(x): g()[0][1] *= 2",
+    ),
     "a generator's method": ("generator sim.d", "import random;;d = random.Random(7).random;;def f(x): d()"),
 }
 HARMLESS = {
@@ -96,6 +105,9 @@ HARMLESS = {
     "a list that is cleared": "A = [];;def f(x):;; A.clear();; A.append(x)",
     "a generator that each point seeds": "import random;;r = random.Random();;def f(x):;; r.seed(x);; r.random()",
     "global generators": "from random import random, gauss;;from numpy.random import rand;;def f(x): rand(), gauss()",
+    "a distribution without a generator": "from scipy import stats;;d = stats.norm();;def f(x): d.rvs()",
+    "reading an lru_cache": "import functools, numpy;;@functools.lru_cache;;def g(x): return numpy.ones(x)"
+    ";;def f(x): g(x) * 2",
     "reading a table": "import pandas;;A = pandas.DataFrame({'a': [1]});;def f(x): A['a'].sum(), A.a, A.loc[0]",
     "a logger": "import logging;;log = logging.getLogger('leaks');;def f(x): log.debug(x)",
     "a warning and a copy": "import copy, warnings;;class C: pass;;def f(x):;; copy.copy(C())"

@@ -153,6 +153,28 @@ def test_a_subprocess_that_goes_on_is_named(pool):
     assert "subprocess sleep" in findings(detached.sweep(x=range(2)).wait())[0]
 
 
+def test_a_process_of_multiprocessing_that_goes_on_is_named(pool):
+    def hasty(x):
+        import multiprocessing
+
+        multiprocessing.Process(target=time.sleep, args=(5,), name="writer", daemon=True).start()
+
+    assert "its subprocess writer" in findings(pool.app.task(hasty).sweep(x=[1, 2]).wait())[0]
+
+
+def test_a_module_that_an_earlier_point_took_from_another_folder_is_named_until_isolate(pool, tmp_path):
+    def variant(folder):
+        sys.path.insert(0, folder)
+        return __import__("vari" + "ant").NAME
+
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "variant.py").write_text(f"NAME = {name!r}")
+    task, folders = pool.app.task(variant, stack=2), [str(tmp_path / name) for name in "ab"]
+    assert "already imported variant" in findings(task.sweep(folder=folders).wait())[0]
+    assert task.options(isolate=True, if_changed="rerun").sweep(folder=folders).values() == ["a", "b"]
+
+
 def test_a_seed_at_the_top_of_a_module_is_named_unless_the_sweep_has_one(pool):
     pool.write("top.py", "import random\nrandom.seed(1)\ndef f(x):\n    return random.random()\n")
     run = ("sweepery", "run", "top.py:f", "x=1,2")

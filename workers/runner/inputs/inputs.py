@@ -1,5 +1,6 @@
 """Turning sightings into observed inputs, and telling those of one point from those that serve later points too."""
 
+import fnmatch
 import os
 import sys
 import time
@@ -30,7 +31,7 @@ class Used:
 
     alone: set[Input] = field(default_factory=set)
     lasting: set[Input] = field(default_factory=set)  # it and all later points of the runner
-    written: set[str] = field(default_factory=set)  # files; "FOLDER/" for each; "FOLDER/*" for too many files
+    written: set[str] = field(default_factory=set)  # files; "FOLDER/" for each; "FOLDER/*" for too many; globs
 
 
 def package_sightings(modules: Mapping[str, Namespace]) -> list[Sighting]:
@@ -54,6 +55,7 @@ class Inputs:
         self._imports: dict[str, list[str]] = {}  # by the path of a module: the files that importing it runs
         self._files: dict[str, Input] = {}  # by path: the latest version, so that an unchanged file is read once
         self._written: set[str] = set()
+        self._patterns: set[str] = set()
         self._top_modules: set[str] = set()  # whose packages have been looked up
         self._is_forked_for_each_point = False
 
@@ -74,6 +76,8 @@ class Inputs:
     def _differs(self, path: str, held: Input) -> bool:
         if held.kind == "listing":
             return os.path.join(path, "") not in self._written and observed.version("listing", path) != held.version
+        if held.kind == "pattern":
+            return path not in self._written and observed.version("pattern", path) != held.version
         if not held.hint or (stamp := observed.stamp(path)) in (held.hint, None):  # stored code has no stamp
             return False
         now = self._file(path, stamp or "", held.kind)
@@ -83,7 +87,9 @@ class Inputs:
         """`seconds` is how long ago the point began. `all_last` says that it may have kept anything that it read."""
         used, began = Used(), time.time() - seconds - _CLOCK_LAG_SECONDS
         written = {each.path for each in sightings if each.how == "wrote" or _was_written_unseen(each)}
-        written.update([os.path.join(os.path.dirname(path), "") for path in written])
+        self._patterns.update(each.path for each in sightings if each.how == "pattern")
+        matched = [each for each in self._patterns if fnmatch.filter(written, each)]
+        written.update(matched, [os.path.join(os.path.dirname(path), "") for path in written])
         used.written = set(map(self._name, written))
         if len(self._written) < 100 * MOST_FILES:
             self._written |= written
@@ -120,8 +126,8 @@ class Inputs:
 
     def _inputs(self, sighting: Sighting, began: float) -> Iterable[tuple[str, Input]]:
         how, path, stamp, _ = sighting
-        if how in ("listing", "folder"):
-            yield path, self._folder("listing" if how == "listing" else "folder", path)
+        if how == "listing" or how == "pattern" or how == "folder":
+            yield path, self._folder(how, path)
         elif how == "by name":
             yield from ((each, module) for each in self._imported_with(path) if (module := self._module(each)))
         elif how == "import":
@@ -132,6 +138,9 @@ class Inputs:
             return  # the point has made the file itself, through compiled code or a program
         elif found := self._file(path, stamp, "file"):
             yield path, found
+            if how == "named" and path.endswith(".py"):  # a script that a subprocess runs
+                for each in set(self._imported_with(path)) - {path}:
+                    yield from self._inputs(Sighting("read", each, observed.stamp(each) or ABSENT, False), began)
 
     def _file(self, path: str, stamp: str, kind: Kind) -> Input | None:
         """The version that had this stamp."""

@@ -1,13 +1,15 @@
-"""Libraries that open files from compiled code, of which Python tells nothing. Their readers are wrapped instead."""
+"""Uses of files that raise no audit event: libraries' compiled readers, and tests for existence. They are wrapped."""
 
 import functools
+import genericpath
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from sweepery.workers.runner import hooks
+from sweepery.workers.runner import hooks, own_code
 
 # Called with a path, whether it is to be written, and the caller's frame.
 Report = Callable[[str, bool, FrameType], None]
@@ -39,6 +41,29 @@ _WRITING_MODES = ("w", "a", "x", "r+", "w-", "wb", "r+b", "w+")
 def wrap_readers(report: Report) -> None:
     for module in _READERS:
         hooks.when_imported(module, "readers", functools.partial(_wrap_module, report))
+
+
+def wrap_existence_tests(report: Callable[[str, FrameType], None]) -> None:
+    """Report the files that the user's own code asks for in vain."""
+
+    def reporting(test: Callable[..., bool]) -> Callable[..., bool]:
+        @functools.wraps(test)
+        def tested(path: Any, **how: Any) -> bool:
+            found = test(path, **how)
+            if not found and isinstance(path, str | os.PathLike):
+                frame = sys._getframe(1)
+                if own_code.is_own_file(frame.f_code.co_filename):
+                    report(os.fsdecode(path), frame)
+            return found
+
+        return tested
+
+    for name in ("exists", "isfile"):
+        test = reporting(getattr(os.path, name))
+        setattr(os.path, name, test)
+        setattr(genericpath, name, test)  # where pickle looks for it
+    for name in ("exists", "is_file"):
+        setattr(Path, name, reporting(getattr(Path, name)))
 
 
 def _wrap_module(report: Report, module: Any) -> None:

@@ -2,13 +2,16 @@
 
 import fcntl
 import functools
+import glob
 import importlib.util
 import marshal
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.codec import File
@@ -20,10 +23,12 @@ MOST_FILES = 1000  # of one point; further files count by their folders
 
 # "named": its path was handed to compiled code or to a program, which may read it or write it.
 # "import": a module that was loaded from its file. "by name": one that was asked for through `import_module`.
-How = Literal["read", "named", "marked", "wrote", "import", "by name", "listing", "folder", "package"]
+How = Literal["read", "named", "marked", "wrote", "import", "by name", "listing", "pattern", "folder", "package"]
 
 _NOT_INPUTS = frozenset({"site-packages", "dist-packages", "__pycache__"})
 _SHOWING_SOURCE = ("linecache", "tokenize")
+_LEADING_WORDS = 8  # of a command, in which a launcher may name a program
+_GENERAL_PATTERNS = ("*", "*.*", "**")
 
 
 class Sighting(NamedTuple):
@@ -49,10 +54,13 @@ class Sightings:
         hooks.listen("os.rename", lambda _old, new, *_: self._on_path("wrote", new))
         hooks.listen("os.listdir", self._on_listing)
         hooks.listen("os.scandir", self._on_listing)
-        hooks.listen("sqlite3.connect", lambda path: self._on_path("named", path))
+        hooks.listen("sqlite3.connect", lambda path: self._on_path("named", _database(path)))
+        hooks.listen("glob.glob", self._on_pattern)
+        hooks.listen("pathlib.Path.glob", lambda folder, pattern: self._on_pattern(os.path.join(folder, pattern)))
         hooks.listen("ctypes.dlopen", lambda path: self._on_path("read", path))
         hooks.listen("import", self._on_import)
         libraries.wrap_readers(self._on_library)
+        libraries.wrap_existence_tests(lambda path, frame: self._see("read", path, frame))
         self._wrap_import_module()
 
     def watch_below(self, folders: Iterable[str], home: str) -> None:
@@ -76,11 +84,14 @@ class Sightings:
             if isinstance(value, str | os.PathLike) and os.path.isfile(path := os.fsdecode(value)):
                 self._see("named", path, frame)
 
-    def note_subprocess(self, arguments: Any, folder: Any, frame: FrameType) -> None:
+    def note_subprocess(self, arguments: Any, folder: Any, environment: Any, frame: FrameType) -> None:
         words = [arguments] if isinstance(arguments, str | bytes | os.PathLike) else list(arguments)
         text = " ".join(map(os.fsdecode, words))
         parts = [*map(os.fsdecode, words), *text.translate(str.maketrans("=<>;'\"", " " * 6)).split()]
         self.note_names((os.path.join(os.fsdecode(folder or ""), part) for part in parts[:MOST_FILES]), frame)
+        search_path = os.pathsep.join(os.get_exec_path(environment))
+        for program in filter(None, (_program(word, search_path) for word in text.split()[:_LEADING_WORDS])):
+            self._see("marked", program, frame)
 
     def note_files(self, how: How, path: str, frame: FrameType | None = None) -> None:
         """Note a file, or the files in a folder."""
@@ -129,7 +140,7 @@ class Sightings:
         except OSError:  # the working folder is gone
             return
         if how in ("marked", "import", "by name") or type(given) is File or self._is_in_project(path):
-            stamp = "" if how in ("wrote", "listing") else observed.stamp(path)
+            stamp = "" if how in ("wrote", "listing", "pattern") else observed.stamp(path)
             if stamp is not None:
                 self.note(Sighting(how, path, stamp, how != "wrote" and own_code.runs_once(frame)))
 
@@ -161,9 +172,18 @@ class Sightings:
         frame = _caller()
         if isinstance(folder, str | os.PathLike) and frame and not own_code.is_importing(frame):
             path = os.path.abspath(os.fsdecode(folder))
-            is_special = os.path.join(path, "") in self._roots or path in sys.path or os.path.basename(path)[:1] == "."
-            if not is_special and os.path.isdir(path):
+            if not self._is_special(path) and os.path.isdir(path):
                 self._see("listing", path, frame)
+
+    def _on_pattern(self, pattern: Any, _recursive: bool = False) -> None:
+        """For the folders whose listings are left out."""
+        if isinstance(pattern, str) and (frame := _caller()) and not own_code.is_importing(frame):
+            folder, last = os.path.split(os.path.abspath(pattern))
+            if self._is_special(folder) and glob.has_magic(last) and last not in _GENERAL_PATTERNS:
+                self._see("pattern", pattern, frame)
+
+    def _is_special(self, folder: str) -> bool:
+        return os.path.join(folder, "") in self._roots or folder in sys.path or os.path.basename(folder)[:1] == "."
 
     def _on_library(self, path: str, writes: bool, frame: FrameType) -> None:
         self.note_files("wrote" if writes else "read", path, frame)
@@ -187,6 +207,21 @@ class Sightings:
 def _caller() -> FrameType | None:
     """Of the audited call. Compiled code in a thread of its own has none."""
     return sys._getframe(2).f_back
+
+
+def _database(name: Any) -> Any:
+    """SQLite also takes a URI."""
+    return unquote(urlsplit(name).path) if isinstance(name, str) and name.startswith("file:") else name
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(word: str, search_path: str) -> str | None:
+    """The program on PATH that a word names, unless it is the system's or an interpreter, which differ by machine."""
+    from sweepery.tasks.programs.launchers import is_system  # few runners need these
+    from sweepery.tasks.programs.needs import INTERPRETER
+
+    found = None if os.sep in word or INTERPRETER.fullmatch(word) else shutil.which(word, path=search_path)
+    return None if not found or is_system(found) else found
 
 
 def _files_in(folder: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ They are named and not undone, since released programs rely on a warm runner's v
 """
 
 import functools
+import itertools
 import os
 import re
 import sys
@@ -38,6 +39,8 @@ class Leaks:
         self._intent = Intent((), ())
         self._assigned: set[str] = set()
         self._misses = 0
+        self._path = sys.path[:]
+        self._loaded_first = set(sys.modules)  # and not by a point
 
     def watch(self, modules: Mapping[str, Namespace]) -> None:
         """Take these modules, as they are now, for what points start from."""
@@ -74,12 +77,14 @@ class Leaks:
         """Look at all but the data. Returns what kinds of change there were: "cache", "overwritten" or "leak"."""
         changes = self.variables.quick_changes()
         verdicts = {self._judge(change, params) for change in changes}
-        if "cache" in verdicts and not self._isolated:
-            self._record()  # so that what the cache now holds is watched too
         if self.variables.caches:
             before, self._misses = self._misses, sum(each.cache_info().misses for each in self.variables.caches)
             if self._misses != before:
                 verdicts.add("cache")
+        if "cache" in verdicts and not self._isolated:
+            self._record()  # so that what the cache now holds is watched too
+        if sys.path != self._path:
+            self._check_path()
         for chain, filled_from in list(self._unkeyed.items()):
             if others := [name for name, value in filled_from.items() if _brief(params.get(name)) != value]:
                 del self._unkeyed[chain]
@@ -88,6 +93,18 @@ class Leaks:
                     f"with another {others[0]}. Make {others[0]} part of its key, or use {USE_ISOLATE}."
                 )
         return verdicts
+
+    def _check_path(self) -> None:
+        """A point that puts a folder on `sys.path` still gets the module that an earlier one took from another."""
+        added, self._path = set(sys.path) - set(self._path), sys.path[:]
+        for name, folder in itertools.product(self._roots.keys() - self._loaded_first, added):
+            loaded = getattr(sys.modules.get(name), "__file__", None)
+            files = filter(os.path.isfile, (f"{folder}/{name}.py", f"{folder}/{name}/__init__.py"))
+            if loaded and any(os.path.realpath(file) != os.path.realpath(loaded) for file in files):
+                self._find(
+                    f"a point put a folder with a module {name} on sys.path, but its runner had already imported "
+                    f"{name} from another. {USE_ISOLATE} lets each point import its own."
+                )
 
     def check_data(self) -> None:
         for change in self.variables.data_changes():

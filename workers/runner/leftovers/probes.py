@@ -62,6 +62,7 @@ _PROBES = {
     ("numpy", "BitGenerator"): _GENERATOR,
     ("numpy", "SeedSequence"): Probe(operator.attrgetter("n_children_spawned"), is_generator=True),
     ("torch", "Generator"): Probe(lambda generator: _tensor(generator.get_state()), is_generator=True),
+    ("scipy", "QMCEngine"): Probe(operator.attrgetter("num_generated"), is_generator=True),
     ("numpy", "ndarray"): Probe(_array, is_slow=True),
     ("torch", "Tensor"): Probe(_tensor, is_slow=True),
     ("torch", "Module"): Probe(_model, is_slow=True),

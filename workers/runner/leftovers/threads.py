@@ -1,5 +1,6 @@
 """Threads and subprocesses that a point leaves running. Those of libraries, and idle pools, do no harm."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from sweepery.workers.runner import own_code
+from sweepery.workers.runner import hooks, own_code
 
 PATIENCE_SECONDS = 2  # for a thread to end; one that is a daemon gets a tenth of it
 _PLUMBING = ("threading", "subprocess")
@@ -19,6 +20,7 @@ class Threads:
         self._on_start = on_start
         self._started: dict[threading.Thread, bool] = {}  # True if the user's own code started it
         self._subprocesses: list[Any] = []
+        self._processes: list[Any] = []  # of multiprocessing
         start = threading.Thread.start
 
         @functools.wraps(start)
@@ -28,6 +30,19 @@ class Threads:
 
         # Wrapped, since early releases of Python 3.11 raise no audit event for a new thread.
         threading.Thread.start = start_noted  # type: ignore[assignment,method-assign]
+        hooks.when_imported("multiprocessing.process", "threads", self._wrap_processes)
+
+    def _wrap_processes(self, module: Any) -> None:
+        start = module.BaseProcess.start
+
+        @functools.wraps(start)
+        def start_noted(process: Any) -> None:
+            start(process)
+            if _is_own_call(frame := sys._getframe(1)) and not own_code.runs_once(frame):
+                self._processes.append(process)
+                self._on_start()
+
+        module.BaseProcess.start = start_noted
 
     def _note_thread(self, thread: threading.Thread, frame: FrameType) -> None:
         is_own = _is_own_call(frame)
@@ -43,7 +58,7 @@ class Threads:
     def keep(self) -> None:
         """Those that run now belong to no point."""
         self._started = {thread: False for thread, is_own in self._started.copy().items() if not is_own}
-        self._subprocesses.clear()
+        self._subprocesses, self._processes = [], []
 
     def await_threads(self, on_wait: Callable[[], None]) -> str | None:
         """Give the point's threads time to end, so that their output is its own. Names one that goes on."""
@@ -63,6 +78,11 @@ class Threads:
         for process in started:
             if getattr(process, "pid", None) and process.poll() is None:
                 return str(process.args if isinstance(process.args, str) else process.args[0])[:60]
+        started, self._processes = self._processes, []
+        for process in started:
+            with contextlib.suppress(ValueError):  # it was closed
+                if process.is_alive():
+                    return str(process.name.rstrip("0123456789:-"))
         return None
 
     def _busy(self) -> list[threading.Thread]:

@@ -6,6 +6,7 @@ lists checks them all, at a few nanoseconds a member.
 
 import contextlib
 import functools
+import gc
 import io
 import itertools
 from collections import deque
@@ -24,6 +25,7 @@ _MOST_OBJECTS = 5000  # in all; those nearest to a variable come first
 _MOST_MEMBERS = 10_000  # of a larger container, only the length is watched
 _FOLLOWED_MEMBERS = 200  # of a container's members, so many are looked into
 _PLAIN_HOLDERS = ("Namespace", "SimpleNamespace", "UserDict", "UserList", "_local")
+_WAYS_TO_GENERATORS = ("random_state", "_random_state", "dist", "_dist", "rng", "_rng")  # in a library's object
 _ABSENT = object()
 _ANY_KEY = Step("", is_key=True)
 
@@ -116,6 +118,7 @@ class Variables:
         elif kind is LRU_CACHE:
             self.caches.append(value)
             self._follow(chain, value.__wrapped__)
+            self._follow_members(chain, _cached_data(value))
         elif kind in (MethodType, BuiltinMethodType):
             self._follow(chain, value.__self__)
         elif kind in (staticmethod, classmethod):
@@ -159,6 +162,8 @@ class Variables:
             for name in list(attributes):
                 if name in self._assigned or (has_settings and "_" not in (name[0], name[-1])):
                     self._watch_attribute(chain, value, name)
+                elif name in _WAYS_TO_GENERATORS:
+                    self._follow(chain, attributes[name])
 
     def _watch_attribute(self, chain: Chain, holder: Any, name: str) -> None:
         self._watch((*chain, Step(name)), holder, Probe(lambda each: _mark(getattr(each, name))), is_binding=True)
@@ -191,6 +196,16 @@ class Variables:
 
 _probe_for: Callable[[Any], Probe | None] = functools.lru_cache(maxsize=1024)(probe_for)
 _is_own_class: Callable[[Any], bool] = functools.lru_cache(maxsize=1024)(is_own_class)
+
+
+def _cached_data(function: Any) -> list[Any]:
+    """The arrays, tables, models and generators that an `lru_cache` holds. Only the collector can list them."""
+    if not is_own_file(getattr(getattr(function.__wrapped__, "__code__", None), "co_filename", "<")):
+        return []
+    held = gc.get_referents(function) if function.cache_info().currsize <= _FOLLOWED_MEMBERS else []
+    held += [value for each in held if type(each) is dict for value in each.values()]
+    held += [value for each in held if type(each) is tuple for value in each[:_FOLLOWED_MEMBERS]]
+    return [each for each in held if _probe_for(type(each))]
 
 
 def _has_dict(kind: type) -> bool:
