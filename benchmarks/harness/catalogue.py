@@ -19,7 +19,7 @@ _FLEETS = {
     "wide": {"workers": 1, "slots": 16},
 }
 SUBJECTS = {
-    "sweepery": ("noops", "efficiency", "stack", "command", "spread"),
+    "sweepery": ("noops", "efficiency", "stack", "isolate", "command", "spread"),
     **_PEERS,
     **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "batches")},
     "100": ("status",),

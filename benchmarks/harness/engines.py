@@ -4,6 +4,7 @@ import heapq
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -11,7 +12,7 @@ import sweepery
 from harness import peers
 from harness.plan import SLOTS, Figures, NotInstalledError, Plan, check, timed
 from harness.site import Site
-from harness.workloads import LENGTHS, spin
+from harness.workloads import LENGTHS, import_numpy, spin
 
 # Calls in a run: no-ops, then each of LENGTHS. The slow engines' rates are level long before their sizes.
 _CALLS = {
@@ -105,6 +106,13 @@ class Ours(Engine):
 
     def stack(self) -> Figures:
         return rate(self._plan, self._plan.size(_SHORT[0], 10), lambda n: self._spin(n, 0.0, stack=1))
+
+    def isolate(self) -> Figures:
+        """How long a slot takes over a no-op that is forked from a runner with NumPy."""
+        time = partial(self._spin, d=0.0, isolate=True, prepare=import_numpy)
+        time(self._plan.size(200, 4))
+        figures = rate(self._plan, self._plan.size(2_000, 10), time)
+        return figures | {"seconds_a_point": SLOTS / figures["per_second"]}
 
     def command(self) -> Figures:
         def time(n: int) -> float:

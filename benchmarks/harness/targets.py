@@ -91,6 +91,7 @@ TARGETS = [
     Target("Efficiency at 1 ms", _figure("efficiency:sweepery", "0.001"), number, least=0.93),
     Target("Efficiency at 10 ms", _figure("efficiency:sweepery", "0.01"), number, least=0.97),
     Target("No-ops with `stack=1`, over Celery's rate", _rate_over("stack:sweepery", "noops:celery"), times, least=0.8),
+    Target("A point of `isolate=True` with NumPy", _figure("isolate:sweepery", "seconds_a_point"), seconds, most=0.005),
     Target(
         "`true` commands, over HyperQueue's rate", _rate_over("command:sweepery", "command:hyperqueue"), times, least=2
     ),

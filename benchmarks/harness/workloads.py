@@ -14,6 +14,10 @@ def spin(x: int, seconds: float) -> dict[str, int]:
     return {"y": x * 2}
 
 
+def import_numpy() -> None:
+    import numpy.random  # noqa: F401
+
+
 def nap(x: int, seconds: float) -> int:
     time.sleep(seconds)
     return x * 2
