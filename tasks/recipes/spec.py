@@ -1,6 +1,7 @@
 """A spec: all that a worker needs to run a batch's points, apart from their parameters."""
 
 import hashlib
+import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -9,7 +10,10 @@ import msgpack
 
 from sweepery.tasks.base.places import Move, Place
 from sweepery.tasks.code import manifest
+from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.recipes.options import Options
+
+_OPTIONS = frozenset(Options.__dataclass_fields__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +60,15 @@ class Spec:
 
     @cached_property
     def options(self) -> Options:
-        return Options(**self.settings)
+        return Options(**{name: value for name, value in self.settings.items() if name in _OPTIONS})
+
+    def require_known(self) -> None:
+        """Refuse to run points whose spec, from a later version, asks for something that would be ignored."""
+        if unknown := sorted(self.settings.keys() - _OPTIONS):
+            raise SweeperyError(
+                f"The batch has the option {', '.join(map(repr, unknown))}, which the Sweepery of {sys.executable} "
+                "does not know. Upgrade it, and retry the batch."
+            )
 
     def encode(self) -> bytes:
         data: bytes = msgpack.packb({name: getattr(self, name) for name in self.__dataclass_fields__})
@@ -64,7 +76,11 @@ class Spec:
 
     @staticmethod
     def decode(data: bytes) -> "Spec":
-        return Spec(**msgpack.unpackb(data))
+        """A field of a later version is kept among the settings, where `require_known` finds it."""
+        stored = msgpack.unpackb(data)
+        later = {name: stored.pop(name) for name in stored.keys() - Spec.__dataclass_fields__.keys()}
+        stored["settings"] |= {name: value for name, value in later.items() if value}
+        return Spec(**stored)
 
     @property
     def digest(self) -> str:

@@ -18,11 +18,12 @@ from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
 from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman import celery_tasks
-from sweepery.workers.foreman.handover import Handover
+from sweepery.workers.foreman.handover import Handover, cut_runs
 from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
 from sweepery.workers.foreman.line import Reply
 from sweepery.workers.foreman.runners import Runner
 from sweepery.workers.foreman.shift import Shift
+from sweepery.workers.foreman.specs import spec_for
 from sweepery.workers.foreman.supervision import Supervisor
 
 BUDGET_SECONDS = 1.0  # a stack that was sized from measurements hands back what it has not started by then
@@ -79,17 +80,14 @@ class Stack(HeldLease):
 
     def _prepare(self) -> tuple[Handover, Job]:
         shift, ledger, version = self.shift, self.shift.ledger, (self.batch, self.claim.layout)
-        name = f"spec:{self.claim.spec}"
-        if (data := shift.cached((self.batch, name), lambda: ledger.batches.data(self.batch, name))) is None:
-            raise LeaseEndedError
-        self._spec = shift.cached(data, lambda: Spec.decode(data))
+        self._spec, data, self._size = spec_for(shift, self.claim)
         handover = Handover(self, self._spec, self._store)
         backfill = (
             shift.cached(("backfill", version), lambda: ledger.batches.data(self.batch, "backfill") or b"") or None
         )
         first, last = handover.index(0), handover.index(self._size - 1)
         base, known = first - first % PAGE, shift.cache.get(version)
-        runs = self.claim.lease.index_runs()
+        runs = cut_runs(self.claim.lease.index_runs(), 0, self._size)
         if not known or not _covers(known[1], runs):
             segments = ledger.batches.segments(self.batch, first, last)
             decoded = [(start, Segment.decode(each)) for start, each in segments]

@@ -116,6 +116,7 @@ class Execution:
         """None if that fails, and with it the stack's points."""
         job, spec, step = self.job, self.spec, "loading the code"
         try:
+            spec.require_known()
             if not self._objects:
                 self.watch = Watch(self.journal, job, spec)
                 objects = package.unpack(spec.manifest, self.blobs)

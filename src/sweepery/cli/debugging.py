@@ -77,6 +77,7 @@ class _Attempt:
 def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | None) -> int:
     """Run one point in this process. Returns the exit status."""
     stored, spec = batch.stored, WorkingFolders(batch.stored).spec_of(index)
+    spec.require_known()
     if (current or function) and spec.kind == "command":
         raise InputError(
             "A program is debugged as it was stored. Leave the flag out: the command that is printed names your files "
