@@ -5,10 +5,10 @@ of them. Only a label's first byte has its high bit set, so a search for a label
 """
 
 import struct
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, islice
 from typing import NamedTuple
 
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
@@ -19,8 +19,8 @@ from sweepery.tasks.ledger.shapes import Shape
 
 # Big-endian, so that sizes sort as text by GPUs, by the cores of all ranks, and so on.
 _SIZE = struct.Struct(">dIIdd")
-_SETTLED = states.letters("done", "failed", "cancelled", "freed").encode()
-_UNSETTLED = bytes(letter not in _SETTLED for letter in range(256))
+_PENDING, _RUNNING = states.letters(*states.UNSTARTED).encode(), states.letters("running").encode()
+_UNSETTLED = bytes(letter in _PENDING + _RUNNING for letter in range(256))
 
 
 class PointSize(NamedTuple):
@@ -115,8 +115,9 @@ class Alike(NamedTuple):
     """Unsettled points of one size."""
 
     size: PointSize
-    points: int
-    first: int | None  # the index of one of them, if the batch is varied
+    pending: int
+    running: int
+    first: int  # the index of one of them; a pending one, if there is any. 0 unless the batch is varied.
 
 
 class Sizes:
@@ -140,22 +141,24 @@ class Sizes:
         """Its pending and running points by size. `most_pages` bounds how many pages with such points are counted."""
         counts = header.counts()
         if not header.varied or header.settled:
-            return [Alike(PointSize.of(header), counts["pending"] + counts["running"], None)]
+            return [Alike(PointSize.of(header), counts["pending"], counts["running"], 0)]
         found: dict[PointSize, Alike] = {}
-        for _, (number, chosen) in zip(range(most_pages or header.total), self._unsettled_pages(header), strict=False):
+        for number, letters in islice(self._unsettled_pages(header), most_pages):
             page = self.page(header, number)
-            firsts = dict(reversed(list(compress(zip(page.numbers, range(PAGE), strict=False), chosen))))
-            for position, count in Counter(compress(page.numbers, chosen)).items():
-                size = page.sizes[position]
-                known = found.get(size) or Alike(size, 0, number * PAGE + firsts[position])
-                found[size] = Alike(size, known.points + count, known.first)
+            offsets: defaultdict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+            for offset in compress(range(len(page.numbers)), letters.translate(_UNSETTLED)):
+                offsets[page.numbers[offset]][letters[offset] in _RUNNING].append(offset)
+            for position, (pending, running) in offsets.items():
+                size, first = page.sizes[position], number * PAGE + (pending or running)[0]
+                known = found.get(size) or Alike(size, 0, 0, first)
+                first = known.first if known.pending else first
+                found[size] = Alike(size, known.pending + len(pending), known.running + len(running), first)
         return list(found.values())
 
     def _unsettled_pages(self, header: Header) -> Iterator[tuple[int, bytes]]:
-        """The pages that have such points, each with a byte for each point that says if it is one."""
-        numbers = range(-(-header.total // PAGE))
-        keys = [self._connection.key(header.id, number, "states") for number in numbers]
-        for number, letters in enumerate(self._connection.read(lambda redis: redis.mget(keys)) if keys else ()):
-            chosen = (letters or b"").translate(_UNSETTLED).ljust(min(PAGE, header.total - number * PAGE), b"\1")
-            if b"\1" in chosen:
-                yield number, chosen
+        """The pages that have such points, with their states."""
+        keys = [self._connection.key(header.id, number, "states") for number in range(-(-header.total // PAGE))]
+        for number, stored in enumerate(self._connection.read(lambda redis: redis.mget(keys)) if keys else ()):
+            letters = (stored or b"").ljust(min(PAGE, header.total - number * PAGE), states.letters("pending").encode())
+            if 1 in letters.translate(_UNSETTLED):
+                yield number, letters
