@@ -1,6 +1,7 @@
 """`sweepery.hpc.spawn`, which is also what `hpc-spawn` does."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -80,6 +81,8 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
     count = options.pilots or sum(node.cpus // (options.cores or node.cpus) for node in launcher.nodes) or 1
     waiting = sizing.demands(ledger, ledger.headers()) if not launcher.is_plain and has_ledger(ledger) else []
     size = sizing.size_for(options, launcher.backend, waiting)
+    if not options.auto and not options.hosts:
+        count = _within_limit(launcher, count, size, waiting)
     submissions = launcher.scheduler.render(launcher.request(count if dry_run else 1, size))
     for warning in sizing.warnings(options, waiting):
         say(f"Warning: {warning}")
@@ -103,6 +106,15 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
             say(f"Warning: {count - len(jobs)} of {count} were not submitted. {failure}{advice}")
     names = {job.name for job in jobs}
     return [pilot for pilot in list_pilots(ledger, refresh=False) if pilot.name in names]
+
+
+def _within_limit(launcher: Launcher, count: int, size: sizing.Size, waiting: Sequence[sizing.Demand]) -> int:
+    served = [each for each in waiting if not sizing.misfit(launcher.options, each)]
+    if not (most := sizing.most_pilots(served, launcher.granted(size))) or most >= count:
+        return count
+    names = ", ".join(dict.fromkeys(each.header.name for each in served))
+    say(f"Asking for {plural(most, 'pilot')}, not {count}: the max_running of {names} would leave more idle.")
+    return most
 
 
 def has_ledger(ledger: Ledger) -> bool:

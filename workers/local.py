@@ -3,15 +3,14 @@
 import contextlib
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from sweepery.tasks.base.units import format_bytes
+from sweepery.tasks.batches.fitting import lack, name_point
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.tasks.ledger.shapes import all_cores
+from sweepery.tasks.ledger.shapes import Needs, Room
 from sweepery.tasks.submitting.submission import PYTHON
 from sweepery.workers.base import resources
 from sweepery.workers.base.settings import Settings
@@ -22,31 +21,30 @@ MOST_SLOTS = 1024
 _STARTS, _HEALTHY_SECONDS = 3, 10
 
 
-def check_fit(name: str, shape: Mapping[str, Any], slots: int | None) -> None:
+def _room(slots: int | None) -> Room:
+    return Room(max(slots or 0, resources.machine_cores()), resources.machine_memory(), len(resources.machine_gpus()))
+
+
+def check_fit(name: str, needs: Needs, slots: int | None, point: str = "A point") -> None:
     """Refuse points that no local worker could take."""
-    cores, memory, gpus = (
-        max(slots or 0, resources.machine_cores()),
-        resources.machine_memory(),
-        len(resources.machine_gpus()),
-    )
     if (slots or 0) > MOST_SLOTS:
         raise InputError(f"A worker has at most {MOST_SLOTS} slots, not {slots}. For more, use hpc-spawn.")
-    if shape["python"] != PYTHON:
+    if needs["python"] != PYTHON:
         raise InputError(
-            f"{name} was submitted with Python {shape['python']}, and this is {PYTHON}. Submit it again from here."
+            f"{name} was submitted with Python {needs['python']}, and this is {PYTHON}. Submit it again from here."
         )
-    needs = {name: shape[name] * shape.get("ranks", 1) for name in ("cores", "memory", "gpus")}
-    for need, has, text in (
-        (needs["cores"], cores, f"{needs['cores']} cores, and this machine has {cores}"),
-        (
-            needs["memory"],
-            memory,
-            f"{format_bytes(needs['memory'])} of memory, and this machine has {format_bytes(memory)}",
-        ),
-        (needs["gpus"], gpus, f"{needs['gpus']:g} GPUs, and this machine has {gpus}"),
-    ):
-        if need > has:
-            raise InputError(f"A point of {name} needs {text}. Ask for less, or get workers that fit with hpc-spawn.")
+    if why := lack(needs, _room(slots), "this machine"):
+        raise InputError(f"{point} of {name} needs {why}. Ask for less, or get workers that fit with hpc-spawn.")
+
+
+def _cores_for(ledger: Ledger, header: Header, slots: int | None) -> int:
+    """Those of its widest point. Refuses a batch that could not finish here."""
+    check_fit(header.name, header.shape, slots)
+    groups, room = ledger.sizes.unsettled(header), _room(slots)
+    for each in groups:
+        if not room.fits(needs := each.size.shape(header.shape)):
+            check_fit(header.name, needs, slots, "P" + name_point(ledger, header, each.first)[1:])
+    return max((each.size.all_cores for each in groups), default=1)
 
 
 class LocalWorker:
@@ -100,8 +98,7 @@ def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> It
     They are one worker's, unless results are verified: then each replica, and one to break a tie, needs its own.
     """
     unsettled = [header for header in batches if not header.settled]
-    for header in unsettled:
-        check_fit(header.name, header.shape, slots)
+    widest = max((_cores_for(ledger, header, slots) for header in unsettled), default=1)
     replicas = max((header.replicas or 0 for header in unsettled), default=0)
     slots = slots or max(resources.machine_cores(), replicas)
     count = min(slots, replicas + 1)
@@ -109,7 +106,7 @@ def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> It
     try:
         for number in range(count):
             own = len(range(number, slots, count))
-            cores = max([own, *(all_cores(header.shape) for header in unsettled)])
+            cores = max(own, widest)
             only = [header.id for header in batches]
             workers.append(
                 LocalWorker(ledger, Settings(slots=own, cores=cores, only=only, grace_seconds=GRACE_SECONDS))

@@ -20,9 +20,12 @@ def misfit(ledger: Ledger, header: Header) -> str | None:
     ]
     if not pilots:
         return None
-    (demand,) = sizing.demands(ledger, [header])
-    whys = [sizing.misfit(_as_options(each), demand) for each in sorted(pilots, key=lambda each: each["submitted"])]
-    return f"No pilot so far can take its points: {whys[-1]}." if all(whys) else None
+    kinds = [_as_options(each) for each in sorted(pilots, key=lambda each: -each["submitted"])]
+    waiting = sizing.demands(ledger, [header])
+    if not waiting or not all(sizing.misfit(kind, demand) for demand in waiting for kind in kinds):
+        return None
+    widest = max(waiting, key=lambda each: each.cores * each.ranks)
+    return f"No pilot so far can take its points: {sizing.misfit(kinds[0], widest)}."
 
 
 def _as_options(record: PilotRecord) -> Profile:

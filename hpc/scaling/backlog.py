@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,12 +30,9 @@ class Backlog:
     def need(self, live: Sequence[Pilot]) -> Need:
         """The pilots to add to those that are `live`, and the queued ones that nothing is left for."""
         need, headers = Need(), self._ledger.headers() if self.takes_points else []
-        waiting = []
-        for demand in sizing.demands(self._ledger, headers):
-            if why := sizing.misfit(self._options, demand):
-                need.misfits.append(f"these pilots cannot run {demand.header.name}: {why}")
-            else:
-                waiting.append(demand)
+        asked = sizing.demands(self._ledger, headers)
+        need.misfits = [f"these pilots cannot run {each}" for each in sizing.misfits(self._options, asked)]
+        waiting = [each for each in asked if not sizing.misfit(self._options, each)]
         tables = [each for each in headers if each.settled and not each.is_collated and not each.collation_error]
         # The table of a batch that was cancelled is not worth a job: any client can write it.
         has_tables = any(sizing.serves(self._options, each) and not each.stopped for each in tables)
@@ -50,12 +47,12 @@ class Backlog:
             size = sizing.size_for(self._options, self._launcher.backend, group)
             granted = self._launcher.granted(size)
             cores = granted.cores or min((node.cpus for node in self._launcher.nodes), default=1)
-            wanted = self._wanted(group, Size(cores, granted.memory, size.gpus), pilots)
+            wanted = self._wanted(group, replace(granted, cores=cores), pilots)
             if not with_gpus:
                 plain = math.ceil((messages + sum(pilot.busy for pilot in pilots)) / cores) if messages else 0
                 wanted = max(wanted, plain, has_tables and not live)
             # Pilots that were sized for an earlier batch may be too small for a new one.
-            unserved = any(not any(_fits(each, pilot) for pilot in pilots) for each in group if _pending(each))
+            unserved = any(not any(_fits(each, pilot) for pilot in pilots) for each in group if each.startable)
             if lacking := max(wanted - len(pilots), unserved, 0):
                 need.lacking.append((size, int(lacking)))
             if not (group or messages or has_tables):
@@ -72,13 +69,14 @@ class Backlog:
         Points that other workers are running need no pilot, so those running count only as far as ours are busy.
         """
         share = float(sum(pilot.busy / pilot.slots for pilot in pilots))
-        for each in filter(_pending, group):
-            slots = float(_pending(each))
+        for each in group:
+            slots = float(each.startable)
             if each.header.mean:
                 slots = min(slots, slots * each.header.mean / _WORTH_SECONDS)
             share += slots / max(1, each.at_once(size))
-        replicas = max((each.header.replicas or 1 for each in group if _pending(each)), default=0)
-        return max(math.ceil(share - 1e-9), replicas) if replicas else 0
+        replicas = max((each.header.replicas or 1 for each in group if each.startable), default=0)
+        wanted = max(math.ceil(share - 1e-9), replicas) if replicas else 0
+        return min(wanted, sizing.most_pilots(group, size) or wanted)
 
     def _messages(self) -> int:
         """The number of plain Celery tasks that wait in the queues."""
@@ -104,10 +102,6 @@ class Backlog:
         from celery.utils.imports import import_from_cwd
 
         return find_app(self._options.app, imp=import_from_cwd)
-
-
-def _pending(demand: Demand) -> int:
-    return demand.header.counts()["pending"]
 
 
 def _fits(demand: Demand, pilot: Pilot) -> bool:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
+from sweepery.tasks.batches import fitting
 from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.fleet import REPUTATIONS, Worker
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.ledger.sizes import PointSize
 from sweepery.tasks.ledger.suspects import Standing
 
 NO_WORKER = "No worker is running."
@@ -96,7 +98,7 @@ def _misfit(
     header: Header, worker: Worker, now: float, aside: dict[str, str], standing: dict[str, Standing]
 ) -> str | None:
     """Why this worker takes none of the batch's points."""
-    shape, has = header.shape, worker.total
+    shape = header.shape
     if worker.id in aside:
         return aside[worker.id]
     if standing.get(worker.id) == "aside":
@@ -105,18 +107,7 @@ def _misfit(
         return f"it was submitted with Python {shape['python']}, and the worker has {worker.python}"
     if worker.queues is not None and shape["queue"] not in worker.queues:
         return f"it is on the queue {shape['queue']}, and the worker serves {', '.join(worker.queues)}"
-    if shape["cores"] > has.cores:
-        return f"a point needs {shape['cores']} cores, and the worker has {has.cores}"
-    if shape["memory"] > has.memory:
-        return f"a point needs {format_bytes(shape['memory'])} of memory, and the worker has {format_bytes(has.memory)}"
-    if shape["gpus"] > has.gpus:
-        return f"a point needs {shape['gpus']:g} GPUs, and the worker has {has.gpus}"
-    need = header.time_limit or (header.longest if worker.points else header.mean)  # as `claim` judges
-    if need and worker.deadline and not header.resumable and need > worker.deadline - now:
-        basis = "its time_limit is" if header.time_limit else "a point takes about"
-        left = format_seconds(max(0, worker.deadline - now))
-        return f"{basis} {format_seconds(need)}, and the worker has {left} of walltime left"
-    return None
+    return None if header.varied else fitting.too_large(header, PointSize.of(header), worker, now)
 
 
 def _holdups(
@@ -131,6 +122,8 @@ def _holdups(
         return []
     if not able:
         return [f"No worker can take its points: {why}." for why in list(dict.fromkeys(misfits))[:3]]
+    if header.varied and (unfit := fitting.misfits(ledger, header, able, now)):
+        return unfit
     if header.max_running and counts["running"] >= header.max_running:
         return [f"max_running={header.max_running} holds the other points back; `sweepery set` changes it."]
     if counts["running"]:

@@ -43,6 +43,7 @@ class Waiting(NamedTuple):
 
     due: float
     conditions: Conditions
+    first: int  # the index of one of them
 
 
 class Points:
@@ -116,4 +117,8 @@ class Points:
         """The first few groups of points that wait, by when they are due."""
         key = self._connection.key(batch, "later")
         found = self._connection.read(lambda redis: redis.zrange(key, 0, most - 1, withscores=True))
-        return [Waiting(due, unpack(item)["conditions"] or Conditions()) for item, due in found]
+        items = [(due, unpack(item)) for item, due in found]
+        return [
+            Waiting(due, each["conditions"] or Conditions(), each["page"] * PAGE + each["runs"][0])
+            for due, each in items
+        ]

@@ -111,6 +111,11 @@ def data_names(page: int) -> tuple[str, str]:
     return f"sizes:{page}", f"labels:{page}"
 
 
+def is_of_sizes(name: str) -> bool:
+    """Whether this entry of a batch's data is one of `data_names`."""
+    return name.startswith(("sizes:", "labels:"))
+
+
 class Alike(NamedTuple):
     """Unsettled points of one size."""
 

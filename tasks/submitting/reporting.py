@@ -9,7 +9,9 @@ from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.code.fingerprint import changes as code_changes
+from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.recipes.size_rules import RESOURCES
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.submitting.applying import Applied
 from sweepery.tasks.submitting.planning import Former, Plan
@@ -63,7 +65,14 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
     if was.code != request.code and not was.settled:
         differences = "; ".join(code_changes(former.code.parts, request.fingerprint.parts)[:3])
         yield f"its unfinished points now run the new code ({differences})."
-    if (resized := list(_resized(former.spec, batch.spec()))) and (waiting := _others_waiting(plan, was, batch)):
+    if count := _reranked(plan, was, batch):
+        yield (
+            f"warning: {plural(count, 'finished point')} ran with other ranks, and results stand when a size changes. "
+            f"`sweepery retry {request.name} --where True` runs all again; ranks='{{n}}' gives each count its row."
+        )
+    if (resized := list(_resized(former.spec, batch.spec(), varied=batch.header.varied))) and (
+        waiting := _others_waiting(plan, was, batch)
+    ):
         yield (
             f"warning: {plural(waiting, 'unfinished point')} of earlier sweeps now {'has' if waiting == 1 else 'have'} "
             f"{', '.join(resized)}. All points of a batch have the same resources. To give these theirs back, submit "
@@ -98,11 +107,24 @@ def _others_waiting(plan: Plan, was: Header, batch: StoredBatch) -> int:
     return max(0, whole["pending"] + whole["running"] - asked["pending"] - asked["running"])
 
 
-def _resized(old: Spec, new: Spec) -> Iterator[str]:
+def _reranked(plan: Plan, was: Header, batch: StoredBatch) -> int:
+    """How many of the points that were asked for are done, and now have other ranks than they had."""
+    if not was.done:
+        return 0
+    if not (changed := plan.sizing.reranked):
+        is_changed = not batch.header.varied and not was.varied and was.shape.get("ranks") != plan.request.options.ranks
+        return min(was.done, BatchView(batch, plan.view).counts()["done"]) if is_changed else 0
+    pages = {
+        number: batch.ledger.points.page(batch.id, number).having("done") for number in {i // PAGE for i in changed}
+    }
+    return sum(bool(pages[index // PAGE][index % PAGE]) for index in changed)
+
+
+def _resized(old: Spec, new: Spec, *, varied: bool) -> Iterator[str]:
     """Such as `cores=1 instead of 2`, for each resource that differs."""
     for name, text in _RESOURCES.items():
         values = getattr(old.options, name), getattr(new.options, name)
-        if values[0] != values[1]:
+        if values[0] != values[1] and not (varied and name in RESOURCES):
             before, now = ("none" if value is None else text(value) for value in values)
             yield f"{name}={now} instead of {before}"
 

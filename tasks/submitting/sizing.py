@@ -39,11 +39,12 @@ class Sizing:
 
 def plan_sizes(ledger: Ledger, old: Header | None, options: Options, layout: Layout, view: View) -> Sizing:
     """`layout` has all the points that the batch will have, and `view` those that are asked for."""
-    if not options.rules and not (old and old.varied and not view.is_everything(layout.total)):
+    if not options.rules and not (old and old.varied):
         return Sizing()
     if 2 * layout.total > _MOST_BYTES:
         raise _too_many()
-    return resize(ledger, old, layout.total, sized(options, layout, in_parts(view)))
+    sizing = resize(ledger, old, layout.total, sized(options, layout, in_parts(view)))
+    return sizing if options.rules or not view.is_everything(layout.total) else Sizing(reranked=sizing.reranked)
 
 
 def resize(ledger: Ledger, old: Header | None, total: int, sizes: Iterable[tuple[int, PointSize]]) -> Sizing:

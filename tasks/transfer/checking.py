@@ -25,6 +25,7 @@ from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.ledger.pages import PageStates, attempt_name
 from sweepery.tasks.ledger.shapes import Shape
+from sweepery.tasks.ledger.sizes import PageSizes, data_names, is_of_sizes
 from sweepery.tasks.recipes.observed import decode as decode_inputs
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.recipes.spec import Spec
@@ -111,6 +112,7 @@ class Checker:
         self.codes: Counter[str] = Counter()
         self.collators = 0
         self._data: set[str] = set()
+        self._sizes: dict[str, bytes] = {}
         self._points, self._page_number = 0, -1
         self._missing: set[tuple[str, str]] = set()  # entries that the latest page needs
         self._folders: list[bytes] = []  # from the top to the latest one
@@ -159,6 +161,8 @@ class Checker:
         self.collators += part == "collators"
         if part == "data":
             self._data.add(name)
+            if is_of_sizes(name):
+                self._sizes[name] = value
             if name.startswith("spec:"):
                 _need_name((spec := Spec.decode(value)).code)
                 _need_name(spec.checkpoints)
@@ -253,5 +257,8 @@ class Checker:
         self._end_content()
         self._end_page()
         _need(self._points == self.header.total, "some of its points are missing")
+        for page in range(-(-self.header.total // PAGE) if self.header.varied else 0):
+            sizes = PageSizes.decode(*(self._sizes[name] for name in data_names(page)))
+            _need(len(sizes.numbers) >= min(PAGE, self.header.total - page * PAGE), "some points have no size")
         codes = {f"code:{code}" for code in (self.header.code, *self.codes)}
         _need({f"spec:{self.header.spec}", *codes} <= self._data, "its code is missing")

@@ -16,6 +16,7 @@ from sweepery.tasks.batches import collators
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.loading import load_function
 from sweepery.tasks.errors import InputError, SweeperyError
+from sweepery.tasks.ledger.shapes import Needs
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
@@ -52,8 +53,8 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
     if collate := "collate" in flags and _function(flags["collate"]):
         collators.check_function(collate)
     if flags.get("slots"):
-        shape = {"python": PYTHON, "cores": options.cores, "memory": options.memory or 0, "gpus": options.gpus}
-        check_fit(options.name or recipe.label, shape | {"ranks": options.ranks or 1}, flags["slots"])
+        needs = Needs(python=PYTHON, cores=options.cores, memory=options.memory or 0, gpus=options.gpus)
+        check_fit(options.name or recipe.label, {**needs, "ranks": options.ranks or 1}, flags["slots"])
     spawn = _spawner(client, options, flags) if "spawn" in flags else None
 
     batch = submit(client, recipe, [space])

@@ -99,6 +99,8 @@ class Order:
             parsed = Options.parse(given)
         except OverflowError:
             raise InputError("A number among the options is too large. Correct it.") from None
+        if parsed.rules:
+            raise InputError(f"A submitter cannot set {next(iter(parsed.rules))} for each point. Give one amount.")
         if "@" in given.get("name", ""):  # `results/NAME@OWNER` could then be another owner's folder
             raise InputError("A batch's name cannot hold @ here. Choose another.")
         for name, (otherwise, show) in _BOUNDED.items():

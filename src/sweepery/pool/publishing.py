@@ -93,6 +93,8 @@ def publish(
     check_name(name, "A published task's name")
     if recipe.options.after or recipe.options.backfill:
         raise InputError("after and backfill concern one batch, so a published task cannot have them. Leave them out.")
+    if rule := next(iter(recipe.options.rules), None):
+        raise InputError(f"A published task cannot have {rule} for each point: submitters would decide it. Give one.")
     names, required, any_name = _parameters(recipe, extra)
     if strays := [each for each in files if each not in names]:
         raise InputError(f"{name} has no parameter {strays[0]!r} to take a file.{suggest(strays[0], names)}")
