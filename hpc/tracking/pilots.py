@@ -70,7 +70,7 @@ def list_pilots(ledger: Ledger, refresh: bool = True) -> list[Pilot]:
     if not found:
         return []
     workers = live_workers(ledger)
-    if refresh and not all(record.get("gone") for record in found.values()):
+    if refresh and not ledger.endpoint.only_reads and not all(record.get("gone") for record in found.values()):
         from sweepery.hpc.tracking.polling import poll
 
         found = poll(ledger, found, workers)

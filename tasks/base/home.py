@@ -8,11 +8,15 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from sweepery.tasks.errors import InputError, SweeperyError
+from sweepery.tasks.errors import InputError, ServerError, SweeperyError
 
 FORMAT = 2
 NAME = ".sweepery"
 _ELSEWHERE = "set SWEEPERY_HOME to a folder of your own"
+
+
+class UnwritableError(ServerError):
+    """The home is read-only, or its disk or quota is full."""
 
 
 class _Stamp(NamedTuple):
@@ -49,8 +53,9 @@ class Home:
     @property
     def id(self) -> str:
         """Random, and fixed for the home's life."""
-        self.ensure()
-        return stamp.id if (stamp := self._stamp()) else self.id
+        while not (known := self.known_id()):
+            self.ensure()
+        return known
 
     def known_id(self) -> str | None:
         """Like `id`, but None if the home has none yet. Nothing is made."""
@@ -63,7 +68,7 @@ class Home:
         except FileNotFoundError:
             return
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self.unusable(error) from None
         if not stat.S_ISDIR(status.st_mode):
             raise InputError(f"The home {self.path} is not a folder. Move it away, or {_ELSEWHERE}.")
         if status.st_uid != os.geteuid():
@@ -94,7 +99,7 @@ class Home:
             elif stamp.format < FORMAT:  # later formats only add, so there is nothing to convert
                 self._write_stamp(stamp.id, replace=True)
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self.unusable(error) from None
 
     def folder(self, *parts: str) -> Path:
         """A folder inside the home, made if need be."""
@@ -103,8 +108,22 @@ class Home:
         try:
             make_folder(path, sum(len(Path(part).parts) for part in parts))
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self.unusable(error) from None
         return path
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.exists and not os.access(self.path, os.W_OK)
+
+    def require_room(self) -> None:
+        """Raise UnwritableError unless a small file can be written in the home."""
+        probe = self.path / f".probe-{os.urandom(8).hex()}"
+        try:
+            write_private(probe, os.urandom(2**16))
+            probe.unlink()
+        except OSError as error:
+            if is_unwritable(error):
+                raise self.unusable(error) from None
 
     def _make(self) -> None:
         """A project that has gone is not made again: it was probably renamed, and work would go on in two places."""
@@ -130,15 +149,16 @@ class Home:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self.unusable(error) from None
         except InputError:
             raise
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is damaged. Delete that one file: it is made again, and batches stay.") from None
 
-    def _unusable(self, error: OSError) -> SweeperyError:
+    def unusable(self, error: OSError) -> SweeperyError:
         remedy = "Free some space" if is_full(error) else "Work in a folder that you can write to"
-        return SweeperyError(f"Cannot use the home {self.path}: {error.strerror}. {remedy}, or {_ELSEWHERE}.")
+        kind = UnwritableError if is_unwritable(error) else SweeperyError
+        return kind(f"Cannot use the home {self.path}: {error.strerror}. {remedy}, or {_ELSEWHERE}.")
 
 
 def project_gone(project: Path) -> InputError:
@@ -163,6 +183,10 @@ def make_folder(path: str | Path, levels: int, *, mode: int = 0o700, dir_fd: int
 
 def is_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_unwritable(error: OSError) -> bool:
+    return is_full(error) or error.errno in (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:

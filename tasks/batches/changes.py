@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.batches import stages
+from sweepery.tasks.batches.full_disk import making_room
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
@@ -171,7 +172,7 @@ def _runs(offsets: "Indices", most: int) -> Iterator[list[int]]:
 def delete(ledger: Ledger, header: Header) -> None:
     """Free all that the batch alone held, in Redis and in the home."""
     # On disk before the files go, or a crash could bring the batch back without them.
-    if ledger.durably(lambda: ledger.batches.delete(header.id)):
+    if making_room(ledger, header, lambda: ledger.durably(lambda: ledger.batches.delete(header.id))):
         shutil.rmtree(folders.results_folder(ledger.endpoint.home.path, header.owner, header.name), ignore_errors=True)
     empty_trash(ledger)
     if not header.transient:
@@ -191,6 +192,6 @@ def purge(ledger: Ledger, batch: str) -> None:
 
 def expire(ledger: Ledger) -> None:
     """Delete the batches whose time is up."""
-    for batch in ledger.batches.expired():
+    for batch in () if ledger.endpoint.only_reads else ledger.batches.expired():
         if header := ledger.header(batch):
             delete(ledger, header)

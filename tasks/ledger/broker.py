@@ -1,5 +1,6 @@
 """Celery's queues, which lie in the ledger's namespace."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from sweepery.tasks.ledger.connection import Connection
 
 CELERY_PREFIX = "celery:"  # of all Celery's keys, after the namespace's
 PRIORITY_ENDINGS = ("", "\x06\x163", "\x06\x166", "\x06\x169")  # kombu keeps a queue as one list for each
+_NO_TASKS = re.compile(rb"^(sweepery\.|celeryev|celery-taskset-meta)|pidbox")
 
 
 class Broker:
@@ -21,6 +23,12 @@ class Broker:
     def push(self, queue: str, message: str) -> None:
         """Add a message at the highest priority. Tried only once, since a repeat could deliver it twice."""
         self._connection.endpoint.client().lpush(self.global_keyprefix + queue, message)
+
+    def has_waiting_tasks(self) -> bool:
+        """Whether a plain Celery task waits in any queue. Workers' own queues and those for control do not count."""
+        start = len(self.global_keyprefix)
+        keys = self._connection.read(lambda redis: list(redis.scan_iter(f"{self.global_keyprefix}*", 10_000, "list")))
+        return any(not _NO_TASKS.search(key[start:]) for key in keys)
 
     def lengths(self, queues: Sequence[str]) -> dict[str, int]:
         """How many messages wait in each queue."""

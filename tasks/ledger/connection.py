@@ -1,5 +1,6 @@
 """The untyped way to Redis: running Lua operations and reading keys. Only this folder may use it."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -11,12 +12,17 @@ from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger import FORMAT
 from sweepery.tasks.ledger.scripts import script
 from sweepery.tasks.server.endpoint import Endpoint
+from sweepery.tasks.server.reader import REFUSAL
 
 T = TypeVar("T")
 
 
 class ServerAwayError(ServerError):
     """Redis does not answer, or takes no writes, at the moment. The same request may succeed later."""
+
+
+class DiskFullError(ServerAwayError):
+    """Redis cannot write its log."""
 
 
 def unpack(data: bytes) -> Any:
@@ -37,13 +43,19 @@ class Connection:
         self.prefix = f"sweepery:{endpoint.namespace}:"
         self.patience = patience
         self._opened = False
+        self._format = 0
 
     def open(self) -> None:
         """Reach the server, starting it if that is ours to do, and check the ledger's format."""
         if self._opened:
+            if self.endpoint.only_reads:  # there may be room again, and a server that has changed the ledger
+                self.endpoint.ensure_readable()
             return
-        self.endpoint.ensure()
-        found = self._retrying(lambda redis: self._evaluate(redis, "open", (), {"format": FORMAT}))["format"]
+        self.endpoint.ensure_readable()
+        self._format = found = int(self._retrying(lambda redis: redis.hget(f"{self.prefix}meta", "format")) or 0)
+        if not self.endpoint.only_reads:
+            with contextlib.suppress(ServerAwayError):  # on a full disk, it can still be read
+                found = self._stamp()
         if found > FORMAT:
             raise ServerError(
                 f"The ledger in {self.endpoint.describe()} has format {found}, and this Sweepery knows formats up to "
@@ -51,9 +63,17 @@ class Connection:
             )
         self._opened = True
 
+    def _stamp(self) -> int:
+        """Give a new or older ledger this format, and return the one that it has."""
+        if self._format < FORMAT:
+            self._format = self._retrying(lambda redis: self._evaluate(redis, "open", (), {"format": FORMAT}))["format"]
+        return self._format
+
     def run(self, operation: str, *attachments: bytes | memoryview, **args: Any) -> dict[str, Any]:
         """Run the operation in `lua/OPERATION.lua`."""
-        return self.read(lambda redis: self._evaluate(redis, operation, attachments, args))
+        self.open()
+        self._stamp()
+        return self._retrying(lambda redis: self._evaluate(redis, operation, attachments, args))
 
     def run_steps(self, operation: str, **args: Any) -> None:
         """Run an operation that works in short steps, to its end."""
@@ -97,9 +117,12 @@ class Connection:
                     "Make room with `sweepery export` and `sweepery delete`, or raise maxmemory."
                 ) from error
             except redis_errors.ResponseError as error:
+                if REFUSAL in str(error) and self.endpoint.only_reads:
+                    self.endpoint.ensure()  # raises, unless there is room again
+                    continue
                 if "MISCONF" not in str(error):
                     raise
-                raise ServerAwayError(
+                raise DiskFullError(
                     f"The disk of {self.endpoint.describe()} is full or broken. It takes nothing more until there is "
                     f"room. Its words: {error}"
                 ) from error
@@ -108,7 +131,7 @@ class Connection:
                     raise ServerAwayError(f"No answer from {self.endpoint.describe()}: {error}") from error
             time.sleep(0.2)
             try:
-                self.endpoint.ensure()
+                self.endpoint.ensure_readable()
             except ServerError as error:
                 if time.monotonic() >= deadline:
                     raise ServerAwayError(str(error)) from error

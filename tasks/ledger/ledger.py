@@ -11,7 +11,7 @@ from sweepery.tasks.ledger.batches import Batches
 from sweepery.tasks.ledger.blobs import Blobs
 from sweepery.tasks.ledger.broker import Broker
 from sweepery.tasks.ledger.collators import Collators
-from sweepery.tasks.ledger.connection import Connection, ServerAwayError, unpack
+from sweepery.tasks.ledger.connection import Connection, DiskFullError, ServerAwayError, unpack
 from sweepery.tasks.ledger.copies import Copies
 from sweepery.tasks.ledger.curves import Curves
 from sweepery.tasks.ledger.fleet import Fleet, Worker
@@ -25,7 +25,7 @@ from sweepery.tasks.ledger.suspects import Suspects
 from sweepery.tasks.ledger.work import Work
 from sweepery.tasks.server.endpoint import Endpoint
 
-__all__ = ["LEASE_SECONDS", "Ledger", "ServerAwayError", "new_id", "unpack"]
+__all__ = ["LEASE_SECONDS", "DiskFullError", "Ledger", "ServerAwayError", "new_id", "unpack"]
 
 T = TypeVar("T")
 
@@ -71,8 +71,18 @@ class Ledger:
         self._connection.patience = seconds
 
     def open(self) -> None:
-        """Reach the server, starting it if that is ours to do, and check the ledger's format."""
+        """Reach the server, starting it if that is ours to do, and check the ledger's format.
+
+        It raises for a home that can only be read.
+        """
         self._connection.open()
+        if self.endpoint.only_reads:
+            self.endpoint.ensure()
+
+    def namespaces(self) -> list[str]:
+        """All that have a ledger on this server."""
+        keys = self._connection.read(lambda redis: list(redis.scan_iter("sweepery:*:meta", 10_000)))
+        return sorted({key.split(b":")[1].decode() for key in keys})
 
     def now(self) -> float:
         """The server's clock, which all stored times follow."""

@@ -1,14 +1,17 @@
 """Where one batch's blobs and folders are: files in the home where it is shared, else Redis, in pieces."""
 
+import functools
 import hashlib
 import os
 import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
+from sweepery.tasks.base.home import UnwritableError, is_unwritable
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, new_id
 
@@ -79,21 +82,31 @@ class Store:
 
     def path(self, digest: str) -> Path:
         target = self.local(digest)
-        if not target.exists():
-            with _fetching.setdefault((os.getpid(), target), threading.Lock()):  # all of a worker's slots ask at once
-                if not target.exists():
-                    self._fetch(digest, target)
-            _fetching.pop((os.getpid(), target), None)
+        if target.exists():
+            return target
+        try:
+            return self._fetch_once(digest, target, self._make_folder)
+        except (OSError, UnwritableError) as error:
+            is_client = self._ledger.endpoint.may_start
+            if not is_client or (isinstance(error, OSError) and not is_unwritable(error)):
+                raise
+        return self._fetch_once(digest, Path(_spare_folder().name, digest), lambda: None)
+
+    def _fetch_once(self, digest: str, target: Path, make_folder: Callable[[], None]) -> Path:
+        with _fetching.setdefault((os.getpid(), target), threading.Lock()):  # all of a worker's slots ask at once
+            if not target.exists():
+                self._fetch(digest, target, make_folder)
+        _fetching.pop((os.getpid(), target), None)
         return target
 
-    def _fetch(self, digest: str, target: Path) -> None:
+    def _fetch(self, digest: str, target: Path, make_folder: Callable[[], None]) -> None:
         count = self._ledger.blobs.piece_count(digest)
         if count is None:
             raise SweeperyError(
                 f"The stored value {target} is missing: it is neither in Redis nor in this machine's view of the home. "
                 "If it was removed, `sweepery retry BATCH --where EXPR` computes its points again."
             )
-        self._make_folder()
+        make_folder()
         draft = target.with_name(f".draft-{new_id()}")
         try:
             with draft.open("wb") as file:
@@ -123,6 +136,12 @@ class Store:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@functools.cache
+def _spare_folder() -> "tempfile.TemporaryDirectory[str]":
+    """Where a client puts what it fetches while the home cannot be written. It goes when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="sweepery-read-")
 
 
 def _in_pieces(parts: Iterable[Bytes]) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from sweepery.tasks.errors import ServerError
 
@@ -15,10 +16,16 @@ _LENGTH = re.compile(rb"\$(\d{1,12})\r\n")
 _COMMAND = re.compile(rb"\*\d+\r\n\$\d+\r\n[A-Za-z]+\r\n")
 
 
-def mend(data: Path) -> str | None:
-    """Cut an unfinished write off the newest file, keeping a copy. Says what was done, or None if it is whole."""
-    path = _newest(data)
-    if path is None or not (size := path.stat().st_size):
+class TornEnd(NamedTuple):
+    path: Path
+    whole: int  # the bytes before the unfinished write
+    size: int
+
+
+def torn_end(data: Path) -> TornEnd | None:
+    """The unfinished write at the end of the newest file, if there is one. Raises for damage before the end."""
+    path = next(reversed(files(data, "i")), None)
+    if path is None or not path.exists() or not (size := path.stat().st_size):
         return None
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         whole, stuck = _scan(content)
@@ -30,6 +37,14 @@ def mend(data: Path) -> str | None:
                 "Restore it from a backup. Or, to give up every change after the damage, keep a copy and run "
                 f"`truncate -s {whole} {shlex.quote(str(path))}`."
             )
+    return TornEnd(path, whole, size)
+
+
+def mend(data: Path) -> str | None:
+    """Cut an unfinished write off the newest file, keeping a copy. Says what was done, or None if it is whole."""
+    if not (torn := torn_end(data)):
+        return None
+    path, whole, size = torn
     copy = data.with_name("torn") / f"{time.strftime('%Y%m%d-%H%M%S')}-{size}-{path.name}"
     copy.parent.mkdir(exist_ok=True)
     try:
@@ -41,14 +56,14 @@ def mend(data: Path) -> str | None:
     return f"The server's append-only file was torn: its last {size - whole:,} bytes were cut off. A copy is at {copy}."
 
 
-def _newest(data: Path) -> Path | None:
+def files(data: Path, kinds: str = "bi") -> list[Path]:
+    """The files of the log, oldest first: the base (`b`), then those with later changes (`i`)."""
     folder = data / "appendonlydir"
     try:
         entries = [line.split() for line in (folder / "appendonly.aof.manifest").read_text("latin-1").splitlines()]
     except FileNotFoundError:
-        return None
-    names = [words[1] for words in entries if words[4:6] == ["type", "i"]]
-    return folder / names[-1] if names and (folder / names[-1]).exists() else None
+        return []
+    return [folder / words[1] for kind in kinds for words in entries if words[4:6] == ["type", kind]]
 
 
 def _scan(content: mmap.mmap) -> tuple[int, int]:

@@ -104,6 +104,15 @@ def _launch(home: Home) -> None:
         raise ServerError(f"The server's keeper failed to start under {sys.executable}:\n{stray.rstrip()}")
 
 
+def keep_running(home: Home) -> None:
+    """Have the running server stay until it is stopped, however long it is idle."""
+    if holder := status(home).holder:
+        try:
+            holder.ask_to_stay()
+        except OSError as error:
+            raise home.unusable(error) from None
+
+
 def stop(home: Home) -> bool:
     """Return once the server has written its data and ended. False if none was running."""
     if not (holder := status(home).holder) or holder.released:

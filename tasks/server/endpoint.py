@@ -5,16 +5,19 @@ import hashlib
 import logging
 import os
 import re
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypedDict
 
-from sweepery.tasks.base.home import Home, write_private
+from sweepery.tasks.base.home import Home, UnwritableError, write_private
 from sweepery.tasks.errors import InputError, ServerError
 from sweepery.tasks.server import control, route, tenure
 from sweepery.tasks.server.files import Record, server_path
 
 if TYPE_CHECKING:
     import redis
+
+    from sweepery.tasks.server.reader import Reader
 
 SECRET_VARIABLES = ("SWEEPERY_URL",)
 REPLY_SECONDS = 20.0
@@ -32,6 +35,7 @@ class _Made(TypedDict, total=False):
 
     connection_class: "type[redis.Connection]"
     client: "redis.Redis"
+    reader: "Reader"
 
 
 class Endpoint:
@@ -106,8 +110,48 @@ class Endpoint:
             self._made.setdefault("client", new_client(self.connection_class()))
         return self._made["client"]
 
+    @property
+    def only_reads(self) -> bool:
+        """Whether it leads to a private copy of the ledger, because the home cannot be written."""
+        return "reader" in self._made
+
     def ensure(self) -> None:
         """Start the home's server if need be and if allowed, then check that the server is fit for use."""
+        if self.embedded and self.may_start and self.home.is_read_only and not self._has_heartbeat():
+            self.home.require_room()  # A snapshot's files name the original's server, which must not answer for it.
+        if self.only_reads:
+            self.home.require_room()
+            self._close_reader()
+        try:
+            self._reach()
+        except ServerError:
+            if self.embedded and self.may_start and self.home.exists:
+                self.home.require_room()
+            raise
+
+    def ensure_readable(self) -> None:
+        """Like `ensure`, but where the home cannot be written, go to a private copy of its ledger."""
+        if (reader := self._made.get("reader")) and reader.is_current():
+            return
+        self._close_reader()
+        try:
+            self.ensure()
+        except UnwritableError:
+            from sweepery.tasks.server.reader import Reader
+
+            if not server_path(self.home, "data").is_dir():
+                raise
+            self._made.setdefault("reader", Reader(self.home))
+
+    def _close_reader(self) -> None:
+        if reader := self._made.pop("reader", None):
+            reader.close()
+
+    def _has_heartbeat(self) -> bool:
+        holder = control.status(self.home).holder
+        return bool(holder and time.time() - holder.path.stat().st_mtime < 3 * tenure.BEAT_SECONDS)
+
+    def _reach(self) -> None:
         import redis
 
         failures = 0
@@ -183,6 +227,8 @@ class Endpoint:
     def _route(self) -> route.Route:
         if self._given:
             return self._given
+        if reader := self._made.get("reader"):
+            return reader.route
         if not self._ticket:
             self.home.check()
         if self._file:

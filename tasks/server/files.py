@@ -8,6 +8,7 @@ server/port           the last port, tried first at the next start
 server/password, certificate.pem, key.pem
 server/data/          Redis's append-only files
 server/torn/          copies of append-only files from before they were mended
+server/reserve        disk space for recording a deletion; see `reserve`
 server/server.log
 server/urls/          users' own URLs, for their pilots to read
 """

@@ -25,7 +25,6 @@ _SOCKET_FOLDER_PREFIX = "sweepery-socket-"
 
 _SETTINGS = {
     "unixsocketperm": "600",
-    "appendonly": "yes",
     "appendfsync": "everysec",
     "aof-load-truncated": "no",  # Redis would cut the file without keeping a copy.
     "aof-use-rdb-preamble": "no",  # Snapshots of one version do not open in an older one, which the next host may have.
@@ -50,10 +49,10 @@ def raise_file_limit() -> int:
     return MOST_CLIENTS if soft < 0 else max(1, min(MOST_CLIENTS, soft - _RESERVED_FILES))
 
 
-def new_socket_path(folder: Path) -> Path:
+def new_socket_path(folder: Path | None = None) -> Path:
     """A path for the socket: in `folder` if that is short enough and can hold one, else in a private folder."""
     name = f"{os.urandom(4).hex()}.sock"  # Never reused: a server that is on its way out unlinks its own.
-    if _can_bind(folder / name):
+    if folder and _can_bind(folder / name):
         return folder / name
     # Not TMPDIR first: that is often long, or a job's own and soon deleted.
     for parent in ("/tmp", tempfile.gettempdir(), "/dev/shm"):
@@ -62,7 +61,7 @@ def new_socket_path(folder: Path) -> Path:
             if _can_bind(path):
                 return path
             path.parent.rmdir()
-    raise ServerError(f"Cannot make a Unix socket in {folder} or in /tmp. Set TMPDIR to a short, writable path.")
+    raise ServerError("Cannot make a Unix socket in the home or in /tmp. Set TMPDIR to a short, writable path.")
 
 
 def _can_bind(path: Path) -> bool:
@@ -102,8 +101,9 @@ class Instance:
         )
         self.process = Process.of(self.child.pid)
 
-    def configure(self, max_clients: int) -> None:
+    def configure(self, max_clients: int, *, durable: bool = True) -> None:
         own = {"unixsocket": str(self._socket_path), "requirepass": self._password, "maxclients": str(max_clients)}
+        own["appendonly"] = "yes" if durable else "no"
         assert self.child.stdin
         with contextlib.suppress(BrokenPipeError), self.child.stdin as settings:
             for name, value in (_SETTINGS | own).items():
@@ -124,12 +124,16 @@ class Instance:
                         raise ConnectionError(line[1:].decode(errors="replace").strip() or "Redis hung up")
                 return (replies.read(int(line[1:])) if line[:1] == b"$" else line[1:]).decode(errors="replace")
 
-    def version_once_loaded(self) -> str | None:
+    def info(self) -> dict[str, str]:
+        """Empty if it does not answer."""
         try:
-            info = dict(line.split(":", 1) for line in self.command("INFO").splitlines() if ":" in line)
+            return dict(line.split(":", 1) for line in self.command("INFO").splitlines() if ":" in line)
         except OSError:
-            return None
-        return info.get("valkey_version", info["redis_version"]) if info["loading"] == "0" else None
+            return {}
+
+    def version_once_loaded(self) -> str | None:
+        info = self.info()
+        return info.get("valkey_version", info["redis_version"]) if info.get("loading") == "0" else None
 
     def end(self) -> None:
         self.process.end(STOP_SECONDS)

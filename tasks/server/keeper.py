@@ -1,7 +1,7 @@
 """The keeper: a small process that holds the home's tenure and runs Redis under it.
 
-It advertises the server's address, opens it to the network on request, and stops it when asked, when succeeded or when
-the home is gone. It does not restart a Redis that died: the next command, or a supervisor, does.
+It advertises the server's address, opens it to the network on request, and stops it when asked, when succeeded, when
+long unused or when the home is gone. It does not restart a Redis that died: the next command, or a supervisor, does.
 """
 
 import contextlib
@@ -16,9 +16,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sweepery.tasks.base.home import Home, is_full, write_private
+from sweepery.tasks.base.units import format_seconds
 from sweepery.tasks.errors import ServerError, SweeperyError
-from sweepery.tasks.server import append_only, network, processes
+from sweepery.tasks.server import append_only, network, processes, reserve
 from sweepery.tasks.server.files import Record, Wish, server_path
+from sweepery.tasks.server.idleness import Idleness, idle_seconds
 from sweepery.tasks.server.instance import Instance, new_socket_path, raise_file_limit, remove_socket
 from sweepery.tasks.server.tenure import BEAT_SECONDS, Tenure
 
@@ -30,12 +32,19 @@ _DRAFT_SECONDS = 600
 
 
 def serve(
-    home: Home, program: Path, *, tell: Callable[[str], None], ready: Callable[[], None], take_over: bool = False
+    home: Home,
+    program: Path,
+    *,
+    tell: Callable[[str], None],
+    ready: Callable[[], None],
+    take_over: bool = False,
+    idle: float | None = None,
 ) -> bool:
     """Run the server until it is stopped. False, at once, if another keeper has the home.
 
     Call it from the main thread of a process that does nothing else: it takes over signals and the umask.
     With `take_over`, a running server on any host is stopped and succeeded, and no other can start in between.
+    With `idle`, it ends when it has not been needed for so many seconds, unless it is asked to stay.
     """
     os.umask(0o077)
     signals = _Signals()
@@ -44,7 +53,7 @@ def serve(
             if not (tenure := Tenure.take(home, take_over=take_over)):
                 return False
             cleanup.callback(tenure.release)
-            _Keeper(home, program, tenure, signals, cleanup, tell).run(ready)
+            _Keeper(home, program, tenure, signals, cleanup, tell).run(ready, idle)
     except OSError as error:
         remedy = "Free some space there" if is_full(error) else "Put that right"
         raise ServerError(f"Cannot run the server in {home.path}: {error}. {remedy} and try again.") from None
@@ -90,7 +99,7 @@ class _Keeper:
                 self.log_path.replace(self.log_path.with_suffix(".log.old"))
         self.log = cleanup.enter_context(self.log_path.open("ab", buffering=0))
 
-    def run(self, ready: Callable[[], None]) -> None:
+    def run(self, ready: Callable[[], None], idle: float | None) -> None:
         self._inherit()
         if not (started := self._start()):
             return
@@ -103,7 +112,9 @@ class _Keeper:
             elif fresh != wish:
                 fresh.write(self.home)
         record.write(self.home)
+        reserve.keep(self.home)
         ready()
+        idleness = self.cleanup.enter_context(contextlib.closing(Idleness(self.home, redis, idle))) if idle else None
         advertised = record.wish
         while not self._must_stop():
             if (status := redis.child.poll()) is not None:
@@ -117,6 +128,10 @@ class _Keeper:
                 with contextlib.suppress(OSError):  # A full disk is no reason to drop the clients; try again.
                     record.write(self.home)
                     advertised = record.wish
+            if idleness and not self.tenure.is_asked_to_stay() and idleness.has_lasted():
+                self.write_log(f"Stopping: it has not been needed for {format_seconds(idleness.seconds)}.")
+                return
+            reserve.keep(self.home)
             self.signals.wait(BEAT_SECONDS)
 
     def write_log(self, message: str) -> None:
@@ -258,7 +273,7 @@ def _detach(home: Home, program: Path) -> None:
     try:
         if not home.exists:
             raise ServerError(f"The home {home.path} was deleted while its server was starting.")
-        serve(home, program, tell=lambda text: report("notice", text), ready=hang_up)
+        serve(home, program, tell=lambda text: report("notice", text), ready=hang_up, idle=idle_seconds())
     except SweeperyError as error:
         report("error", str(error))
 

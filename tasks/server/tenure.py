@@ -59,6 +59,10 @@ class Holder:
     def ask_to_stop(self) -> None:
         self.path.with_suffix(".stop").touch(0o600)
 
+    def ask_to_stay(self) -> None:
+        """Keep this server from ending when it is idle."""
+        self.path.with_suffix(".stay").touch(0o600)
+
 
 @dataclass(frozen=True)
 class _Sighting:
@@ -181,8 +185,11 @@ class Tenure:
 
     def forget_predecessors(self) -> None:
         for path in self._earlier():
-            path.with_suffix(".stop").unlink(missing_ok=True)
-            path.unlink(missing_ok=True)
+            for ending in (".stop", ".stay", ""):
+                path.with_suffix(ending).unlink(missing_ok=True)
+
+    def is_asked_to_stay(self) -> bool:
+        return os.path.exists(self.path.with_suffix(".stay"))
 
     def note_redis(self, redis: Process) -> None:
         self._note(redis=redis)

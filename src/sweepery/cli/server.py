@@ -36,11 +36,13 @@ def server() -> None:
 @click.option("--network", is_flag=True, help="Listen on the network with TLS from now on (see SWEEPERY_BIND).")
 @job_options
 def start(foreground: bool, network: bool, **job: Any) -> None:
-    """Start the server, unless it is running.
+    """Start the server, unless it is running, and keep it running while it is idle.
 
     With --backend or --profile it runs inside a job, which hands over to another before its walltime. That is for
     sites that end processes on login nodes, or block connections to them.
     """
+    from sweepery.tasks.server import control
+
     endpoint = _own_endpoint("start")
     if given := [name for name, value in job.items() if value not in (None, ())]:
         from sweepery.hpc import server_job
@@ -52,6 +54,7 @@ def start(foreground: bool, network: bool, **job: Any) -> None:
         _serve(endpoint, network)
         return
     endpoint.ensure()
+    control.keep_running(endpoint.home)
     if network:
         endpoint.expose()
     _say(_summary(_facts(endpoint)))
@@ -98,6 +101,7 @@ def url() -> None:
         return
     endpoint = _own_endpoint("give the URL of")
     endpoint.ensure()
+    control.keep_running(endpoint.home)  # whoever uses the URL cannot start it again
     click.echo(route.to_url(control.start(endpoint.home), server_path(endpoint.home, "certificate.pem")))
 
 

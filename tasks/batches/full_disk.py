@@ -1,0 +1,30 @@
+"""Deleting a batch when the disk is too full to record that."""
+
+from collections.abc import Callable
+from functools import partial
+
+from sweepery.tasks.base.home import UnwritableError
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import DiskFullError, Ledger
+from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.server import control, reserve
+
+_RECOVERY_SECONDS = 5  # a Redis that could not write tries again each second, and some file systems free space late
+
+
+def making_room(ledger: Ledger, header: Header, delete: Callable[[], bool]) -> bool:
+    """Call `delete`. If the disk is full, give up the home's reserve for it, and if need be the batch's files first."""
+    home = ledger.endpoint.home
+    try:
+        return delete()
+    except (UnwritableError, DiskFullError):
+        if not ledger.endpoint.embedded or home.is_read_only:
+            raise
+    for free in (partial(reserve.give_up, home), Store(ledger, header.id).remove):
+        free()
+        for _ in control.polls(_RECOVERY_SECONDS):
+            try:
+                return delete()
+            except (UnwritableError, DiskFullError):
+                continue
+    return delete()
