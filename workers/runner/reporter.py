@@ -1,0 +1,181 @@
+"""Taking the running point's reports, and ending the point if its pruner says so."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sweepery.tasks.base.extras import require_search
+from sweepery.tasks.base.reporting import Number, Pruned
+from sweepery.tasks.base.scalars import scalar_of
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base.journal import ENDED, RESUMABLE, Journal
+from sweepery.workers.base.reports import Kind, TrialQuery
+from sweepery.workers.runner.attempt import RunningAttempt
+from sweepery.workers.runner.signals import Signals
+
+if TYPE_CHECKING:
+    from sweepery.tasks.search.pruning import Judge
+
+Call = Callable[..., Any]
+Ask = Callable[..., list[Any]]  # sends a request to the foreman, and returns its answer
+
+# A point with a checkpoint waits until a report is in the ledger, so that its curve has no gap after its node has
+# died. It does so this often on average, and may save up for a while.
+_WAITS_A_SECOND, _SAVED_SECONDS = 5, 20
+_FRESH_SECONDS = 0.02  # how old a pruner's knowledge of other points may be
+_MOST_NEWS = 200  # trials in one answer, after the first
+
+
+class Reporter:
+    """The runner's `Listener`."""
+
+    def __init__(self, journal: Journal, signals: Signals, ask: Ask, warn: Callable[[str], None]) -> None:
+        self._journal, self._signals, self._ask, self._warn = journal, signals, ask, warn
+        self._lock = threading.RLock()
+        self._is_program = False
+        self._next_wait = 0.0
+        self._rivals: _Rivals | None = None
+        self._pruning: _Pruning | None = None  # of the running point
+
+    def wrap(self, call: Call, spec: Spec, batch: str, pruner: Any, now: Callable[[], RunningAttempt]) -> Call:
+        """The call for a stack's points. Without the option `prune`, it is `call` itself."""
+        self._is_program = spec.kind == "command"
+        if not spec.options.prune:
+            return call
+        if not self._rivals or self._rivals.key != (batch, spec.code):
+            self._rivals = _Rivals(batch, spec, pruner or spec.options.prune, self._hand_over)
+        rivals = self._rivals
+
+        def pruned(**params: Any) -> Any:
+            pruning = self._pruning = _Pruning(rivals, now().index, spec.code, self._write)
+            try:
+                value = call(**params)
+            except BaseException:
+                if self._signals.forked:
+                    raise
+                if pruning.ended_at is None:
+                    self._end(pruning, None, has_failed=True)
+                    raise
+                value = None
+            if not self._signals.forked:
+                self._end(pruning, value, has_failed=False)
+            return value if pruning.ended_at is None else pruning.latest
+
+        return pruned
+
+    def add(self, step: Number, numbers: dict[str, Number], *, may_prune: bool = True) -> None:
+        if self._signals.forked:  # the point's own children would write over each other
+            return
+        with self._lock:
+            pruning = self._pruning
+            if pruning and pruning.ended_at is not None:
+                raise Pruned
+            self._write("numbers", (step, numbers))
+            if pruning:
+                pruning.add(step, numbers, may_prune=may_prune)
+            if (self._is_program or self._journal.head[RESUMABLE]) and (now := time.monotonic()) >= self._next_wait:
+                self._next_wait = max(self._next_wait, now - _SAVED_SECONDS) + 1 / _WAITS_A_SECOND
+                self._hand_over(None)
+
+    def warn(self, text: str) -> None:
+        self._warn(text)
+
+    def _end(self, pruning: "_Pruning", value: Any, *, has_failed: bool) -> None:
+        with self._lock:
+            self._pruning = None
+            if pruning.has_begun:
+                pruning.end(value, has_failed=has_failed)
+            elif not has_failed and pruning.latest:
+                self._warn(
+                    f"No report had {pruning.column!r}, so nothing could be pruned. Report it under that name: "
+                    f"the points reported {', '.join(pruning.latest)}."
+                )
+            elif not (has_failed or self._journal.head[RESUMABLE]):
+                self._warn(
+                    "Points ended without a report, so they could not be pruned. Call sweepery.report(step, "
+                    f"{pruning.column}=...) as they go, or append to $SWEEPERY_REPORT in a program."
+                )
+
+    def _write(self, kind: Kind, content: Any) -> None:
+        journal = self._journal
+        if not journal.reports.add(journal.head[ENDED], kind, content):
+            self._hand_over(None)
+            journal.reports.add(journal.head[ENDED], kind, content)
+
+    def _hand_over(self, query: TrialQuery | None) -> Any:
+        """Wait until the foreman has sent all reports so far. Returns the trials that were asked for, if it can."""
+        return self._ask("reports", query)[0]
+
+
+class _Rivals:
+    """A runner's knowledge of the other points of a batch."""
+
+    def __init__(self, batch: str, spec: Spec, pruner: Any, hand_over: Callable[[TrialQuery | None], Any]) -> None:
+        require_search("prune")
+        from sweepery.tasks.search import pruning
+
+        self.key = batch, spec.code
+        self.column = spec.options.objectives[0].column
+        self.judge: Judge = pruning.Judge(spec.options.objectives[0], pruner)
+        self.bucket, self._most = pruning.bucket, pruning.MOST_RIVALS
+        self.hand_over = hand_over
+        self._since: float | None = None  # by the ledger's clock
+        self._fresh_until = 0.0
+
+    def refresh(self, own: int | None = None) -> bytes | None:
+        """Returns the stored record of the point `own`."""
+        if own is None and time.monotonic() < self._fresh_until:
+            return None
+        news = self.hand_over(TrialQuery(self._since, self._most if self._since is None else _MOST_NEWS, own))
+        records: dict[int, bytes | None] = {}
+        if news:
+            records, self._since = news
+            self.judge.hear(records)
+        self._fresh_until = time.monotonic() + _FRESH_SECONDS
+        return None if own is None else records.get(own)
+
+
+class _Pruning:
+    """One attempt at a point that may be pruned. It is compared with the points of its `cohort`."""
+
+    def __init__(self, rivals: _Rivals, index: int, cohort: str, write: Callable[[Kind, Any], None]) -> None:
+        self._rivals, self._judge, self._write = rivals, rivals.judge, write
+        self._index, self._cohort = index, cohort
+        self._buckets: set[tuple[int, int]] = set()
+        self._step: Number | None = None
+        self._value = 0.0
+        self.column = rivals.column
+        self.latest: dict[str, Number] = {}  # all that was reported for the latest step
+        self.ended_at: Number | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._buckets)
+
+    def add(self, step: Number, numbers: dict[str, Number], *, may_prune: bool) -> None:
+        self.latest, self._step = self.latest | numbers if step == self._step else numbers, step
+        if self.column not in numbers:
+            return
+        self._value = numbers[self.column]
+        if (bucket := self._rivals.bucket(step)) in self._buckets:
+            return
+        if self.has_begun:
+            self._rivals.refresh()
+        else:
+            self._judge.begin(self._index, self._cohort, step, self._rivals.refresh(self._index))
+        self._buckets.add(bucket)
+        notes = self._judge.note_count
+        if self._judge.gives_up(step, self._value) and may_prune:
+            self.ended_at = step
+            raise Pruned
+        self._write("trial", self._judge.record())
+        if self._judge.note_count > notes:  # points that reach a rung together must see each other there
+            self._rivals.hand_over(None)
+
+    def end(self, result: Any, *, has_failed: bool) -> None:
+        returned = scalar_of(result.get(self.column) if isinstance(result, dict) else result)
+        value = None if has_failed else float(returned.number if returned else self._value)
+        self._write("trial", self._judge.end(is_pruned=self.ended_at is not None, value=value))
+        if self.ended_at is not None:
+            self._write("pruned", self.ended_at)
