@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.objectives import Objective
 from sweepery.tasks.base.outcomes import DONE, PENDING, RUNNING
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.reading import Indices
 from sweepery.tasks.batches.scores import Scores, read_scores
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.errors import InputError, suggest
 
 
@@ -32,10 +34,18 @@ class Best:
     def indices(self) -> Indices:
         return np.array([index for winner in self.winners for index in winner.indices], np.int64)
 
-    def require(self) -> "Best":
-        if self.problem:
-            raise InputError(self.problem)
-        return self
+
+def require_best(view: BatchView, where: str | None = None) -> Best:
+    """Among the view's points, or those that match. Raises InputError if there is none, and says any warning."""
+    indices = view.view().indices(0, len(view))
+    if where is not None and not len(indices := indices[np.isin(indices, np.concatenate([[], *view.matching(where)]))]):
+        raise InputError(f"No point of {view.name} matches {where!r}.")
+    best = find_best(view.stored, indices)
+    if best.problem:
+        raise InputError(best.problem)
+    if best.warning:
+        say(f"{view.name}: warning: {best.warning}")
+    return best
 
 
 def find_best(batch: StoredBatch, indices: Indices) -> Best:

@@ -90,12 +90,12 @@ def _standing(records: NDArray[np.void], point: Indices) -> NDArray[np.bool_]:
     return standing
 
 
-def curve_source(view: BatchView, *, safe: bool = True) -> RowSource:
-    """A table with a row for each step: the parameters, `step`, the numbers and `_index`."""
+def curve_source(view: BatchView, chosen: Indices | None = None, *, safe: bool = True) -> RowSource:
+    """A table with a row for each step: the parameters, `step`, the numbers and `_index`. Of all points, or these."""
 
     def parts() -> Iterator[Rows]:
         is_empty = True
-        for indices in view.parts():
+        for indices in view.parts() if chosen is None else [chosen]:
             for at in range(0, len(indices), _POINTS_AT_ONCE):
                 if len((curves := read_curves(view.stored, indices[at : at + _POINTS_AT_ONCE])).step):
                     is_empty = False

@@ -3,6 +3,7 @@
 import math
 import textwrap
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -13,6 +14,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
+from sweepery.tasks.base.outcomes import PRUNED
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, combine
@@ -57,15 +59,25 @@ class Plan:
 
 
 def draw(selection: Selection, plan: Plan, file: BinaryIO, format: str) -> None:
+    def fill(panels: list[Axes]) -> list[str]:
+        notes = (_draw_rows if plan.kind == "scatter" else _draw_means)(selection, plan, panels)
+        if left_out := len(selection) - _count_done(selection):
+            why = "Pruned or not done" if PRUNED in selection.names else "Not done"
+            notes.append(f"{why}, and left out: {left_out:,} of {len(selection):,} rows.")
+        return notes
+
+    draw_panels(plan, fill, file, format)
+
+
+def draw_panels(plan: Plan, fill: Callable[[list[Axes]], list[str]], file: BinaryIO, format: str) -> None:
+    """`fill` draws in a panel for each of the plan's `ys`, and returns the notes to print below them."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         across = math.ceil(math.sqrt(len(plan.ys)))
         down = math.ceil(len(plan.ys) / across)
         figure = Figure(figsize=(2.5 + 4.8 * across, 1.2 + 3.4 * down), dpi=130, layout="constrained")
         panels = [figure.add_subplot(down, across, place + 1) for place in range(len(plan.ys))]
-        notes = (_draw_rows if plan.kind == "scatter" else _draw_means)(selection, plan, panels)
-        if left_out := len(selection) - _count_done(selection):
-            notes.append(f"Not done, and left out: {left_out:,} of {len(selection):,} rows.")
+        notes = fill(panels)
         handles, labels = panels[0].get_legend_handles_labels()
         if handles:
             title = ", ".join(map(_label, plan.by))
@@ -79,14 +91,14 @@ def draw(selection: Selection, plan: Plan, file: BinaryIO, format: str) -> None:
 
 
 def _count_done(selection: Selection) -> int:
-    return sum(int(rows.done().sum()) for rows in selection.parts())
+    return sum(int(rows.whole().sum()) for rows in selection.parts())
 
 
 def _label(value: Any) -> str:
     return "None" if value is None else f"{value:.6g}" if type(value) is float else cells.brief(value, 30)
 
 
-def _numbers(column: Column) -> Array:
+def numbers_of(column: Column) -> Array:
     numbers = floats(column)
     return np.where(numbers.missing | ~np.isfinite(numbers.data), np.nan, numbers.data)
 
@@ -100,7 +112,7 @@ def _geometric(values: Array) -> bool:
     return bool(logarithmic < linear / 2)
 
 
-def _logarithmic(values: Array, asked: bool | None, name: str, *, result: bool = False) -> bool:
+def is_logarithmic(values: Array, asked: bool | None, name: str, *, result: bool = False) -> bool:
     finite = np.unique(values[np.isfinite(values)])
     if asked and (not len(finite) or finite[0] <= 0):
         raise InputError(
@@ -126,7 +138,7 @@ def _name_ticks(axis: Any, distinct: list[Any], positions: Array) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def _place_x(panel: Axes, column: Column, plan: Plan) -> tuple[Array, bool]:
+def place_x(panel: Axes, column: Column, plan: Plan) -> tuple[Array, bool]:
     """Sets up the horizontal axis. Gives each row's position, and whether the axis is one of numbers."""
     ranks, distinct = column.ranks()
     panel.set_xlabel(_label(plan.x))
@@ -138,7 +150,7 @@ def _place_x(panel: Axes, column: Column, plan: Plan) -> tuple[Array, bool]:
         _name_ticks(panel.xaxis, distinct, np.arange(len(distinct)))
         panel.set_xlim(-0.5, len(distinct) - 0.5)
         return ranks.astype(float), False
-    if _logarithmic(values, plan.logx, plan.x):
+    if is_logarithmic(values, plan.logx, plan.x):
         panel.set_xscale("log")
         _plain_log_ticks(panel.xaxis, values)
         if len(distinct) <= _MOST_TICKS:
@@ -148,9 +160,9 @@ def _place_x(panel: Axes, column: Column, plan: Plan) -> tuple[Array, bool]:
     return values[ranks], True
 
 
-def _place_y(panel: Axes, name: str, values: Array, plan: Plan) -> None:
+def place_y(panel: Axes, name: str, values: Array, plan: Plan) -> None:
     panel.set_ylabel(_label(name))
-    if _logarithmic(values, plan.logy, name, result=True):
+    if is_logarithmic(values, plan.logy, name, result=True):
         panel.set_yscale("log")
         _plain_log_ticks(panel.yaxis, values)
 
@@ -159,7 +171,7 @@ def _draw_means(selection: Selection, plan: Plan, panels: list[Axes]) -> list[st
     keys = [plan.x, *plan.by]
     groups = Groups(keys, plan.ys)
     for rows in selection.parts():
-        groups.add(rows.only([*keys, *plan.ys, "_state"]))
+        groups.add(rows.only([*keys, *plan.ys, "_state", PRUNED]))
     summary, notes = groups.summary(), []
     counts = summary[groups.count_name].data
     if counts.max() > 1:
@@ -170,7 +182,7 @@ def _draw_means(selection: Selection, plan: Plan, panels: list[Axes]) -> list[st
     for panel, name in zip(panels, plan.ys, strict=True):
         if name not in groups.outputs:
             raise InputError(f"No done point has a number in {name!r}. Choose another --y.")
-        mean, error = (_numbers(summary[each]) for each in groups.outputs[name][:2])
+        mean, error = (numbers_of(summary[each]) for each in groups.outputs[name][:2])
         if gaps := int((np.isnan(mean) & (counts > 0)).sum()):
             notes.append(f"{name} is NaN, infinite or missing in {gaps:,} of {len(mean):,} places.")
         if plan.kind == "heatmap":
@@ -180,7 +192,7 @@ def _draw_means(selection: Selection, plan: Plan, panels: list[Axes]) -> list[st
     return notes
 
 
-def _series(rows: Rows, plan: Plan) -> list[tuple[Array, dict[str, Any]]]:
+def series_of(rows: Rows, plan: Plan) -> list[tuple[Array, dict[str, Any]]]:
     """For each combination of the `by` values: its rows, and its label, colour and marker."""
     ranked = [rows[name].ranks() for name in plan.by]
     first, which = combine([ranks for ranks, _ in ranked], rows.length)
@@ -202,9 +214,9 @@ def _series(rows: Rows, plan: Plan) -> list[tuple[Array, dict[str, Any]]]:
 
 
 def _lines(panel: Axes, summary: Rows, name: str, mean: Array, error: Array, plan: Plan) -> None:
-    positions, numeric = _place_x(panel, summary[plan.x], plan)
-    _place_y(panel, name, mean, plan)
-    series = _series(summary, plan)
+    positions, numeric = place_x(panel, summary[plan.x], plan)
+    place_y(panel, name, mean, plan)
+    series = series_of(summary, plan)
     for place, (rows, style) in enumerate(series):
         rows = rows[np.argsort(positions[rows])]
         shift = 0 if numeric else 0.5 * (place - (len(series) - 1) / 2) / len(series)
@@ -221,7 +233,7 @@ def _lines(panel: Axes, summary: Rows, name: str, mean: Array, error: Array, pla
             panel.fill_between(across, low, high, color=style["color"], alpha=0.25, linewidth=0, rasterized=True)
 
 
-def _colour_bar(panel: Axes, image: Any, name: str, values: Array) -> None:
+def colour_bar(panel: Axes, image: Any, name: str, values: Array) -> None:
     bar = panel.figure.colorbar(image, ax=panel, label=_label(name))
     if isinstance(image.norm, LogNorm):
         _plain_log_ticks(bar.ax.yaxis, values)
@@ -236,10 +248,10 @@ def _heat_map(panel: Axes, summary: Rows, name: str, mean: Array, plan: Plan) ->
         raise InputError(f"A heat map of {len(xs):,} x {len(ys):,} cells is too large. Use --kind scatter or --where.")
     grid = np.full((len(ys), len(xs)), np.nan)
     grid[up, across] = mean
-    norm = LogNorm() if _logarithmic(mean, plan.logy, name, result=True) else Normalize()
+    norm = LogNorm() if is_logarithmic(mean, plan.logy, name, result=True) else Normalize()
     colours = matplotlib.colormaps["viridis"].with_extremes(bad="0.85")
     image = panel.imshow(grid, colours, norm, aspect="auto", origin="lower", interpolation="nearest")
-    _colour_bar(panel, image, name, mean)
+    colour_bar(panel, image, name, mean)
     _name_ticks(panel.xaxis, xs, np.arange(len(xs)))
     _name_ticks(panel.yaxis, ys, np.arange(len(ys)))
     panel.set(xlabel=_label(plan.x), ylabel=_label(plan.by[0]))
@@ -255,7 +267,7 @@ def _draw_rows(selection: Selection, plan: Plan, panels: list[Axes]) -> list[str
     rows = join_rows(
         [
             part.only([plan.x, *plan.by, *plan.ys]).take(
-                np.flatnonzero(part.done() & (random.random(part.length) < share))
+                np.flatnonzero(part.whole() & (random.random(part.length) < share))
             )
             for part in selection.parts()
         ]
@@ -265,17 +277,17 @@ def _draw_rows(selection: Selection, plan: Plan, panels: list[Axes]) -> list[str
     dots: dict[str, Any] = {"s": max(3, min(24, 8000 / rows.length)), "linewidths": 0, "rasterized": rows.length > 5000}
     graded = bool(plan.by) and rows[plan.by[0]].kind.numeric and len(rows[plan.by[0]].ranks()[1]) > 10
     for panel, name in zip(panels, plan.ys, strict=True):
-        positions, values = _place_x(panel, rows[plan.x], plan)[0], _numbers(rows[name])
-        _place_y(panel, name, values, plan)
+        positions, values = place_x(panel, rows[plan.x], plan)[0], numbers_of(rows[name])
+        place_y(panel, name, values, plan)
         if gaps := int(np.isnan(values).sum()):
             notes.append(f"{name} is NaN, infinite or missing in {gaps:,} rows.")
         if graded:
-            shades = _numbers(rows[plan.by[0]])
-            norm = LogNorm() if _logarithmic(shades, None, plan.by[0]) else Normalize()
+            shades = numbers_of(rows[plan.by[0]])
+            norm = LogNorm() if is_logarithmic(shades, None, plan.by[0]) else Normalize()
             colours = matplotlib.colormaps["viridis"].with_extremes(bad="0.7")
             image = panel.scatter(positions, values, c=shades, cmap=colours, norm=norm, plotnonfinite=True, **dots)
-            _colour_bar(panel, image, plan.by[0], shades)
+            colour_bar(panel, image, plan.by[0], shades)
         else:
-            for some, style in _series(rows, plan):
+            for some, style in series_of(rows, plan):
                 panel.scatter(positions[some], values[some], **style, **dots)
     return notes

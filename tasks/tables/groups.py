@@ -54,7 +54,10 @@ class _Moments:
 
 
 class Groups:
-    """Summarises the results of done rows, or the named `measures`. Arrays of one shape are averaged by element."""
+    """Summarises the results, or the named `measures`, of done rows that were not pruned.
+
+    Arrays of one shape are averaged by element.
+    """
 
     def __init__(self, keys: Sequence[str], measures: Sequence[str] = ()) -> None:
         self.keys = keys
@@ -70,7 +73,7 @@ class Groups:
         self._moments: dict[str, dict[tuple[int, ...], _Moments]] = {}  # by measure and shape
 
     def add(self, rows: Rows) -> None:
-        groups, done = self._groups_of(rows), rows.done()
+        groups, done = self._groups_of(rows), rows.whole()
         if not done.any():
             return
         self._rows.add(groups[done], np.zeros(int(done.sum())))

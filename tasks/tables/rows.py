@@ -14,7 +14,7 @@ from sweepery.tasks.codec import Fields, Measure, Opaque, is_pandas, stand_in
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
 
-Source = Callable[[], Iterable[Chunk]]
+Source = Callable[[], Iterable["Chunk | Rows"]]
 
 _NEVER_RECORDS = cells.SCALARS | {tuple, np.ndarray, np.float64, np.float32, np.int64, Opaque, Measure, Fields}
 
@@ -87,8 +87,10 @@ def parameters_of(chunk: Chunk) -> dict[str, Column]:
     return {f"param.{name}" if name in META else name: column_of_labels(each) for name, each in chunk.params.items()}
 
 
-def rows_of(chunk: Chunk) -> Rows:
+def rows_of(chunk: Chunk | Rows) -> Rows:
     """The cells are the chunk's own objects."""
+    if isinstance(chunk, Rows):
+        return chunk
     parameters, meta = parameters_of(chunk), _meta_of(chunk)
     results, filler, counts = _results_of(chunk)
     length = len(chunk.index)

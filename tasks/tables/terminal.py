@@ -5,7 +5,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from sweepery.tasks.base.outcomes import META
+from sweepery.tasks.base.outcomes import META, PRUNED
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.rows import Role, Rows
@@ -36,6 +36,7 @@ def telling_fields(selection: Selection) -> list[Field]:
         "_index": unfinished or not in_place,
         "_state": unfinished,
         "_error": bool(seen["_error"]),
+        PRUNED: True,
         "_attempts": most["_attempts"] > 1,
         "_seconds": most["_seconds"] >= 1,
         "_memory": most["_memory"] >= 2**30,

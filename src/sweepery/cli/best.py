@@ -3,7 +3,7 @@
 from sweepery.cli.shared import hint, name_of
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import plural
-from sweepery.tasks.batches.best import Best, Winner, find_best
+from sweepery.tasks.batches.best import Best, Winner, find_best, require_best
 from sweepery.tasks.batches.reading import Indices
 from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.codec import describe_params
@@ -15,7 +15,7 @@ _LISTED = 5
 
 def best_points(batch: OpenBatch, where: str | None) -> Indices:
     """Among the points that match. With repeats, their means are said on standard error."""
-    best = batch.best(where)
+    best = require_best(batch, where)
     for winner in best.winners[:_LISTED]:
         if len(winner.indices) > 1:
             say(f"{name_of(batch)}: {_describe(batch, best, winner)}")
