@@ -129,6 +129,26 @@ class Batch(BatchFace):
         self._opened.warn()
         return to_xarray(self._opened.source("objects"), columns, where)
 
+    def best(self, where: str | None = None) -> Any:
+        """The best `Point` so far by the option `minimize` or `maximize`, among all or those that match `where`.
+
+        With `repeat` it goes by the mean, and gives the first repeat. With several objectives it gives a list: the
+        Pareto front. Failed, pruned and NaN points never count. Raises InputError, with the reason, if none does.
+        """
+        from sweepery.tasks.batches.best import require_best
+
+        best = require_best(self._opened, where)
+        self._opened.warn()
+        points = [Point(self._opened.point(winner.indices[0])) for winner in best.winners]
+        return points if len(best.objectives) > 1 else points[0]
+
+    def curves(self, columns: str | Sequence[str] | None = None, where: str | None = None) -> "pd.DataFrame":
+        """What the points have reported so far: a row for each step, with the parameters, the numbers and `_index`."""
+        from sweepery.tasks.batches.curves import curve_source
+        from sweepery.tasks.tables.frames import to_pandas
+
+        return to_pandas(curve_source(self._opened, safe=False), columns, where)
+
     def collate(self, function: "Callable[[pd.DataFrame], Any]") -> Any:
         """Have a worker call `function` on the table once the batch settles. Returns a Celery `AsyncResult`."""
         from sweepery.tasks.batches.collators import register

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sweepery import hpc
     from sweepery.app import App
     from sweepery.pool.submitter import Submitter
+    from sweepery.tasks.base.reporting import report
     from sweepery.tasks.batch import Batch
     from sweepery.tasks.context import current
     from sweepery.tasks.errors import (
@@ -44,6 +45,7 @@ __version__ = _VERSION
 _MODULES = {
     "app": ("App",),
     "pool.submitter": ("Submitter",),
+    "tasks.base.reporting": ("report",),
     "tasks.batch": ("Batch",),
     "tasks.context": ("current",),
     "tasks.errors": ("CodeChangedError", "InputError", "PointError", "SchedulerError", "ServerError", "SweeperyError"),
@@ -57,7 +59,7 @@ _MODULES = {
 __all__ = [
     "App", "Batch", "CodeChangedError", "InputError", "Point", "PointError", "SchedulerError", "ServerError", "Space",
     "Submitter", "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "grid", "hpc", "integer",
-    "loguniform", "points", "sample", "uniform", "zipped",
+    "loguniform", "points", "report", "sample", "uniform", "zipped",
 ]  # fmt: skip
 
 

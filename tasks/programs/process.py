@@ -6,7 +6,7 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from sweepery.tasks.programs.diagnosis import DIAGNOSED_BYTES
@@ -81,10 +81,19 @@ class Process:
             self._signalled = self._descendants() if children else []
             self._send(signal.SIGTERM)
 
-    def wait(self) -> None:
-        """Relay output until the program has ended. If interrupted, by a time limit say, leave no process behind."""
+    def wait(self, look: Callable[[], None] = lambda: None, *, may_redirect: bool = False) -> None:
+        """Relay output until the program has ended. If interrupted, by a time limit say, leave no process behind.
+
+        `look` is called now and then while it runs. A shell `may_redirect` both streams, and so close them early.
+        """
         try:
-            self._relay()
+            self._relay(look)
+            pause = 0.0001
+            while may_redirect and self.status is None:
+                self._reap(os.WNOHANG)
+                if self.status is None:
+                    look()
+                    time.sleep(pause := min(1.5 * pause, _POLL_MILLISECONDS / 1000))
             if self.status is None:
                 self._reap(0)
             while self._still_saving():
@@ -99,7 +108,7 @@ class Process:
         finally:
             self._close()
 
-    def _relay(self) -> None:
+    def _relay(self, look: Callable[[], None]) -> None:
         poll = select.poll()
         for stream in self._streams:
             poll.register(stream, select.POLLIN)
@@ -119,7 +128,9 @@ class Process:
                 check_at = now + _POLL_MILLISECONDS / 1000
                 if self.status is None:
                     self._reap(os.WNOHANG)
-                if self.status is not None and not self._still_saving():
+                if self.status is None:
+                    look()
+                elif not self._still_saving():
                     give_up_at = min(give_up_at, now + _LINGER_SECONDS)
 
     def _pass_on(self, stream: int) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.base.folders import make_checkpoint
+from sweepery.tasks.base.reporting import REPORT_VARIABLE
 from sweepery.tasks.codec import File
 from sweepery.tasks.programs.code import Code, Locator
 from sweepery.tasks.programs.diagnosis import evidence, mentions
@@ -19,6 +20,7 @@ from sweepery.tasks.programs.folder import Contents
 from sweepery.tasks.programs.output import result_of
 from sweepery.tasks.programs.placeholders import Text, as_text
 from sweepery.tasks.programs.process import Process
+from sweepery.tasks.programs.report_file import ReportFile, path_in
 from sweepery.tasks.programs.shell import Script
 
 _MAX_VARIABLE_BYTES = 32 * 1024
@@ -109,6 +111,7 @@ class Staged:
             "PWD": values["_dir"],
             "SWEEPERY_DIR": values["_dir"],
             "SWEEPERY_CHECKPOINT": values["_checkpoint"],
+            REPORT_VARIABLE: path_in(values["_dir"]),
             "SWEEPERY_SEED": as_text(context.seed),
             "SWEEPERY_INDEX": str(context.index),
             "SWEEPERY_ATTEMPT": str(context.attempt),
@@ -153,12 +156,15 @@ class Staged:
                 make_checkpoint(checkpoint, context.folder)
             process.stop(children=self.signals_children)
 
+        reports = ReportFile(context.folder)
         context.on_stop(stop)
         try:
             if context.stopping:
                 stop()
-            process.wait()
+            process.wait(reports.pass_on, may_redirect=self.signals_children)
+            reports.pass_on(has_ended=True)
         finally:
+            reports.remove()
             context.on_stop(None)
         context.note_memory(process.peak_bytes)
 

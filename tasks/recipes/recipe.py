@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSink
+from sweepery.tasks.base.extras import require_search
 from sweepery.tasks.base.home import Home
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.places import Place
@@ -24,7 +25,7 @@ from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.scripts.script import Script
 
 _Kind = inspect.Parameter
-_SHAPING_HOOKS = ("prepare", "before_point", "after_point")
+_SHAPING_HOOKS = ("prepare", "before_point", "after_point", "prune")
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Recipe:
 
     def check(self, names: Sequence[str]) -> None:
         """Refuse parameters that do not suit it."""
+        if self.options.prune:
+            require_search("prune")
         if isinstance(self.work, Command):
             for warning in self.work.check(names, self.offered) or ():
                 say(warning)
@@ -116,6 +119,7 @@ class Recipe:
 
     def _hooks(self) -> dict[str, Any]:
         hooks = {name: getattr(self.options, name) for name in (*_SHAPING_HOOKS, "validate", "compare")}
+        hooks["prune"] = None if isinstance(self.options.prune, str) else self.options.prune
         return {name: hook for name, hook in hooks.items() if hook is not None}
 
     def fingerprint(self) -> Fingerprint:
@@ -126,6 +130,8 @@ class Recipe:
         extra = dependencies.parts(self.options.depends_on or ())
         if self.options.seed is not None or self.options.seed_by is not None:
             extra["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
+        if self.options.prune:
+            extra["pruning"] = " ".join(map(str, (self.options.pruner_name, *self.options.objectives[0])))
         if isinstance(self.work, Command):
             return fingerprint(roots, {**self.work.parts(), **extra}, self.format)
         if self.withheld and any(each.kind is _Kind.VAR_KEYWORD for each in self.parameters() or ()):

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweepery.cli.finishing import current_collators, how_to_get_workers, verdict
 from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path, show
@@ -17,6 +17,9 @@ from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import provenance
 from sweepery.tasks.ledger.fleet import Worker
+
+if TYPE_CHECKING:
+    from sweepery.cli.best import BestSoFar
 
 _COLUMNS: tuple[State, ...] = ("done", "failed", "cancelled", "running", "pending")
 _LISTED_WORKERS = 8
@@ -75,15 +78,23 @@ class BatchReport:
     def __init__(self, batch: OpenBatch) -> None:
         self._batch, self._stored = batch, batch.stored
         self._status: Status
+        self._best: BestSoFar | None = None  # if the batch has an objective
 
     def read(self) -> bool:
         """Read the batch again. Returns whether it is settled."""
         self._status = Status.read(self._stored.ledger, self._stored.refresh())
+        if not self._stored.spec().options.objectives:
+            self._best = None
+        elif not self._best:
+            from sweepery.cli import best
+
+            self._best = best.BestSoFar(self._batch)
         return bool(self._status.header.settled)
 
     def as_json(self) -> dict[str, object]:
         table = self._batch.table_path
         return self._status.as_json() | {
+            **({"best": self._best.as_json()} if self._best else {}),
             "options": self._options(),
             "table": table and str(table),
             "code": self._status.header.code,
@@ -103,6 +114,7 @@ class BatchReport:
         facts: dict[str, Sequence[str | None]] = {
             "warning": self._warnings(),
             "note": self._notes(),
+            "best": self._best.lines() if self._best else [],
             "workers": _workers(status.workers) if status.workers else [],
             "used": [progress.usage(status)],
             "task": [f"{self._stored.spec().task} from {short_path(self._stored.spec_here().origin)}"],
