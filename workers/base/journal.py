@@ -12,6 +12,7 @@ import msgpack
 from sweepery.tasks.base import linux
 from sweepery.tasks.ledger import PAGE
 from sweepery.workers.base.notes import Note, Observation
+from sweepery.workers.base.reports import REPORT_BYTES, Reports
 
 # Words of `head`. The runner writes the first five, the foreman the rest.
 ENDED = 0  # points that have ended
@@ -27,7 +28,7 @@ BYTES_READ = 8
 # A stack ends early once it has filled this much, so that one commit holds Redis only briefly.
 FULL_BYTES = 2**20
 _ROOM_BYTES = 4 * 2**20
-_PARTS = (128, 8, 4 * PAGE, 8 * (PAGE + 1), 16 * (PAGE + 1), _ROOM_BYTES, _ROOM_BYTES)
+_PARTS = (128, 8, 4 * PAGE, 8 * (PAGE + 1), 16 * (PAGE + 1), _ROOM_BYTES, _ROOM_BYTES, REPORT_BYTES)
 
 
 class Journal:
@@ -43,6 +44,7 @@ class Journal:
         self.marks = parts[4].cast("q")  # position, then how many bytes had been printed when it ended
         self.values = parts[5]
         self._notes = parts[6]
+        self.reports = Reports(parts[7])
 
     @staticmethod
     def create() -> int:
@@ -53,6 +55,7 @@ class Journal:
             self.head[word] = 0
         self.head[LIMIT] = size
         self.clock[0] = 0
+        self.reports.clear()
 
     def add_note(self, position: int, note: Note) -> None:
         """What there is to say of a point beyond its value. It counts once the point has ended."""

@@ -15,6 +15,7 @@ from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.journal import ENDED, RESUMABLE
 from sweepery.workers.base.notes import Note
+from sweepery.workers.foreman.curves import CurveSender
 from sweepery.workers.foreman.held import HeldLease
 from sweepery.workers.foreman.observing import gather
 from sweepery.workers.foreman.runners import Runner
@@ -42,6 +43,7 @@ class Handover:
         self._terms = lease.claim.lease
         self._log_sent = 0, 0
         self.verifier = Verifier(lease, spec, lease.claim.tries) if (spec.options.verify or 1) > 1 else None
+        self.curves = CurveSender(lease, spec.checkpoints, self.index)
         self.committed, self.leased = 0, self._terms.size
         self.done = 0
         self.error: str | None = None
@@ -65,6 +67,8 @@ class Handover:
         ended = self._ended(runner, peak, blame)
         lease.require_home()
         self._pack_folders(ended)
+        positions = range(self.committed, self.committed + len(ended.seconds))
+        self.curves.before_commit(runner.journal.reports, self.leased, ended.notes, positions)
         stamp = Stamp(
             *(shift.settings.id, shift.host, self._spec.code, self._terms.generation, lease.booking.memory),
             conditions=self._terms.conditions or {},

@@ -142,6 +142,9 @@ class Stack(HeldLease):
             linux.reset_peak(runner.pid)
             if shift.stop_reason or self.is_void:
                 return
+            supervisor.take_reports = lambda query: handover.curves.answer(
+                runner.journal.reports, handover.leased, query
+            )
             runner.send("stack", vars(job))
             blame = supervisor.attend(self._fetch, lambda: self._report(handover, runner, supervisor.peak))
             if blame:
@@ -172,5 +175,6 @@ class Stack(HeldLease):
         shrinks = not head[LIMIT] and handover.leased > handover.committed + 1
         if head[ENDED] < handover.leased and (shrinks or head[ENDED] > handover.committed):
             handover.commit(runner, peak, keep=self._size if head[LIMIT] else 1)
+        handover.curves.send(runner.journal.reports, handover.leased)
         if options.diary != "never":
             handover.show_log(runner)

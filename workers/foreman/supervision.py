@@ -11,6 +11,7 @@ from sweepery.tasks.base.units import format_seconds
 from sweepery.workers.base import processes
 from sweepery.workers.base.journal import ENDED, PROGRAM_PEAK, RESUMABLE
 from sweepery.workers.base.notes import Failure, over_memory
+from sweepery.workers.base.reports import TrialQuery
 from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
 from sweepery.workers.foreman.runners import Runner, RunnerDiedError
 
@@ -34,12 +35,14 @@ class Supervisor:
         self._lease, self._shift, self._runner = lease, lease.shift, runner
         self._time_limit = time_limit or math.inf
         self._head, self._clock = runner.journal.head, runner.journal.clock
+        self.take_reports: Callable[[TrialQuery | None], object] = lambda query: None
         self.peak = 0  # bytes
         self.spent = False  # the runner must not be used again
 
     def attend(self, fetch: Callable[[str], str | None], report: Callable[[], None]) -> Blame | None:
         """Until the stack ends. `fetch` brings a blob that the runner asks for, or says why it cannot."""
         runner, reported, running = self._runner, time.monotonic(), 0.0
+        glanced = reported
         while True:
             try:
                 message = runner.receive(min(_GLANCE_SECONDS, self._time_limit - running))
@@ -52,10 +55,11 @@ class Supervisor:
                 self.spent = message[1]["retire"] or self._has_grown()
                 return None
             if message:
-                runner.send(fetch(message[1]))
-                continue
+                runner.send((self.take_reports if message[0] == "reports" else fetch)(message[1]))
+                if time.monotonic() - glanced < _GLANCE_SECONDS:
+                    continue
             position, now = self._head[ENDED], time.monotonic()
-            running = now - (self._clock[0] or now)
+            glanced, running = now, now - (self._clock[0] or now)
             if failure := self._breach(running, now):
                 return self._blame(position, failure)
             self._lease.resumable = bool(self._head[RESUMABLE])

@@ -105,6 +105,8 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
         kept = BlockNote()
         if "folder" in note:
             kept["folder"] = note["folder"]
+        if "pruned" in note:
+            kept["pruned"] = note["pruned"]
         if "blob_bytes" in note:
             kept["blob_bytes"] = note["blob_bytes"]
         if weigh:

@@ -11,6 +11,7 @@ from typing import Any
 
 from sweepery.tasks import context
 from sweepery.tasks.base.blobs import BlobSource, Bytes
+from sweepery.tasks.base.reporting import listening
 from sweepery.tasks.code import package
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import SweeperyError
@@ -32,6 +33,7 @@ from sweepery.workers.runner.attempt import RunningAttempt, RunningStack
 from sweepery.workers.runner.failures import describe, unfit, unstorable
 from sweepery.workers.runner.isolation import FailedInFork, ForkEnding, Isolation
 from sweepery.workers.runner.output import Output
+from sweepery.workers.runner.reporter import Ask, Reporter
 from sweepery.workers.runner.rows import Rows
 from sweepery.workers.runner.signals import LONG_SECONDS, Signals
 from sweepery.workers.runner.watch import BRIEF_SECONDS, Watch
@@ -50,7 +52,7 @@ def _dumps(value: Any, **how: Any) -> bytes:
 class Execution:
     """A runner's work on the stacks that it is sent."""
 
-    def __init__(self, journal: Journal, blobs: BlobSource) -> None:
+    def __init__(self, journal: Journal, blobs: BlobSource, ask: Ask) -> None:
         self.journal = journal
         self.blobs = blobs
         self.job: Job
@@ -67,6 +69,7 @@ class Execution:
         self._attempt: RunningAttempt | None = None
         self._output = Output(journal)
         self.signals = Signals(journal, self._stop)
+        self._reporter = Reporter(journal, self.signals, ask, lambda text: self.watch.find(text))
         context.provide(self.attempt)
 
     def attempt(self) -> RunningAttempt:
@@ -104,7 +107,8 @@ class Execution:
         try:
             if call := self._load():
                 self.watch.begin_stack()
-                self._run_points(call)
+                with listening(self._reporter):
+                    self._run_points(call)
                 if ended := self.journal.head[ENDED]:
                     os.fchdir(self._folder)
                     self.watch.end_stack(ended - 1, self._params)
@@ -126,7 +130,8 @@ class Execution:
                 self.watch.loaded(self._objects)
                 os.fchdir(self._folder)
             self._stack = RunningStack(job, spec, self.journal, self.blobs, self._objects["prepared"])
-            return calling.build(spec, self._objects, self.attempt, job.batch, job.host)
+            call = calling.build(spec, self._objects, self.attempt, job.batch, job.host)
+            return self._reporter.wrap(call, spec, job.batch, self._objects.get("prune"), self.attempt)
         except BaseException as error:
             self._fail_all(unfit(error, step))
             return None

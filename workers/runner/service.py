@@ -3,6 +3,7 @@
 import faulthandler
 import importlib
 import os
+import signal
 import socket
 import threading
 import time
@@ -27,18 +28,27 @@ class ForemanBlobs:
 
     def path(self, digest: str) -> Path:
         if not (path := self.folder / digest).exists():
-            with self._lock:
-                wire.send(self._foreman, "blob", digest)
-                (problem,) = wire.receive(self._foreman)
+            (problem,) = self.ask("blob", digest)
             if problem:
                 raise SweeperyError(problem)
         return path
+
+    def ask(self, *request: Any) -> list[Any]:
+        """A soft time limit waits meanwhile, since an answer that was left unread would be taken for the next."""
+        with self._lock:
+            timer = signal.setitimer(signal.ITIMER_REAL, 0)
+            try:
+                wire.send(self._foreman, *request)
+                return wire.receive(self._foreman)
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, *timer)
 
 
 def serve(control: int, journal: int) -> None:
     foreman = socket.socket(fileno=control)
     foreman.set_inheritable(False)
-    execution = Execution(Journal(journal), blobs := ForemanBlobs(foreman))
+    blobs = ForemanBlobs(foreman)
+    execution = Execution(Journal(journal), blobs, blobs.ask)
     os.close(journal)
     faulthandler.enable()
     while True:
