@@ -57,7 +57,7 @@ def find_best(batch: StoredBatch, indices: Indices) -> Best:
     scored, pruned = scores.is_scored, int(scores.is_pruned.sum())
     means = scores.means(scored)
     costs = means * [-1 if each.is_maximized else 1 for each in scores.objectives]
-    has_mean = ~np.isnan(means).any(axis=1)
+    has_mean = np.isnan(means).sum(axis=1) == 0
     if not has_mean.any():
         return Best(scores.objectives, [], pruned, _problem(batch.header.name, scores), None)
     is_whole = has_mean & (np.bincount(scores.group, ~scored) == 0)

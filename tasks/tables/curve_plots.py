@@ -80,7 +80,7 @@ def _panel(panel: Axes, rows: Rows, spans: Sequence[slice], name: str, plan: dra
     panel.add_collection(LineCollection(curves, colors=colours, linewidths=max(0.5, 1.6 - math.log10(len(spans)) / 2)))
     # A dot at each end shows where points were pruned, and is all there is of a single report.
     ends = np.array([curve[-1] if len(curve) else (np.nan, np.nan) for curve in curves])
-    panel.scatter(*ends.T, c=colours, s=8, linewidths=0)
+    panel.scatter(ends[:, 0], ends[:, 1], c=colours, s=8, linewidths=0)
 
 
 def _colours(panel: Axes, points: Rows, plan: drawing.Plan) -> Array:

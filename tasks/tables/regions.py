@@ -1,17 +1,17 @@
 """Where in the space some failures lie, as a `--where` condition."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sweepery.tasks.base.outcomes import DONE, FAILED
+from sweepery.tasks.base.outcomes import DONE, FAILED, Chunk
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, concatenate
-from sweepery.tasks.tables.rows import Rows, Source, parameters_of
+from sweepery.tasks.tables.rows import Rows, parameters_of
 from sweepery.tasks.tables.where import Where, quote
 
 _MOST_TERMS = 3
@@ -26,7 +26,7 @@ class _Term(NamedTuple):
     holds: Array  # a bit for each finished point
 
 
-def region(source: Source, failing: ArrayLike) -> str | None:
+def region(source: Callable[[], Iterable[Chunk]], failing: ArrayLike) -> str | None:
     """`Regions(source).of(failing)`. For several groups of failures, make `Regions` once."""
     return Regions(source).of(failing)
 
@@ -34,7 +34,7 @@ def region(source: Source, failing: ArrayLike) -> str | None:
 class Regions:
     """The parameters of the finished (done or failed) points. The chunks' values are not read."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Callable[[], Iterable[Chunk]]) -> None:
         indices: list[Array] = []
         parts: dict[str, list[Column]] = {}
         for chunk in source():
