@@ -106,6 +106,15 @@ def _start_over(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold |
     return moved
 
 
+def _forget_curves(batch: StoredBatch, indices: "Indices") -> None:
+    """Of the pending points, which no move reaches."""
+    from sweepery.tasks.batches.reading import by_page
+
+    for number, _, offsets in by_page(indices):
+        if heads := batch.ledger.curves.heads(batch.id, number, wanted := offsets.tolist()):
+            batch.ledger.curves.forget(batch.id, number, sorted(heads.keys() & wanted))
+
+
 def cancel(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
     cancelled = 0
     for indices in parts:

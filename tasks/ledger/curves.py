@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgpack
+
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.connection import Connection, unpack
 from sweepery.tasks.ledger.work import VoidLeaseError
@@ -32,6 +34,14 @@ class Addition:
 class CurveHead(NamedTuple):
     pieces: int
     lineage: str  # `Spec.checkpoints`: an attempt continues a curve only if it could have resumed from its checkpoint
+
+    def encode(self) -> bytes:
+        data: bytes = msgpack.packb(self)
+        return data
+
+    @staticmethod
+    def decode(data: bytes) -> "CurveHead":
+        return CurveHead(*unpack(data))
 
 
 class TrialNews(NamedTuple):
@@ -88,7 +98,7 @@ class Curves:
             found = zip(offsets, self._connection.read(lambda redis: redis.hmget(key, offsets)), strict=True)
         else:
             found = self._connection.read(lambda redis: redis.hgetall(key)).items()
-        return {int(offset): CurveHead(*unpack(data)) for offset, data in found if data}
+        return {int(offset): CurveHead.decode(data) for offset, data in found if data}
 
     def records(self, batch: str, number: int, heads: Mapping[int, CurveHead]) -> Iterator[bytes]:
         """Each of these curves. One whose point has started over meanwhile may be empty."""

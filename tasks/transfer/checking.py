@@ -21,6 +21,7 @@ from sweepery.tasks.layout import Segment
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse
 from sweepery.tasks.ledger.copies import BATCH_PARTS, PAGE_PARTS
+from sweepery.tasks.ledger.curves import RECORD, CurveHead, piece_names
 from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.ledger.pages import PageStates, attempt_name
@@ -166,6 +167,8 @@ class Checker:
             if name.startswith("spec:"):
                 _need_name((spec := Spec.decode(value)).code)
                 _need_name(spec.checkpoints)
+        elif part == "reported":
+            _need(value.isdigit(), "a reported number has no place")
         elif part == "inputs":
             _need(all(type(text) is str for each in decode_inputs(value) for text in each), "an input is not text")
 
@@ -211,6 +214,12 @@ class Checker:
             self.codes[code] += count
             for blob in blobs:
                 _need_name(blob)
+        elif part == "curves":
+            head = CurveHead.decode(value)
+            _need(0 <= int(name) < PAGE and 0 < head.pieces < 2**24, "a curve is out of range")
+            self._missing |= {("pieces", piece) for piece in piece_names({int(name): head})}
+        elif part == "pieces":
+            _need(len(value) % RECORD.size == 0, "a curve is malformed")
         elif part == "history":
             _need_name(Attempt.decode(value).folder)
         elif part == "tries" and awaited:

@@ -20,6 +20,7 @@ from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse
 from sweepery.tasks.ledger.copies import BATCH_PARTS, PageCopy
+from sweepery.tasks.ledger.curves import piece_names
 from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header
 from sweepery.tasks.ledger.ledger import new_id, unpack
 from sweepery.tasks.ledger.pages import Page, attempt_name, kept_attempts
@@ -106,8 +107,16 @@ class _Export:
         attempts, more_folders = self._attempts(copy)
         for _ in self._entries(page, "logs", [*numbers, *attempts], required=False):
             pass
+        self._curves(page)
         for folder in sorted(folder_names | more_folders):
             self._tree(folders.attempt_folder(self._store.folder, folder), b"points/" + folder.encode())
+
+    def _curves(self, page: Page) -> None:
+        heads = self._ledger.curves.heads(page.batch, page.number)
+        for offset, head in heads.items():
+            self._write("entry", "curves", str(offset), head.encode())
+        for _ in self._entries(page, "pieces", piece_names(heads)):
+            pass
 
     def _accepted(self, copy: PageCopy, numbers: list[int]) -> set[str]:
         """Write a page's blocks. Returns the folders of their points."""

@@ -14,6 +14,7 @@ end
 if page < (batch.freed_pages or 0) then return reply({moved = 0, running = 0, blobs = {}}) end
 local states = page_states(batch, page)
 local has_tries = call('EXISTS', page_key(batch, page, 'tries')) == 1
+local has_curves = call('EXISTS', page_key(batch, page, 'curves')) == 1
 local moved, running, unused, blobs, forgiven = 0, 0, {}, {}, {}
 
 local function forget_tries(offset)
@@ -35,6 +36,9 @@ local function move(offset, count, from)
     for each = offset, offset + count - 1 do
       if args.afresh then forget_tries(each) else forgiven[#forgiven + 1] = each end
     end
+  end
+  if has_curves and args.afresh then
+    for each = offset, offset + count - 1 do forget_curve(batch, page, each) end
   end
   -- A freed failure must still count as one, so it keeps its letter.
   set_states(batch, page, offset, count, from, args.to == 'x' and from ~= 'd' and from or args.to)

@@ -16,7 +16,7 @@ if #tokens + #blobs + #keys > 0 or last > first then return reply({more = true})
 
 for _, part in ipairs({
   'segments', 'data', 'codes', 'open', 'later', 'dependents', 'versions', 'progress', 'collators', 'collated', 'standing',
-  'findings', 'inputs', 'written', 'ending', 'fitting',
+  'findings', 'inputs', 'written', 'reported', 'trials', 'judged', 'ending', 'fitting',
 }) do
   call('UNLINK', batch_key(batch, part))
 end

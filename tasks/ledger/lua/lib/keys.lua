@@ -37,6 +37,8 @@
 -- b:ID:collators, :collated   hashes: collator -> what to call; collator -> what came of it
 -- b:ID:findings, :inputs      hashes: id -> a runner's sentence for the user; id -> a set of inputs that points used
 -- b:ID:written        hash    the files that points have written, as names without values
+-- b:ID:reported       hash    the name of a reported number -> its place among the columns
+-- b:ID:trials         hash    index -> a point's record for pruners      b:ID:judged   zset of indices, by when it changed
 -- b:ID:standing       hash    worker -> proven, suspect, probed or aside      b:ID:blamed:WORKER   list of indices
 --
 -- A page is PAGE consecutive points:
@@ -48,6 +50,8 @@
 -- b:ID:N:tries        hash    offset -> packed counts; only for points that have had an attempt outside a block
 -- b:ID:N:history      hash    "offset:attempt" -> that attempt, packed
 -- b:ID:N:logs         hash    "offset:attempt" or a block's number -> output
+-- b:ID:N:curves       hash    offset -> packed: how many pieces its curve has, and its lineage
+-- b:ID:N:pieces       hash    "offset:piece" -> records, as curves.py has them
 --
 -- Channels: wake:WORKER, check (every worker verifies its leases), b:ID (progress).
 

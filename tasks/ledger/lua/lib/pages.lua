@@ -134,6 +134,16 @@ local function defer(batch, page, runs, conditions, delay)
   call('ZADD', batch_key(batch, 'later'), now + (delay or 0), pack(item))
 end
 
+local function forget_curve(batch, page, offset)
+  local head = unpacked(call('HGET', page_key(batch, page, 'curves'), offset))
+  if not head then return end
+  for piece = 1, head[1] do call('HDEL', page_key(batch, page, 'pieces'), offset .. ':' .. piece) end
+  call('HDEL', page_key(batch, page, 'curves'), offset)
+  if call('HDEL', batch_key(batch, 'trials'), page * PAGE + offset) == 1 then
+    call('ZADD', batch_key(batch, 'judged'), now, page * PAGE + offset)
+  end
+end
+
 local function drop_blob(batch, name)
   call('SREM', batch_key(batch, 'blobs'), name)
   call('SREM', P .. 'blob:' .. name .. ':holders', batch.id)
@@ -141,7 +151,7 @@ local function drop_blob(batch, name)
 end
 
 local function drop_page(batch, page)
-  for _, part in ipairs({'states', 'owners', 'blocks', 'refs', 'tries', 'history', 'logs'}) do
+  for _, part in ipairs({'states', 'owners', 'blocks', 'refs', 'tries', 'history', 'logs', 'curves', 'pieces'}) do
     call('UNLINK', page_key(batch, page, part))
   end
   call('HDEL', batch_key(batch, 'versions'), page)
