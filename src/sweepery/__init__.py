@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         SweeperyError,
     )
     from sweepery.tasks.point import Point
+    from sweepery.tasks.recipes.references import folder_of, result_of, table_of
     from sweepery.tasks.spaces import (
         Space,
         choice,
@@ -50,6 +51,7 @@ _MODULES = {
     "tasks.context": ("current",),
     "tasks.errors": ("CodeChangedError", "InputError", "PointError", "SchedulerError", "ServerError", "SweeperyError"),
     "tasks.point": ("Point",),
+    "tasks.recipes.references": ("folder_of", "result_of", "table_of"),
     "tasks.spaces": (
         *("Space", "choice", "chunk", "file", "files", "fixed", "grid", "integer", "loguniform", "points", "sample"),
         *("uniform", "zipped"),
@@ -58,8 +60,8 @@ _MODULES = {
 
 __all__ = [
     "App", "Batch", "CodeChangedError", "InputError", "Point", "PointError", "SchedulerError", "ServerError", "Space",
-    "Submitter", "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "grid", "hpc", "integer",
-    "loguniform", "points", "report", "sample", "uniform", "zipped",
+    "Submitter", "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "folder_of", "grid", "hpc",
+    "integer", "loguniform", "points", "report", "result_of", "sample", "table_of", "uniform", "zipped",
 ]  # fmt: skip
 
 

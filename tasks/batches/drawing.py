@@ -69,7 +69,8 @@ class Drawing:
             raise _not_done(upstream, int(members[~is_done][0]))
         members = members[is_done]
         return lambda: (
-            part.chunk() for part in outcomes(upstream, lambda start, stop: members[start:stop], 0, len(members), detail)
+            part.chunk()
+            for part in outcomes(upstream, lambda start, stop: members[start:stop], 0, len(members), detail)
         )
 
     @contextlib.contextmanager
@@ -114,7 +115,7 @@ def _field(params: Mapping[str, Any], path: str) -> dict[str, Any]:
     for name, value in params.items():
         if name == path:
             return {path: value}
-        if isinstance(value, Mapping) and path.startswith(f"{name}."):
-            if found := _field(value, rest := path.removeprefix(f"{name}.")):
-                return {path: found[rest]}
+        rest = path.removeprefix(f"{name}.")
+        if isinstance(value, Mapping) and rest != path and (found := _field(value, rest)):
+            return {path: found[rest]}
     return {}

@@ -132,7 +132,10 @@ class BatchView:
                 return ledger.batches.stop(self.stored.id, "it was cancelled")
             return changes.cancel(self.stored, self.parts() if where is None else self.matching(where))
 
-        return ledger.durably(cancel)
+        count = ledger.durably(cancel)
+        if self.stored.header.feeds:
+            ledger.stages.review()
+        return count
 
     def delete(self) -> None:
         changes.delete(self.ledger, self.stored.header)

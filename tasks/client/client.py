@@ -67,7 +67,7 @@ class Client:
     def _unexpired(self, headers: list[Header]) -> list[Header]:
         """Workers delete what has expired, but there may be none."""
         now = self.ledger.now() if any(header.expires for header in headers) else 0
-        kept = [header for header in headers if not header.expires or header.expires > now]
+        kept = [header for header in headers if not header.expires or header.expires > now or header.feeds]
         if len(kept) < len(headers):
             expire(self.ledger)
         return kept

@@ -8,11 +8,11 @@ from types import TracebackType
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import parse_seconds
+from sweepery.tasks.batches.stages import with_all_before
 from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client, LocalWorker
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS
 
 _NOTE_AFTER_SECONDS = 1.5
@@ -74,6 +74,8 @@ class Watch:
         self._crowd_seconds = len(workers) / 500
         if any(each.overdue for each in workers):
             self._ledger.fleet.reap(LEASE_SECONDS)
+        if self._batch.header.blocked and not workers:
+            self._ledger.stages.review()
         self.status = Status.read(self._ledger, self._batch.refresh(), workers)
         notes = self.status.notes if not self.status.header.settled else []
         if self.local:
@@ -105,9 +107,7 @@ class Watch:
     def _start(self, slots: int | None) -> None:
         if not self._client.supply:
             raise InputError("Local workers cannot be started from here. Make the app with sweepery.App().")
-        headers: list[Header] = [self._batch.header]
-        for header in headers:  # grows, until it holds all that this batch waits for
-            headers += filter(None, map(self._ledger.header, header.blockers or ()))
+        headers = with_all_before(self._ledger, [self._batch.header])
         self.local = self._exit.enter_context(self._client.supply.local(self._ledger, slots, headers))
 
     def _say(self, notes: list[str]) -> None:

@@ -36,6 +36,7 @@ class Recipe:
     bound: bool = False
     format: int = FORMAT  # that of its batch, whose rules its fingerprint follows
     offered: frozenset[str] = frozenset()  # `Space.offered`, of the points that it meets
+    references: tuple[str, ...] = ()  # arguments that come from other batches; for a program, also their fields
 
     @property
     def label(self) -> str:
@@ -75,14 +76,16 @@ class Recipe:
         if isinstance(self.work, Command):
             return {}
         found = {each.name: each.default for each in self.parameters() or () if each.default is not _Kind.empty}
-        return signatures.carried(self.work, found)
+        return signatures.carried(self.work, {name: found[name] for name in found if name not in self.references})
 
     def check(self, names: Sequence[str]) -> None:
         """Refuse parameters that do not suit it."""
+        names = [*names, *self.references]
         if self.options.prune:
             require_search("prune")
         if isinstance(self.work, Command):
-            for warning in self.work.check(names, self.offered) or ():
+            used_by_field = {name.partition(".")[0] for name in self.references if "." in name}
+            for warning in self.work.check(names, self.offered | used_by_field) or ():
                 say(warning)
         elif any(test(self.work) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
             raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
@@ -159,6 +162,7 @@ class Recipe:
             folder=os.getcwd(),
             settings=self.options.stored(),
             withheld=self.withheld,
+            references=list(self.references),
             prepares=self.options.prepare is not None,
             libraries=installed.library_folders(),
         )

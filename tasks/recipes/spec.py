@@ -30,6 +30,7 @@ class Spec:
     settings: dict[str, Any]  # `Options.stored`
     libraries: list[str] = field(default_factory=list)  # the folders in which the submitter found installed packages
     withheld: list[str] = field(default_factory=list)  # parameters that are columns, and no arguments
+    references: list[str] = field(default_factory=list)  # `Recipe.references`
     prepares: bool = False  # it has the option `prepare`
     kept_checkpoints: str | None = None  # the earlier code whose checkpoints this code goes on with
 

@@ -116,7 +116,9 @@ def _coded(space: Space, name: str) -> Coded:
         before += column.size
     if len(columns) == 1:
         return Coded(columns[0], codes[0])
-    return Coded(listed(name, (value for each in columns for value in each.values(0, each.size))), np.concatenate(codes))
+    return Coded(
+        listed(name, (value for each in columns for value in each.values(0, each.size))), np.concatenate(codes)
+    )
 
 
 def _identities(columns: Sequence[Given]) -> tuple[list[Positions], int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgpack
@@ -13,7 +14,9 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import in_parts
 from sweepery.tasks.layout import Segment, View
 from sweepery.tasks.ledger.ledger import new_id
+from sweepery.tasks.ledger.stages import Hold
 from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.ledger.wiring import StoredReference
 from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.observed import USE_ISOLATE
 from sweepery.tasks.recipes.spec import Spec
@@ -41,15 +44,17 @@ def apply(plan: Plan, store: Store) -> Applied | None:
     if old and old.header.stopped:
         ledger.batches.resume(request.id)
     token, seen = _layout_token(plan), old.header.layout if old else None
-    if not _submit(plan, store, spec, data, seen=seen, token=token, added=plan.added, after=plan.after):
+    submit = partial(_submit, plan, store, spec, data, seen=seen, token=token, added=plan.added, after=plan.after)
+    again = plan.connections.count_again(request) if plan.connections else 0
+    if not (plan.connections.apply(request, submit) if plan.connections else submit()):
         return None
     if not (header := ledger.header(request.id)):
         return None
-    batch, again, retried = StoredBatch(ledger, header), 0, 0
+    batch, retried = StoredBatch(ledger, header), 0
     if old:
         changes.withdraw_table(batch)
         folders.remove(folder for folder in store.checkpoints.glob("*") if folder.name != spec.checkpoints)
-        again = _reopen_stale(plan, batch)
+        again += _reopen_stale(plan, batch)
         if plan.changed_files:
             _submit(plan, store, spec, {"files": msgpack.packb(plan.marks)}, seen=token, token=token)
         if header.failed + header.cancelled and not header.stopped:
@@ -107,6 +112,8 @@ def _layout_token(plan: Plan) -> str:
     old, former = plan.request.old, plan.former
     if not old or not former or plan.added or plan.changed_files or plan.placing.is_changed or plan.sizing.data:
         return new_id()
+    if plan.connections and plan.connections.references != old.header.references:
+        return new_id()
     if old.header.code != plan.request.code or former.names != plan.before.names or plan.arguments.backfill:
         return new_id()
     return old.header.layout
@@ -122,6 +129,8 @@ def _submit(
     token: str,
     added: Sequence[Segment] = (),
     after: list[str] | None = None,
+    references: list[StoredReference] | None = None,
+    hold: Hold | None = None,
 ) -> bool:
     """One atomic change of the batch, provided that its layout token is still `seen`."""
     request = plan.request
@@ -141,6 +150,8 @@ def _submit(
         segments=added,
         data=data,
         after=after,
+        references=references,
+        hold=hold,
         uploaded=sorted(store.uploaded),
     )
 

@@ -1,6 +1,7 @@
 """Planning what each point of a stage draws on, and which of its old points that changes."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,8 @@ from numpy.typing import NDArray
 
 from sweepery.tasks.base.blobs import BlobSink
 from sweepery.tasks.base.outcomes import DONE
-from sweepery.tasks.batches import stages
+from sweepery.tasks.batches import changes, stages
 from sweepery.tasks.batches.reading import Indices, having, states
-from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
@@ -20,18 +20,34 @@ from sweepery.tasks.spaces.joins import Listing, Matches, Positions
 from sweepery.tasks.submitting.joining import Drawn, check_size
 from sweepery.tasks.submitting.request import Request
 
+_FIRST_REVIEWS = 8  # steps; workers do the rest of a large stage's
+
 
 @dataclass(frozen=True)
 class Connections:
     references: list[StoredReference]
     changed: Indices  # old points that now draw on other points than before
 
-    def withdrawn(self, stage: StoredBatch) -> list[tuple[StoredBatch, Indices]]:
-        return [(stage, self.changed), *stages.drawing_on(stage, self.changed)]
+    def count_again(self, request: Request) -> int:
+        """How many results of the stage that withdraws."""
+        return len(having(request.old, self.changed, "done")) if request.old else 0
 
-    def count_again(self, stage: StoredBatch) -> int:
-        """How many results are withdrawn."""
-        return len(having(stage, self.changed, "done"))
+    def apply(self, request: Request, submit: Callable[..., bool]) -> bool:
+        """Submit with these references, once the changed points and all that draws on them are withdrawn."""
+        ledger, stage = request.client.ledger, copy.copy(request.old)
+        if stage and len(self.changed):
+            accepted = changes.withdrawing(
+                ledger,
+                lambda: [(stage, self.changed), *stages.drawing_on(stage, self.changed)],
+                lambda hold: submit(references=self.references, hold=hold),
+            )
+        else:
+            accepted = submit(references=self.references)
+        if accepted and request.old:
+            had = {each["blob"] for each in request.old.header.references or ()}
+            request.old.store.forget(had - {each["blob"] for each in self.references})
+        ledger.stages.review(_FIRST_REVIEWS)
+        return accepted
 
 
 def check(request: Request) -> None:
@@ -70,7 +86,7 @@ def connect(request: Request, view: View, total: int, blobs: BlobSink) -> Connec
     """`view` has the points that are asked for, and `total` is how many the batch will have."""
     check_size(total, f"With this sweep, {request.name} would have")
     old, indices = request.old, view.indices(0, view.size)
-    before = {link.reference["name"]: link for link in stages.links(old)} if old else {}
+    before = {link.reference["name"]: link for link in stages.links(copy.copy(old))} if old else {}
     lenient = request.options.after_failure == "run"
     references, changed = [], np.zeros(old.header.total if old else 0, bool)
     for drawn in sorted(request.drawn, key=lambda each: each.name):

@@ -1,9 +1,10 @@
 """Planning a submission: what it would change in its batch. No batch is made or changed here."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.blobs import Blobs
+from sweepery.tasks.batches.stages import with_all_before
 from sweepery.tasks.code import pickling
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import InputError
@@ -16,6 +17,9 @@ from sweepery.tasks.submitting.placing import Placing, place_points
 from sweepery.tasks.submitting.request import Request
 from sweepery.tasks.submitting.reuse import codes_to_keep
 from sweepery.tasks.submitting.sizing import Sizing, plan_sizes
+
+if TYPE_CHECKING:
+    from sweepery.tasks.submitting.connecting import Connections
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Plan:
     added: list[Segment]  # those that it lacks
     layout: Layout  # both together
     view: View  # the points that were asked for, by their indices in `layout`
+    connections: "Connections | None"  # only of a stage
     placing: Placing  # the folder that each point will run in
     sizing: Sizing
     marks: marked.Marks  # of the marked files, as they are now
@@ -56,6 +61,10 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
     """
     old, ledger = request.old, request.client.ledger
     _check_name(request)
+    if request.drawn or (old and old.header.references):
+        from sweepery.tasks.submitting import connecting
+
+        connecting.check(request)
     after = _earlier_batches(request)
     former = Former(old.spec(), old.code(), old.layout().names) if old else None
 
@@ -91,6 +100,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         added=added,
         layout=layout,
         view=view,
+        connections=connecting.connect(request, view, total, blobs) if request.drawn else None,
         placing=placing,
         sizing=plan_sizes(ledger, old.header if old else None, request.options, layout, view),
         marks=marks,
@@ -114,10 +124,6 @@ def _check_name(request: Request) -> None:
 
 def _earlier_batches(request: Request) -> list[str]:
     headers = [request.client.earlier(each) for each in request.options.after or ()]
-    waiting = list(headers)
-    while waiting:
-        header = waiting.pop()
-        if header.id == request.id:
-            raise InputError(f"{request.name!r} cannot start after a batch that is itself, or that waits for it.")
-        waiting += filter(None, map(request.client.ledger.header, header.blockers or ()))
+    if any(header.id == request.id for header in with_all_before(request.client.ledger, headers)):
+        raise InputError(f"{request.name!r} cannot start after a batch that is itself, or that waits for it.")
     return [header.id for header in headers]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.places import Move, Place, pretending
@@ -19,6 +19,9 @@ from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces import Space, combine, complete
 from sweepery.tasks.spaces.space import offering
 from sweepery.tasks.submitting import configs, versions
+
+if TYPE_CHECKING:
+    from sweepery.tasks.submitting.joining import Drawn
 
 
 def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
@@ -55,6 +58,7 @@ class Request:
     move: Move  # of `place`: a task may have been published before its project was moved
     classes: dict[str, type]  # those of the configs among the batch's points and these, by name
     incomparable: list[str]  # parts of the code that may have changed unnoticed since version 0.1.0 stored them
+    drawn: "Sequence[Drawn]" = ()  # its references, if it is a stage
 
     @staticmethod
     def of(client: Client, recipe: Recipe, space: Space) -> "Request":

@@ -1,7 +1,8 @@
 """Submitting a sweep: plan what it changes in its batch, apply that, and report it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.version import PYTHON as PYTHON
 from sweepery.tasks.batches import changes
@@ -9,28 +10,46 @@ from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.references import Reference
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.submitting.applying import apply
 from sweepery.tasks.submitting.planning import make_plan
 from sweepery.tasks.submitting.reporting import report
 from sweepery.tasks.submitting.request import Request, checked_space
 
+if TYPE_CHECKING:
+    from sweepery.tasks.submitting.joining import Drawn
+
 
 def submit(
     client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None
 ) -> OpenBatch:
     """Make or extend the recipe's batch. Returns the points that were asked for, once they are on disk."""
-    space = checked_space(recipe, spaces, axes or {})
+    recipe, space, drawn = asked_for(client, recipe, spaces, axes or {})
     while True:
         with trial_imports():
-            batch = client.ledger.in_one_run(lambda: _try(client, recipe, space))
+            batch = client.ledger.in_one_run(lambda: _try(client, recipe, space, drawn))
         if batch is not None:
             return batch
 
 
-def _try(client: Client, recipe: Recipe, space: Space) -> OpenBatch | None:
+def asked_for(
+    client: Client, recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
+) -> "tuple[Recipe, Space, list[Drawn]]":
+    """What a `Request` is made of: the sweep's checked points and, if it is a stage, what they draw on."""
+    if not (references := {name: value for name, value in axes.items() if isinstance(value, Reference)}):
+        return recipe, checked_space(recipe, spaces, axes), []
+    from sweepery.tasks.submitting import joining
+
+    drawn = joining.resolve(client, references)
+    own = {name: value for name, value in axes.items() if name not in references}
+    recipe, space = joining.as_stage(recipe, drawn, spaces, own)
+    return recipe, checked_space(recipe, [space], {}), drawn
+
+
+def _try(client: Client, recipe: Recipe, space: Space, drawn: "Sequence[Drawn]") -> OpenBatch | None:
     """Submit against the batch as it is now. None if another submission changed it meanwhile."""
-    request = Request.of(client, recipe, space)
+    request = replace(Request.of(client, recipe, space), drawn=drawn)
     store = Store(client.ledger, request.id)
     try:
         plan = make_plan(request, store)

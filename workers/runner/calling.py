@@ -4,7 +4,7 @@ import inspect
 import os
 import signal
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.places import Move
 from sweepery.tasks.codec import File, preview
@@ -12,6 +12,9 @@ from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.runner import seeding
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batches.drawing import Drawing
 
 Call = Callable[..., Any]
 Now = Callable[[], RunningAttempt]
@@ -33,7 +36,9 @@ def _awaited(value: Any) -> Any:
     return value
 
 
-def build(spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str) -> Call:
+def build(
+    spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str, drawing: "Drawing | None" = None
+) -> Call:
     """A function of a point's parameters. With no option in use, it is the user's function itself."""
     options = spec.options
     call = _base(spec, objects["function"], now, batch, host)
@@ -41,6 +46,8 @@ def build(spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str) 
         call = _without(call, frozenset(spec.withheld))
     if "before_point" in objects or "after_point" in objects:
         call = _with_hooks(call, objects.get("before_point"), objects.get("after_point"))
+    if drawing:
+        call = _with_references(call, drawing, now)
     if spec.files_move:
         call = _with_moved_files(call, Move(*spec.files_move))
     if options.seeds_generators and spec.kind != "command":
@@ -80,6 +87,10 @@ def _base(spec: Spec, function: Any, now: Now, batch: str, host: str) -> Call:
 
 def _without(call: Call, withheld: frozenset[str]) -> Call:
     return lambda **params: call(**{name: value for name, value in params.items() if name not in withheld})
+
+
+def _with_references(call: Call, drawing: "Drawing", now: Now) -> Call:
+    return lambda **params: drawing.call(call, now().index, params)
 
 
 def _with_hooks(call: Call, before: Call | None, after: Call | None) -> Call:

@@ -130,7 +130,13 @@ class Execution:
                 self.watch.loaded(self._objects)
                 os.fchdir(self._folder)
             self._stack = RunningStack(job, spec, self.journal, self.blobs, self._objects["prepared"])
-            call = calling.build(spec, self._objects, self.attempt, job.batch, job.host)
+            drawing = None
+            if spec.references:
+                from sweepery.workers.runner.stages import drawing_for
+
+                step = "reading what it draws on"
+                drawing = drawing_for(job, spec, self._objects["function"])
+            call = calling.build(spec, self._objects, self.attempt, job.batch, job.host, drawing)
             return self._reporter.wrap(call, spec, job.batch, self._objects.get("prune"), self.attempt)
         except BaseException as error:
             self._fail_all(unfit(error, step))
