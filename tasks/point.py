@@ -55,7 +55,10 @@ class Point:
 
     @property
     def history(self) -> list[Attempt]:
-        """Its last 20 ended attempts, each with `ending`, `error`, `traceback`, `seconds`, `memory` and `host`."""
+        """Its last 20 ended attempts, each with `ending`, `error`, `traceback`, `seconds`, `memory` and `host`.
+
+        That of an MPI job also has `ranks` and `nodes`.
+        """
         return self._stored.history
 
     @property

@@ -76,7 +76,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         try:
             linux.signal_on_parent_death(END_NOW, self._main)
             endpoint = worker.app.sweepery_client.ledger.endpoint
-            scratch = None if endpoint.shares_home else Path(tempfile.mkdtemp(prefix="sweepery-"))
+            scratch = None if endpoint.shares_home else Path(tempfile.mkdtemp(prefix="sweepery-", dir=settings.shared))
             resources = Resources(settings, getattr(worker, "max_concurrency", None) or worker.concurrency)
             shift = Shift(
                 app=worker.app,

@@ -50,6 +50,29 @@ def children(pid: int) -> list[int]:
     return [other for other in others if _stat(other)[1:2] == [b"%d" % pid]]
 
 
+def own_processes() -> list[int]:
+    """Those of this user."""
+    found, user = [], os.getuid()
+    for entry in os.scandir("/proc"):
+        with contextlib.suppress(OSError):
+            if entry.name.isdigit() and entry.stat().st_uid == user:
+                found.append(int(entry.name))
+    return found
+
+
+def environment(pid: int) -> bytes:
+    """The variables with which a process started, each ended by a NUL."""
+    return _read(f"/proc/{pid}/environ")
+
+
+def program_name(pid: int) -> str:
+    """The name of what a process runs; for a script, its interpreter's."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:
+        return ""
+
+
 def _stat(pid: int) -> list[bytes]:
     """The fields of a process's `stat`, from its state onward."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
@@ -132,6 +155,11 @@ def memory_file(size: int) -> int:
 def allowed_cores() -> int:
     """How many cores this process may be scheduled on."""
     return len(os.sched_getaffinity(0))
+
+
+def allowed_cpus() -> list[int]:
+    """The system's numbers for those cores."""
+    return sorted(os.sched_getaffinity(0))
 
 
 def cgroup_settings(name: str) -> list[str]:

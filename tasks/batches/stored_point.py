@@ -106,6 +106,8 @@ class StoredPoint:
                     ended=block.ended,
                     seconds=seconds,
                     memory=block.memory,
+                    ranks=self._note(reading).get("ranks"),
+                    nodes=self._note(reading).get("nodes"),
                 )
             )
         return attempts

@@ -29,6 +29,8 @@ class Attempt:
     folder: str | None = field(default=None, repr=False)  # see `PointFiles`
     value: bytes | None = field(default=None, repr=False)  # packed; only of a candidate under verification
     outputs: str | None = field(default=None, repr=False)  # a digest of a candidate's files
+    ranks: int | None = None  # only of an MPI job, like `nodes`
+    nodes: list[str] | None = None  # that its ranks ran on
 
     def encode(self) -> bytes:
         data: bytes = msgpack.packb({name: value for name, value in vars(self).items() if value is not None})
@@ -52,6 +54,8 @@ class BlockNote(TypedDict, total=False):
     host: str
     pruned: float  # the step at which a pruner ended it
     unchecked: bool  # verification let it pass on its worker's reputation
+    ranks: int  # with `nodes`, as in `Attempt`
+    nodes: list[str]
 
 
 class BlockUse(NamedTuple):

@@ -13,6 +13,7 @@ from sweepery.tasks.ledger.broker import Broker
 from sweepery.tasks.ledger.collators import Collators
 from sweepery.tasks.ledger.connection import Connection, DiskFullError, ServerAwayError, unpack
 from sweepery.tasks.ledger.copies import Copies
+from sweepery.tasks.ledger.crews import Crews
 from sweepery.tasks.ledger.curves import Curves
 from sweepery.tasks.ledger.fleet import Fleet, Worker
 from sweepery.tasks.ledger.header import Header
@@ -45,6 +46,7 @@ class Ledger:
         self.endpoint = endpoint
         self._connection = connection = Connection(endpoint, patience)
         self.fleet = Fleet(connection)
+        self.crews = Crews(connection)
         self.work = Work(connection)
         self.batches = Batches(connection)
         self.points = Points(connection)

@@ -21,7 +21,7 @@ _EXTRA = {
     ),
 }
 # A Redis at maxmemory refuses an operation whole, before it starts. These keep leases alive or make room.
-_EVEN_WHEN_FULL = {"open", "heartbeat", "reap", "leave", "release", "stop", "delete", "purge", "review"}
+_EVEN_WHEN_FULL = {"open", "heartbeat", "crew", "reap", "leave", "release", "stop", "delete", "purge", "review"}
 
 
 @cache

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import BlobSource
-from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE, ProgramError
+from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE, SHARED_VARIABLE, ProgramError
 from sweepery.tasks.programs.folder import copy, is_untouched
 from sweepery.tasks.programs.launchers import is_system
 from sweepery.tasks.programs.needs import INTERPRETER
@@ -110,7 +110,9 @@ class Locator:
 
 class _Mirror:
     def __init__(self, code: Code, blobs: BlobSource) -> None:
-        self._top = tempfile.mkdtemp(prefix=SCRATCH_PREFIX + os.environ.get(SCRATCH_VARIABLE, ""))
+        self._top = tempfile.mkdtemp(
+            prefix=SCRATCH_PREFIX + os.environ.get(SCRATCH_VARIABLE, ""), dir=os.environ.get(SHARED_VARIABLE)
+        )
         weakref.finalize(self, shutil.rmtree, self._top, ignore_errors=True)
         self._files = [self.place(path) for path in code.own]
         for path, source in code.own.items():

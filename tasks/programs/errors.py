@@ -2,6 +2,9 @@
 
 # Copies of a program's code are in temporary folders named by this prefix and variable. The warden removes them.
 SCRATCH_PREFIX, SCRATCH_VARIABLE = "sweepery-code-", "SWEEPERY_SCRATCH"
+# They are made in the folder that this variable names if a point has ranks on other nodes, which must see them.
+SHARED_VARIABLE = "SWEEPERY_SHARED"
+MEMORY_FOLDER = "/dev/shm"  # where an MPI job's shared memory gets such a folder
 
 
 class ProgramError(Exception):

@@ -17,6 +17,7 @@ from sweepery.tasks.programs.code import Code, Locator
 from sweepery.tasks.programs.diagnosis import evidence, mentions
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.folder import Contents
+from sweepery.tasks.programs.mpi.placement import Placement
 from sweepery.tasks.programs.output import result_of
 from sweepery.tasks.programs.placeholders import Text, as_text
 from sweepery.tasks.programs.process import Process
@@ -47,6 +48,8 @@ class Context(Protocol):
     def stopping(self) -> bool: ...
     @property
     def on_terminal(self) -> bool: ...
+    @property
+    def placement(self) -> Placement | None: ...
     def on_stop(self, callback: Callable[[], None] | None, /) -> None: ...
     def note_memory(self, size: int, /) -> None: ...
 
@@ -63,6 +66,7 @@ class Staged:
     signals_children: bool
     published: bool = False  # its errors go to submitters, who must not learn which files the folder has
     working_folder: str | None = None  # of the points that it runs now, where marked files are; by default `folder`
+    has_launcher: bool = False  # it calls mpirun itself, so with `ranks` it is started only once
     _locator: Locator | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, object]:
@@ -84,7 +88,7 @@ class Staged:
         failed = True
         try:
             self.contents.place(folder, values, context.blobs)
-            process = self._start(argv, folder, self._environment(params, values, context), context.on_terminal)
+            process = self._start(argv, folder, self._environment(params, values, context), context)
             self._attend(process, context, checkpoint)
             locator.rescue(folder)
             if process.status or process.stopped:
@@ -129,7 +133,7 @@ class Staged:
         inherited = getattr(os.environb, "_data", os.environb)  # the plain dict is ten times quicker to copy
         return {**inherited, **{os.fsencode(name): os.fsencode(text) for name, text in added.items()}}
 
-    def _start(self, argv: list[str], folder: str, environment: Mapping[bytes, bytes], on_terminal: bool) -> Process:
+    def _start(self, argv: list[str], folder: str, environment: Mapping[bytes, bytes], context: Context) -> Process:
         executable = argv[0]
         if not executable.startswith("/"):
             if "/" not in executable:
@@ -137,7 +141,12 @@ class Staged:
             elif not os.path.exists(os.path.join(folder, executable)):
                 executable = os.path.join(self.folder, executable)
         try:
-            return Process(argv, executable, folder, environment, on_terminal)
+            if not context.placement:
+                return Process(argv, executable, folder, environment, context.on_terminal)
+            from sweepery.tasks.programs.mpi.launch import Launch
+
+            how = {"on_terminal": context.on_terminal, "has_launcher": self.has_launcher}
+            return Launch(context.placement, [executable, *argv[1:]], folder, environment, **how)
         except ValueError:
             raise ProgramError("A value holds a NUL character, which no program can receive as an argument.") from None
         except OSError as error:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sweepery.tasks.ledger.tries import Tries
+from sweepery.tasks.programs.mpi.placement import Placement
 
 # An earlier result under verification: its attempt's number, its packed value, its files' digest and their folder.
 Candidate = tuple[int, bytes, str | None, str | None]
@@ -23,6 +24,7 @@ class Job:
     runs: list[int]  # the points: index, count, index, count...
     tries: dict[int, Tries]  # by index, of the points that have had an attempt
     candidates: dict[int, list[Candidate]] | None  # by index; None unless results are verified
-    memory: int  # bytes that a point may use; 0 for no limit
+    memory: int  # bytes that a point, or each of its ranks, may use; 0 for no limit
     deadline: float | None  # the time.time() at which the worker stops
     budget_seconds: float  # no point starts later than this after the first
+    placement: Placement | None = None  # of its points' ranks, if they are MPI jobs

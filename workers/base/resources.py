@@ -4,13 +4,21 @@ import functools
 import os
 import platform
 import resource
+import socket
 import threading
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.errors import SweeperyError
-from sweepery.tasks.ledger.shapes import Room
+from sweepery.tasks.ledger.crews import Holdings, Node, Part
+from sweepery.tasks.ledger.shapes import Needs, Room
+from sweepery.tasks.programs.errors import SHARED_VARIABLE
+from sweepery.tasks.programs.mpi.placement import Placement, Rank
+from sweepery.tasks.programs.mpi.variables import UNBOUND
 from sweepery.workers.base import devices as gpu_devices
+from sweepery.workers.base.nodes import Vacancy, spread, together
 from sweepery.workers.base.settings import Settings
 
 _FILES, _FILES_A_SLOT = 48, 16
@@ -46,12 +54,24 @@ def machine_class() -> str:
 
 @dataclass(frozen=True)
 class Booking:
-    """What one lease holds."""
+    """What one lease holds on its worker's own node. Equal bookings can share a runner."""
 
     cores: int = 0
     memory: int = 0
     devices: tuple[str, ...] = ()
     device_part: float = 0  # of each of them
+    ranks: int = 0  # of an MPI job, those that are on this node
+    shared: str | None = None  # as in `Placement`
+    placement: Placement | None = field(default=None, compare=False)
+
+    @property
+    def memory_of_each(self) -> int:
+        """What the option `memory` means: that of each rank, or of the point."""
+        return self.memory // (self.ranks or 1)
+
+    @property
+    def all_cores(self) -> int:
+        return self.placement["cores"] * len(self.placement["ranks"]) if self.placement else self.cores
 
 
 def allow_files(slots: int) -> None:
@@ -64,50 +84,96 @@ def allow_files(slots: int) -> None:
 
 
 class Resources:
+    """A worker's own node and, in a pilot of several, what it knows of the others."""
+
     def __init__(self, settings: Settings, slots: int) -> None:
         self.slots = slots
-        self.cores = settings.cores or slots
-        self.memory = settings.memory or machine_memory()
-        self.devices = machine_gpus() if settings.gpus is None else settings.gpus
+        cores, cpus = settings.cores or slots, linux.allowed_cpus()
+        self.node = Node(
+            name=settings.host or socket.gethostname(),
+            cores=cores,
+            memory=settings.memory or machine_memory(),
+            devices=machine_gpus() if settings.gpus is None else settings.gpus,
+            # With more, nothing says which are its own, and another worker might bind to the same ones.
+            cpus=cpus if len(cpus) == cores else [],
+        )
+        self.mates: list[Holdings] = []
+        self._crowded = len(cpus) < cores
+        self._shared = settings.shared
         self._hide_devices = settings.gpus is not None
-        self._bookings: dict[str, Booking] = {}
+        self._parts: dict[str, list[Part]] = {}  # by lease
         self._lock = threading.Lock()
 
     def total(self) -> Room:
-        return Room(self.cores, self.memory, len(self.devices))
+        return _room([Vacancy(node) for node in (self.node, *(mate.node for mate in self.mates))])
 
     def free(self) -> Room:
-        with self._lock:
-            bookings, left = self._bookings.values(), self._device_room().values()
-            return Room(
-                cores=self.cores - sum(booking.cores for booking in bookings),
-                memory=self.memory - sum(booking.memory for booking in bookings),
-                gpus=sum(part == 1 for part in left) or max(left, default=0),
-            )
+        return _room(self._vacancies())
 
-    def _device_room(self) -> dict[str, float]:
-        bookings = self._bookings.values()
-        return {
-            name: 1 - sum(booking.device_part for booking in bookings if name in booking.devices)
-            for name in self.devices
-        }
+    def _vacancies(self) -> list[Vacancy]:
+        """Of its own node first."""
+        mates, by_node = self.mates, defaultdict(list)
+        with self._lock:
+            booked = list(self._parts.values())
+        for parts in (*booked, *(parts for mate in mates for parts in ([mate.within], *mate.across.values()))):
+            for part in parts:
+                by_node[part.node].append(part)
+        return [Vacancy(node, by_node[node.name]) for node in (self.node, *(mate.node for mate in mates))]
+
+    def held(self) -> tuple[Part, dict[str, list[Part]]]:
+        """The bookings within its own node, together, and the others by lease."""
+        with self._lock:
+            within = together(self.node.name, (parts[0] for parts in self._parts.values() if len(parts) == 1))
+            return within, {token: parts for token, parts in self._parts.items() if len(parts) > 1}
+
+    def is_contested(self, token: str) -> bool:
+        """Whether a node of this booking has more booked than it has."""
+        nodes = {part.node for part in self._parts[token]}
+        return any(each.is_overbooked for each in self._vacancies() if each.name in nodes)
 
     def take(self, token: str, cores: int = 0, memory: int = 0, gpus: float = 0) -> Booking:
+        """Book room on its own node, even if that is full."""
+        return self._book(token, Needs(python="", cores=cores, memory=memory, gpus=gpus), [(self._vacancies()[0], 1)])
+
+    def take_if_free(self, token: str, needs: Needs) -> Booking | None:
+        """Book room for a point. It spans nodes only if this one could never hold it."""
+        vacancies = self._vacancies()
+        counts = spread(needs, vacancies[:1] if Vacancy(self.node).room.fits(needs) else vacancies)
+        return self._book(token, needs, counts) if counts else None
+
+    def _book(self, token: str, needs: Needs, counts: list[tuple[Vacancy, int]]) -> Booking:
+        parts, seats = zip(*(vacancy.take(needs, count) for vacancy, count in counts), strict=True)
         with self._lock:
-            part, room = min(gpus, 1), self._device_room()
-            # Fractions spread over the devices, so that each runs as few points as it can.
-            usable = sorted((name for name in room if room[name] + 1e-9 >= part), key=lambda name: -room[name])
-            devices = usable[: max(1, int(gpus))] if gpus else []
-            booking = self._bookings[token] = Booking(cores, memory, tuple(devices), part)
+            self._parts[token] = list(parts)
+        own = parts[0]
+        booking = Booking(own.cores, own.memory, tuple(own.devices), min(needs["gpus"], 1))
+        if "ranks" not in needs:
             return booking
+        ranks = [
+            Rank(node=seat.node, cpus=list(seat.cpus), variables=self._confined(seat.devices))
+            for each in seats
+            for seat in each
+        ]
+        shared = self._shared if len(parts) > 1 else None
+        placement = Placement(token=token, ranks=ranks, cores=needs["cores"], crowded=self._crowded, shared=shared)
+        return replace(booking, ranks=len(seats[0]), shared=shared, placement=placement)
 
     def give_back(self, token: str) -> None:
         with self._lock:
-            self._bookings.pop(token, None)
+            self._parts.pop(token, None)
 
     def environment(self, booking: Booking) -> dict[str, str]:
         """A runner's variables for its booking. It starts with them, since libraries read them on import."""
-        variables = dict.fromkeys(THREAD_VARIABLES, str(max(1, booking.cores)))
-        if booking.devices or self._hide_devices:
-            variables |= gpu_devices.confine(booking.devices, os.environ)
-        return variables
+        variables = dict.fromkeys(THREAD_VARIABLES, str(max(1, booking.cores // (booking.ranks or 1))))
+        variables |= {name: value for name, value in UNBOUND.items() if name not in os.environ}
+        if booking.shared:
+            variables[SHARED_VARIABLE] = booking.shared
+        return variables | self._confined(booking.devices)
+
+    def _confined(self, devices: Sequence[str]) -> dict[str, str]:
+        return gpu_devices.confine(devices, os.environ) if devices or self._hide_devices else {}
+
+
+def _room(vacancies: list[Vacancy]) -> Room:
+    own, *others = (each.room for each in vacancies)
+    return replace(own, nodes=(own, *others)) if others else own

@@ -21,6 +21,8 @@ class Settings:
     host: str | None = None
     speed: float = 1  # relative to other workers
     pilot: str | None = None  # the name of its pilot's record
+    nodes: int = 1  # of its pilot, each with a worker
+    shared: str | None = None  # if there are several: a folder that they share, with the script `reach`
     deadline: float | None = None  # the time.time() at which it stops, as if signalled
     grace_seconds: float | None = None  # from a stop until running points are killed; by default they finish
     idle_seconds: float | None = None  # it leaves after this long without work

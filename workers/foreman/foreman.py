@@ -12,6 +12,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from sweepery.tasks.errors import ServerError
@@ -20,6 +21,7 @@ from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
 from sweepery.workers.base import lifeline, processes
 from sweepery.workers.foreman.anchor import MOVED
 from sweepery.workers.foreman.collation import Collation
+from sweepery.workers.foreman.crew import Crew
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
 from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
 from sweepery.workers.foreman.line import News, Reply, answer_calls
@@ -36,6 +38,7 @@ class Foreman:
         self._listener = listener
         self._description = describe_worker(shift, name, queues)
         self._heartbeat = Heartbeat(shift, self._description, self._stop)
+        self._crew = Crew(shift, self._stop) if shift.settings.nodes > 1 else None
         self._leases: dict[str, HeldLease] = {}
         self._turn = threading.RLock()  # a heartbeat that overlapped a claim would hand its lease back
         self._threads = ThreadPoolExecutor(2 * shift.resources.slots)
@@ -66,7 +69,7 @@ class Foreman:
         if self._settings.lifeline:
             waiting.register(lifeline.LIFELINE, select.POLLIN)
         try:
-            while not self._shift.stop_reason or self._leases:
+            while not self._shift.stop_reason or self._leases or self._awaits_crew():
                 ready = dict(waiting.poll(1000 * max(0, self._step() - time.monotonic())))
                 if self._woken.fileno() in ready:
                     self._woken.recv(4096)
@@ -76,6 +79,10 @@ class Foreman:
                     self._end_now("whoever started it has gone")
         finally:
             self._finish()
+
+    def _awaits_crew(self) -> bool:
+        """Whether a worker that is ending has yet to see other workers' ranks off its node."""
+        return bool(self._crew and self._crew.has_guests and time.monotonic() < self._shift.kill_at)
 
     def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -87,6 +94,8 @@ class Foreman:
         shift.kill_at = min(shift.kill_at, time.monotonic() + (math.inf if grace is None else grace))
         if not shift.stop_reason:
             shift.stop_reason = reason
+            if self._crew:
+                self._crew.is_due = True
             for lease in list(self._leases.values()):
                 lease.stop()
         self._wake()
@@ -110,17 +119,23 @@ class Foreman:
             with self._turn:
                 if now >= self._heartbeat.due_at:
                     self._beat()
+                if self._crew and (self._crew.is_due or now >= ends["idle"]):
+                    self._crew.exchange()
                 while self._is_claim_due():
                     if lease := self._claim():
                         self._threads.submit(self._work, lease)
         except ServerError as error:
             self._heartbeat.note_no_answer(error, list(self._leases.values()))
             self._claim_at = time.monotonic() + RETRY_SECONDS
+        if self._crew:
+            ends["idle"] += max(0, self._crew.worked - self.worked)
         for reason, at in ends.items():
             if now >= at and not (reason == "idle" and (self._leases or self._heartbeat.is_away)):
                 self._stop(reason)
         if self._shift.stop_reason:
-            return self._heartbeat.due_at
+            if self._crew and (self._heartbeat.is_away or not self._crew.is_due):
+                self._crew.stop_guests()
+            return self._heartbeat.due_at if self._leases or self._awaits_crew() else now
         return min(
             self._heartbeat.due_at,
             *ends.values(),
@@ -130,6 +145,8 @@ class Foreman:
     def _beat(self) -> None:
         if self._heartbeat.send(list(self._leases.values()), self._in_use()):
             self._claim_at = 0
+        if self._crew:
+            self._crew.exchange(measure=True)
         self._shift.runners.tidy()
 
     def _in_use(self) -> int:
@@ -144,6 +161,11 @@ class Foreman:
     def _claim(self) -> HeldLease | None:
         shift, deadline = self._shift, self._settings.deadline
         self._claim_at = math.inf  # before asking, so that a waking that comes meanwhile is not lost
+        if self._crew:
+            self._crew.exchange()
+            self._description = replace(self._description, total=shift.resources.total())
+        if shift.stop_reason:
+            return None
         offer = Offer(
             worker=self._description,
             token=new_id(),
@@ -168,14 +190,17 @@ class Foreman:
                 self._claim_at = min(self._claim_at, time.monotonic() + reply.look_again)
         return None
 
-    def _begin(self, claim: Claim) -> HeldLease:
+    def _begin(self, claim: Claim) -> HeldLease | None:
         shift, shape, token = self._shift, claim.shape, claim.lease.token
         lease: HeldLease
         if claim.lease.kind == "collation":
             lease = Collation(shift, claim, shift.resources.take(token, cores=1))
         else:
-            memory = (claim.lease.conditions or {}).get("memory", shape["memory"])
-            lease = Stack(shift, claim, shift.resources.take(token, shape["cores"], memory, shape["gpus"]))
+            needs = shape | {"memory": (claim.lease.conditions or {}).get("memory", shape["memory"])}
+            if not (booking := (self._crew.book if self._crew else shift.resources.take_if_free)(token, needs)):
+                self._ledger.work.release([token])
+                return None
+            lease = Stack(shift, claim, booking)
             self._warm = lease.batch
         self._leases[token] = lease
         return lease
@@ -212,6 +237,8 @@ class Foreman:
         self.worked = time.monotonic()
         self._shift.busy_seconds += lease.core_seconds(self.worked)
         del self._leases[lease.token]
+        if self._crew:
+            self._crew.is_due = True
         if not lease.settled:  # the next heartbeat hands it back
             self._heartbeat.due_at = 0
         self._claim_at = 0
@@ -242,6 +269,8 @@ class Foreman:
         while True:
             with contextlib.suppress(ServerError):
                 for waking in self._ledger.fleet.wakings(self._settings.id):
+                    if self._crew:
+                        self._crew.is_due = True
                     if waking == "claim":
                         self._claim_at = 0
                     elif self._leases:
@@ -257,6 +286,8 @@ class Foreman:
             if not self._heartbeat.is_away:
                 self._beat()
                 self._ledger.fleet.leave(self._settings.id)
+        if self._crew:
+            self._crew.kill_guests()
         shift.runners.close()
         if self._settings.report:
             report = {"reason": shift.stop_reason, "busy_seconds": shift.busy_seconds, "points": shift.points}

@@ -70,9 +70,10 @@ class Handover:
         positions = range(self.committed, self.committed + len(ended.seconds))
         self.curves.before_commit(runner.journal.reports, self.leased, ended.notes, positions)
         stamp = Stamp(
-            *(shift.settings.id, shift.host, self._spec.code, self._terms.generation, lease.booking.memory),
+            *(shift.settings.id, shift.host, self._spec.code, self._terms.generation, lease.booking.memory_of_each),
             conditions=self._terms.conditions or {},
             cut_by_walltime=shift.stop_reason == "walltime",
+            placement=lease.booking.placement,
         )
         verdicts = judge(
             ended, lease.claim.tries, self._spec.options, stamp, self.verifier.weigh if self.verifier else None

@@ -67,7 +67,12 @@ class Heartbeat:
         busy_seconds = shift.busy_seconds + sum(lease.core_seconds(now) for lease in leases)
         reply = self._fleet.heartbeat(
             replace(
-                self._worker, busy=busy_slots, busy_seconds=busy_seconds, points=shift.points, trouble=self.trouble
+                self._worker,
+                total=shift.resources.total(),
+                busy=busy_slots,
+                busy_seconds=busy_seconds,
+                points=shift.points,
+                trouble=self.trouble,
             ),
             held=[lease.token for lease in leases],
             resumable=list({lease.batch for lease in leases if lease.resumable}),

@@ -71,7 +71,7 @@ class HeldLease:
             self._nudges.get(timeout=seconds)
 
     def core_seconds(self, now: float) -> float:
-        return (now - self.claimed) * self.booking.cores
+        return (now - self.claimed) * self.booking.all_cores
 
     def require_home(self) -> None:
         """Give the lease up if the project has moved. Call it before anything is recorded."""

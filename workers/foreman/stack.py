@@ -13,6 +13,7 @@ from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.leases import Claim
 from sweepery.tasks.ledger.store import Store
+from sweepery.tasks.programs.mpi import marks
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
@@ -62,6 +63,8 @@ class Stack(HeldLease):
             if self._await_message(handover):
                 self._run(handover, job)
         finally:
+            if self.booking.placement and not (self._handover and self._handover.done):
+                marks.kill(self.token, self.shift.host)  # ranks that a daemon started are beyond the warden's reach
             self._finished.set()
             # A commit whose reply was lost may have been accepted, so files go only when the whole batch has.
             if (
@@ -77,6 +80,8 @@ class Stack(HeldLease):
             runner.journal.head[STOPPING], runner.journal.head[LIMIT] = 1, 0
             if self._spec.kind == "command":
                 runner.signal(signal.SIGTERM)
+            elif self.booking.placement:
+                marks.stop(self.token, self.shift.host)
 
     def _prepare(self) -> tuple[Handover, Job]:
         shift, ledger, version = self.shift, self.shift.ledger, (self.batch, self.claim.layout)
@@ -108,7 +113,8 @@ class Stack(HeldLease):
             runs=runs,
             tries={base + offset: tries for offset, tries in self.claim.tries.items()},
             candidates=handover.verifier.candidates() if handover.verifier else None,
-            memory=self.booking.memory,
+            memory=self.booking.memory_of_each,
+            placement=self.booking.placement,
             deadline=shift.settings.deadline,
             budget_seconds=math.inf if self._spec.options.stack else BUDGET_SECONDS,
         )

@@ -96,7 +96,17 @@ class Supervisor:
             return {"ending": "timeout", "error": error, "unfit": True}
         used = self._runner.memory(exact_above=min(limit or math.inf, 1.2 * self.peak))
         self.peak = max(self.peak, used)
-        return over_memory(used, limit) if limit and used > limit else None
+        return self._over_memory(used) if limit else None
+
+    def _over_memory(self, used_here: int) -> Failure | None:
+        """The ranks of an MPI job are measured together on each node, on others by those nodes' workers."""
+        booking, token = self._lease.booking, self._lease.token
+        used = used_here // (booking.ranks or 1)
+        nodes = [rank["node"] for rank in booking.placement["ranks"]] if booking.placement else []
+        for mate in self._shift.resources.mates:
+            if count := nodes.count(mate.node.name):
+                used = max(used, mate.guests.get(token, 0) // count)
+        return over_memory(used, booking.memory_of_each) if used > booking.memory_of_each else None
 
     def _death(self, death: RunnerDiedError) -> Failure:
         if self._shift.stop_reason:

@@ -9,6 +9,7 @@ from sweepery.tasks.ledger.blocks import Attempt, Block, BlockNote, split_values
 from sweepery.tasks.ledger.commits import Outcomes
 from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.tries import Tries
+from sweepery.tasks.programs.mpi.placement import Placement, nodes_of
 from sweepery.tasks.recipes.options import Options
 from sweepery.workers.base.notes import Failure, Note
 
@@ -48,6 +49,7 @@ class Stamp:
     memory_limit: int  # 0 if there is none
     conditions: Conditions  # under which they were claimed
     cut_by_walltime: bool
+    placement: Placement | None = None
 
 
 @dataclass
@@ -78,7 +80,7 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
     """Decide whether each point is done, has failed or runs again. `tries` has their counts so far, by offset."""
     verdicts, size = Verdicts(), len(ended.seconds)
     outcomes = verdicts.outcomes
-    one_by_one = bool(ended.notes or tries or weigh)
+    one_by_one = bool(ended.notes or tries or weigh or stamp.placement)
     offsets = ended.offsets if one_by_one or ended.logs else []
     values = split_values(ended.values, size) if weigh else [ended.values]
     block_notes: dict[int, BlockNote] = {}
@@ -103,6 +105,8 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
         if "checkpoint" in note:
             verdicts.spent_checkpoints.append(offset)
         kept = BlockNote()
+        if placement := stamp.placement:
+            kept["ranks"], kept["nodes"] = len(placement["ranks"]), nodes_of(placement)
         if "folder" in note:
             kept["folder"] = note["folder"]
         if "pruned" in note:
@@ -126,6 +130,8 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
             if canonical is not attempt:
                 values[position], logs[position] = canonical.value or b"", ruling.log or b""
                 kept = {"worker": canonical.worker, "host": canonical.host, "folder": canonical.folder}
+                if canonical.ranks and canonical.nodes:
+                    kept["ranks"], kept["nodes"] = canonical.ranks, canonical.nodes
             if ruling.unchecked:
                 kept["unchecked"] = True
         outcomes.done()
@@ -167,6 +173,8 @@ def _attempt(failure: Failure, note: Note, seconds: float, memory: int, stamp: S
         traceback=failure.get("traceback"),
         exception=failure.get("exception"),
         folder=note.get("folder"),
+        ranks=len(stamp.placement["ranks"]) if stamp.placement else None,
+        nodes=nodes_of(stamp.placement) if stamp.placement else None,
     )
 
 

@@ -56,6 +56,7 @@ class RunningAttempt:
         self._blob_names: list[str] = []
         self._blob_bytes = 0
         self.index = index
+        self.placement = job.placement
         self.params = params
         self.saw_stop = False
         self.stop_callback: Callable[[], None] | None = None

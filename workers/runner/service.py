@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base import wire
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import Journal
 from sweepery.workers.runner.execution import Execution
 from sweepery.workers.runner.failures import describe
+from sweepery.workers.runner.output import Output
 
 
 class ForemanBlobs:
@@ -49,6 +51,7 @@ def serve(control: int, journal: int) -> None:
     foreman.set_inheritable(False)
     blobs = ForemanBlobs(foreman)
     execution = Execution(Journal(journal), blobs, blobs.ask)
+    output = Output(execution.journal)
     os.close(journal)
     faulthandler.enable()
     while True:
@@ -59,7 +62,12 @@ def serve(control: int, journal: int) -> None:
         if kind == "stack":
             job = Job(**fields)
             blobs.folder = Path(job.batch_folder, "blobs")
-            execution.run(job)
+            if job.placement and (spec := Spec.decode(job.spec)).kind != "command":
+                from sweepery.workers.runner.ranks import run_on_ranks
+
+                run_on_ranks(execution, output, blobs.ask, job, spec, job.placement)
+            else:
+                execution.run(job)
             wire.send(foreman, "finished", {"retire": execution.spent})
         else:
             began = time.monotonic()

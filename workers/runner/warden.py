@@ -10,7 +10,7 @@ import signal
 import sys
 
 from sweepery.tasks.base import linux
-from sweepery.tasks.programs.errors import SCRATCH_PREFIX, SCRATCH_VARIABLE
+from sweepery.tasks.programs.errors import MEMORY_FOLDER, SCRATCH_PREFIX, SCRATCH_VARIABLE, SHARED_VARIABLE
 from sweepery.workers.base import processes
 
 
@@ -51,16 +51,17 @@ def _attend(runner: int, lifeline: int) -> None:
                     break
                 os.read(woken, 4096)
     processes.kill_children()
-    _remove_scratch()
+    for parent in filter(None, (os.environ.get("TMPDIR") or "/tmp", MEMORY_FOLDER, os.environ.get(SHARED_VARIABLE))):
+        _remove_scratch(parent)
     if status is not None:
         with contextlib.suppress(OSError):
             os.write(lifeline, status.to_bytes(4))
     os._exit(0)
 
 
-def _remove_scratch() -> None:
+def _remove_scratch(parent: str) -> None:
     prefix = SCRATCH_PREFIX + os.environ[SCRATCH_VARIABLE]
-    with contextlib.suppress(OSError), os.scandir(os.environ.get("TMPDIR") or "/tmp") as entries:
+    with contextlib.suppress(OSError), os.scandir(parent) as entries:
         for entry in entries:
             if entry.name.startswith(prefix):
                 import shutil

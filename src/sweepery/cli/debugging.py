@@ -47,6 +47,7 @@ class _Attempt:
     deadline = None
     stopping = False
     on_terminal = True
+    placement: Any = None
     prepared: Any = None
 
     def __init__(self, batch: OpenBatch, index: int, scratch: Path) -> None:

@@ -11,6 +11,7 @@ class Attempt:
     """The runner's side of one attempt."""
 
     seed, attempt, index, deadline, stopping, on_terminal = 1234, 1, 7, None, False, False
+    placement = None
 
     def __init__(self, folder, blobs):
         folder.mkdir(parents=True)

@@ -31,7 +31,13 @@ local function room_in_all(room)
 end
 
 local function fits(shape, room)
-  return places(shape, room) >= (shape.ranks or 1)
+  local ranks, here = shape.ranks or 1, places(shape, room.nodes and room.nodes[1] or room)
+  if here >= ranks or here == 0 or not room.nodes then return here >= ranks end
+  -- A point starts on its worker's own node, the first, and spans others only if none could hold it.
+  for _, node in ipairs(args.total.nodes or room.nodes) do
+    if places(shape, node) >= ranks then return false end
+  end
+  return places(shape, room) >= ranks
 end
 
 local function serves(worker, shape)

@@ -1,0 +1,118 @@
+"""Running a function as an MPI job. The runner only launches it: importing the user's code would start MPI here."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import msgpack
+
+from sweepery.tasks.base import folders
+from sweepery.tasks.programs.diagnosis import evidence
+from sweepery.tasks.programs.errors import ProgramError
+from sweepery.tasks.programs.mpi.launch import Launch, private_folder
+from sweepery.tasks.programs.mpi.placement import Placement
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base.job import Job
+from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
+from sweepery.workers.base.notes import Failure, Note
+from sweepery.workers.runner.execution import Execution
+from sweepery.workers.runner.failures import describe
+from sweepery.workers.runner.output import Output
+from sweepery.workers.runner.rank import JOB, RankEnding
+from sweepery.workers.runner.reporter import Ask
+
+_RANK = (sys.executable, "-P", "-m", "sweepery.workers.runner.rank")
+
+
+def run_on_ranks(execution: Execution, output: Output, ask: Ask, job: Job, spec: Spec, placement: Placement) -> None:
+    """Run the stack's first point, and put rank 0's outcome in the journal. The rest are handed back."""
+    journal = execution.journal
+    if execution.signals.struck or not journal.head[LIMIT]:
+        return
+    began = journal.clock[0] = time.monotonic()
+    with contextlib.suppress(OSError):
+        os.chdir(spec.folder)
+    endings, failure = _launch(job, spec, placement)
+    seconds = time.monotonic() - began
+    execution.signals.settle(seconds)
+    if failure := _cause(endings, failure):
+        lost = execution.signals.struck or journal.head[STOPPING]
+        value, note = b"\xc0", _remains(job, spec, endings) | {"failure": {"ending": "lost"} if lost else failure}
+    else:  # other ranks may have left files where rank 0 never looked
+        value, note = endings[0].value, _folders(job, spec) | endings[0].note
+    for observation in {repr(each): each for ending in endings.values() for each in ending.observations}.values():
+        journal.add_observation(0, observation)
+    if note:
+        journal.add_note(0, note)
+    journal.values[: len(value)] = value
+    journal.offsets[1], journal.seconds[0] = len(value), seconds
+    output.mark(0)
+    journal.head[ENDED] = 1
+
+
+def _launch(job: Job, spec: Spec, placement: Placement) -> tuple[dict[int, RankEnding], Failure | None]:
+    """What each rank has left, and how the job failed as far as its launcher tells."""
+    alone = replace(spec, settings=spec.settings | {"isolate": False})  # a rank is a new process already
+    own = replace(job, spec=alone.encode(), runs=[job.runs[0], 1], placement=None)
+    folder, endings = Path(private_folder(placement["shared"])), {}
+    try:
+        (folder / JOB).write_bytes(msgpack.packb(vars(own), unicode_errors="surrogateescape"))
+        launch = Launch(placement, [*_RANK, str(folder)], os.getcwd(), os.environb)
+        launch.wait()
+        for rank in range(len(placement["ranks"])):
+            with contextlib.suppress(FileNotFoundError):
+                endings[rank] = RankEnding(*msgpack.unpackb((folder / str(rank)).read_bytes()))
+    except (OSError, ProgramError) as error:
+        return {}, describe(error) | {"unfit": True}
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    return endings, _crash(launch) if launch.status or 0 not in endings else None
+
+
+def _crash(launch: Launch) -> Failure:
+    if (status := launch.status or 0) < 0:
+        name = signal.Signals(-status).name
+        error = f"Crash: one of its ranks was killed by {name} ({signal.strsignal(-status)})"
+        return {"ending": "crash", "error": error, "killed": name in ("SIGKILL", "SIGTERM")}
+    said = evidence(launch.stderr.content(), launch.stdout.content())
+    error = f"Crash: its MPI job ended with status {status}, and its ranks did not all return.\n{said}"
+    return {"ending": "crash", "error": error.rstrip()}
+
+
+def _cause(endings: dict[int, RankEnding], crash: Failure | None) -> Failure | None:
+    """The first failure of a rank, since later ones follow from it. So does being stopped, by the launcher."""
+    failures = sorted((each.at, rank, each.note["failure"]) for rank, each in endings.items() if "failure" in each.note)
+    for _, rank, failure in failures:
+        if "traceback" in failure:
+            failure["traceback"] = f"On rank {rank}:\n{failure['traceback']}"
+        if failure["ending"] != "lost":
+            return failure
+    return crash or (failures[0][2] if failures else None)
+
+
+def _remains(job: Job, spec: Spec, endings: dict[int, RankEnding]) -> Note:
+    """What a failed attempt leaves behind. Rank 0 may have stored a result before another rank failed."""
+    for name in endings[0].note.get("blobs", ()) if 0 in endings else ():
+        Path(job.batch_folder, "blobs", name).unlink(missing_ok=True)
+    return _folders(job, spec)
+
+
+def _folders(job: Job, spec: Spec) -> Note:
+    note, name = Note(), folders.attempt_name(job.runs[0], job.token)
+    if _holds_files(folders.attempt_path(job.batch_folder, name)):
+        note["folder"] = name
+    if _holds_files(folders.checkpoint_path(job.checkpoints, spec.checkpoints, job.runs[0])):
+        note["checkpoint"] = True
+    return note
+
+
+def _holds_files(folder: str) -> bool:
+    """An empty one is removed."""
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
+    return os.path.exists(folder)
