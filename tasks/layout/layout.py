@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 from sweepery.tasks import codec
@@ -19,6 +20,7 @@ from sweepery.tasks.layout.segments import Segment
 from sweepery.tasks.layout.views import Part, View
 from sweepery.tasks.spaces.boxes import Box, Factor, merged
 from sweepery.tasks.spaces.columns import ABSENT, STEP, Column, Given, Key, Steps
+from sweepery.tasks.spaces.deriving import without_columns
 from sweepery.tasks.spaces.indexes import Ints
 from sweepery.tasks.spaces.limits import check_points
 from sweepery.tasks.spaces.overlap import Link, Overlap, overlap
@@ -91,6 +93,18 @@ class Layout:
             if stored.factor_of.keys() == box.factor_of.keys() and (shared := overlap(box, stored)):
                 found.append(Overlap(start + shared.start, shared.links))
         return gathered(box, found)
+
+    def has_near_twins(self, *, apart_from: Sequence[str], since: int) -> bool:
+        """Whether a point from that index on differs from an earlier one only in these parameters."""
+        ignored = [*apart_from, REPEAT]
+        boxes = {start: self._box(at) for at, start in enumerate(self._starts)}
+        for new, old in product([each for each in boxes if each >= since], [each for each in boxes if each < since]):
+            if boxes[new].factor_of.keys() == boxes[old].factor_of.keys():
+                near = overlap(without_columns(boxes[new], ignored), without_columns(boxes[old], ignored))
+                same = near and overlap(without_columns(boxes[new], [REPEAT]), without_columns(boxes[old], [REPEAT]))
+                if near and not (same and same.size == near.size):
+                    return True
+        return False
 
     def _check_parameters(self, space: Space) -> None:
         for name in self._backfill:

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSink, pieces
 from sweepery.tasks.base.home import FORMAT
@@ -45,7 +47,7 @@ class Command:
         placed, self._templates, self._placed_paths = _placed(inputs, templates, self.folder)
         source, fields, found = _read(argv_or_string, shell)
         words = found.words
-        self._fields = fields
+        self._source, self._fields, self._scan = source, fields, found
         self._written = [argv_or_string] if isinstance(argv_or_string, str | os.PathLike) else list(argv_or_string)
         self._words = [] if shell else _texts(words, fields)
         self.text = str(_texts([Word(source)], fields)[0]) if shell else " ".join(map(_quoted, self._words))
@@ -77,6 +79,18 @@ class Command:
         """The parameters that have a format in each of their placeholders."""
         fields = [field for fields in self._places().values() for field in fields]
         return {field.name for field in fields} - {field.name for field in fields if not field.spec}
+
+    def filled(self, values: Mapping[str, Any]) -> str:
+        """The command of one point, as it would be typed in a shell. Raises ProgramError."""
+        for output in self.outputs:
+            output.fill(values)
+        if not self._script:
+            return shlex.join(word.fill(values) for word in self._words)
+        self._script.check(values)
+        return bash.filled(self._source, self._fields, self._scan, values)
+
+    def filled_templates(self, values: Mapping[str, Any]) -> dict[str, str]:
+        return {name: template.text.fill(values) for name, template in self._templates.items()}
 
     def _places(self) -> dict[str, list[Field]]:
         places = {"the command": self._fields, "the outputs": [f for text in self.outputs for f in text.fields]}

@@ -2,6 +2,7 @@
 
 import json
 from collections import deque
+from typing import IO
 
 from sweepery.tasks.base.json_objects import without_repeats
 from sweepery.tasks.base.units import format_bytes
@@ -20,8 +21,11 @@ class Tail:
         self._pieces: deque[bytearray] = deque()
         self._held = 0
         self.long_line_start = b""  # how the latest line that outgrew the limit began
+        self.copy: IO[bytes] | None = None  # a file that gets all of it
 
     def add(self, data: bytes) -> None:
+        if self.copy:
+            self.copy.write(data)
         if self._pieces and len(self._pieces[-1]) < 4096:
             self._pieces[-1] += data
         else:
@@ -53,11 +57,16 @@ def result_of(stdout: Tail, program: str) -> dict[str, object]:
             )
     elif line.startswith(b"{"):
         return _parse(line, program)
+    return {"stdout": text_of(stdout)}
+
+
+def text_of(stdout: Tail) -> str:
+    content = stdout.content()
     if stdout.total > stdout.limit:
         note = f"[the last {format_bytes(EXCERPT_BYTES)} of {format_bytes(stdout.total)} of output]\n"
         content = note.encode() + content[-EXCERPT_BYTES:]
     text = content.decode(errors="backslashreplace")
-    return {"stdout": text[:-2] if text.endswith("\r\n") else text.removesuffix("\n")}
+    return text[:-2] if text.endswith("\r\n") else text.removesuffix("\n")
 
 
 def _parse(line: bytes, program: str) -> dict[str, object]:

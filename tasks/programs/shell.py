@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -31,12 +32,15 @@ class Script:
     def argv(self) -> list[str]:
         return ["bash", "--norc", "-o", "pipefail", "-c", self.source]
 
-    def environment(self, values: Mapping[str, Any]) -> dict[str, str]:
+    def check(self, values: Mapping[str, Any]) -> None:
         for field in self.whole_numbers:
             if not re.fullmatch(r"[-+]?[0-9]+", text := field.fill(values)):
                 raise ProgramError(f"{field} is in shell arithmetic, so it must be a whole number, not {text!r:.80}.")
             if re.match(r"[-+]?0[0-9]", text):
                 raise ProgramError(f"{field} is in shell arithmetic, which reads {text:.80} as octal. Drop its zeros.")
+
+    def environment(self, values: Mapping[str, Any]) -> dict[str, str]:
+        self.check(values)
         return {name: text.fill(values) for name, text in self.variables.items()}
 
 
@@ -56,6 +60,21 @@ def compile_script(source: str, fields: Sequence[Field], found: Scan, replaced: 
     if {"|", "|&"} & set(found.operators):
         source += _FORGIVE_SIGPIPE
     return Script(source, variables, tuple(holes[at] for at in sorted(found.arithmetic)))
+
+
+def filled(source: str, fields: Sequence[Field], found: Scan, values: Mapping[str, Any]) -> str:
+    """`source` with the values themselves in its holes, quoted so that it does what the script does."""
+    remaining = iter(fields)
+
+    def quoted(hole: re.Match[str]) -> str:
+        text, reference = next(remaining).fill(values), found.references.get(hole.start(), "")
+        if shlex.quote(text) == text:
+            return text
+        if '"${%s}"' in reference:
+            return reference.replace('"${%s}"', shlex.quote(text))
+        return re.sub(r'[\\$`"]', r"\\\g<0>", text)
+
+    return re.sub(HOLE, quoted, source)
 
 
 def is_known(name: str) -> bool:

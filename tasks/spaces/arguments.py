@@ -2,21 +2,28 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks import spaces
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.inputs.values import shown
-from sweepery.tasks.spaces import Space
+from sweepery.tasks.spaces import REPEAT, Space
 from sweepery.tasks.spaces.axes import parse_axis, parse_distribution, typed_choices
+from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.builders import with_defaults
+from sweepery.tasks.spaces.columns import listed as column
 
-_ASSIGNMENT = re.compile(r"([^\W\d]\w*(?:[.-]\w+)*)=(.*)", re.DOTALL)
+if TYPE_CHECKING:
+    from sweepery.tasks.spaces.formulas import Formula
+
+_NAME = r"[^\W\d]\w*(?:[.-]\w+)*"
+_ASSIGNMENT = re.compile(rf"({_NAME})=(.*)", re.DOTALL)
 
 
 def space_from_arguments(
@@ -27,6 +34,7 @@ def space_from_arguments(
     sample: int | None = None,
     method: str = "random",
     seed: int = 0,
+    derive: Sequence[str] = (),
     where: str | None = None,
     names: Sequence[str] | None = None,
     defaults: Mapping[str, Any] | None = None,
@@ -34,9 +42,12 @@ def space_from_arguments(
 ) -> Space:
     """The points of all the files, times the union of the groups of `NAME=VALUES` that a lone `+` separates.
 
-    `names` are the function's parameters, if known, to which the files' headers are matched. `where` sees its
-    `defaults` in the points that leave them out.
+    `names` are the function's parameters, if known, to which the files' headers are matched. `derive` and `where` see
+    its `defaults` in the points that leave them out.
     """
+    formulas = [_formula(text) for text in derive]
+    if names is not None:
+        names = list(dict.fromkeys([*names, *(name for each in formulas for name in each.names)]))
     groups = _groups(assignments)
     together = _zips(zips, groups)
     if sample is None and method != "random":
@@ -76,7 +87,42 @@ def space_from_arguments(
         if shared := [name for name in space.names if name in listed.names]:
             raise InputError(f"{shared[0]} is given both by --points and as {shared[0]}=.... Remove one of them.")
         space = listed * space
-    return space if where is None else _filtered(with_defaults(space, defaults or {}), where)
+    if where is None and not formulas:
+        return space
+    derived = {each.name for each in formulas}
+    space = with_defaults(space, {name: value for name, value in (defaults or {}).items() if name not in derived})
+    if where is not None and not _names_any(where, derived):  # first, so that it can keep a zero from a formula
+        space, where = _filtered(space, where), None
+    for formula in formulas:
+        space = formula.add_to(space)
+    return space if where is None else _filtered(space, where)
+
+
+def space_of_lines(name: str, lines: Sequence[str], where: str | None) -> Space:
+    """A point for each line, in the parameter `name`. Equal lines are repeats of one."""
+    seen, repeats = Counter[str](), []
+    for line in lines:
+        repeats.append(seen[line])
+        seen[line] += 1
+    columns = {name: column(name, lines)} | ({REPEAT: column(REPEAT, repeats)} if any(repeats) else {})
+    space = Space(columns, [Box([Factor(columns)])])
+    return space if where is None else _filtered(space, where)
+
+
+def _formula(text: str) -> "Formula":
+    from sweepery.tasks.spaces.formulas import Formula
+
+    found = re.fullmatch(rf"\s*({_NAME})\s*=(?!=)\s*(\S.*)", text, re.DOTALL)
+    if not found:
+        raise InputError(f"--derive {shown(text)} is not NAME=FORMULA. Write it like --derive 'dt=0.5/nx'.")
+    return Formula(found[1], found[2])
+
+
+def _names_any(condition: str, names: set[str]) -> bool:
+    from sweepery.tasks.tables.nested import root_of
+    from sweepery.tasks.tables.where import Where
+
+    return any(root_of(name, list(names)) for name in Where(condition).names)
 
 
 def _groups(assignments: Sequence[str]) -> list[dict[str, str]]:
@@ -123,7 +169,7 @@ def _read(parse: Callable[[str], Any], name: str, text: str) -> Any:
 
 
 def _with_typed(space: Space, typed: Sequence[Typed]) -> Space:
-    return Space(space.names, space.boxes, space.headers, typed, space.offered)
+    return Space(space.names, space.boxes, space.headers, typed, space.offered, space.derived)
 
 
 def _axis(name: str, text: str) -> Space:

@@ -85,7 +85,8 @@ def _respelt(space: Space, headers: frozenset[str], parameters: Sequence[str]) -
     ]
     typed = [each._replace(name=meant[each.name]) for each in space.typed]
     offered = [meant[name] for name in space.offered]
-    return Space(meant.values(), [Box(map(Factor, own)) for own in factors], typed=typed, offered=offered)
+    derived = {name: tuple(meant[each] for each in sources) for name, sources in space.derived.items()}
+    return Space(meant.values(), [Box(map(Factor, own)) for own in factors], (), typed, offered, derived)
 
 
 def complete(space: Space, defaults: Mapping[str, Any], repeat: int | None) -> Space:
@@ -273,4 +274,4 @@ def _rebuilt(space: Space, renew: Callable[[str, Given], Given], what: str) -> S
     for box in space.boxes:
         if rest := without(Box(map(renewed, box.factors)), boxes):
             boxes.append(rest)
-    return Space(space.names, boxes, typed=space.typed, offered=space.offered)
+    return Space(space.names, boxes, typed=space.typed, offered=space.offered, derived=space.derived)

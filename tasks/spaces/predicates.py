@@ -1,4 +1,4 @@
-"""How `where` calls the user's predicate."""
+"""How `where` and `derive` call the user's function."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -17,11 +17,11 @@ class Row(dict[str, Any]):
 
 
 class Predicate:
-    def __init__(self, function: Callable[..., object], known: Sequence[str]) -> None:
+    def __init__(self, function: Callable[..., object], known: Sequence[str], caller: str = "where()") -> None:
         if not callable(function):
-            raise InputError(
-                f"where() takes a function, such as lambda a, b: a < b, and was given {preview(function)}."
-            )
+            example = "lambda a, b: a < b" if caller == "where()" else "lambda nx: 0.5 / nx"
+            raise InputError(f"{caller} takes a function, such as {example}, and was given {preview(function)}.")
+        self._caller = caller
         self._function = function
         self._known = known
         try:
@@ -34,9 +34,10 @@ class Predicate:
         # The name of the one argument that takes the whole point.
         self._row = unknown[0].name if len(required) == 1 and unknown and unknown[0] is declared[0] else None
         if unknown and (self._row is None or unknown[0].kind is inspect.Parameter.KEYWORD_ONLY):
-            raise InputError(f"where()'s function takes {unknown[0].name!r}, {self._not_a_parameter(unknown[0].name)}")
+            raise InputError(f"{caller}'s function takes {unknown[0].name!r}, {self._not_a_parameter(unknown[0].name)}")
         takes_all = self._row or any(each.kind is each.VAR_KEYWORD for each in declared)
-        self.names = list(known) if takes_all else [each.name for each in named if each.name in known]
+        self.named = [each.name for each in named if each.name in known]
+        self.names = list(known) if takes_all else self.named
         self._positional = [each.name for each in required if each.kind is each.POSITIONAL_ONLY]
         self._required = {each.name for each in required}
 
@@ -44,6 +45,9 @@ class Predicate:
         return f"which is not one of the parameters ({', '.join(self._known)}).{suggest(name, self._known)}"
 
     def __call__(self, point: dict[str, Any]) -> bool:
+        return bool(self.value(point, bool))
+
+    def value(self, point: dict[str, Any], convert: Callable[[Any], Any] = lambda value: value) -> Any:
         for value in point.values():
             if value is ABSENT:
                 point = {
@@ -54,11 +58,11 @@ class Predicate:
                 break
         try:
             if self._row:
-                return bool(self._function(Row(point)))
+                return convert(self._function(Row(point)))
             if not self._positional:
-                return bool(self._function(**point))
+                return convert(self._function(**point))
             rest = {name: value for name, value in point.items() if name not in self._positional}
-            return bool(self._function(*(point[name] for name in self._positional), **rest))
+            return convert(self._function(*(point[name] for name in self._positional), **rest))
         except Exception as error:
             hint = (
                 f" It was given the whole point as {self._row!r}, {self._not_a_parameter(self._row)}"
@@ -66,5 +70,5 @@ class Predicate:
                 else ""
             )
             raise InputError(
-                f"where()'s function raised {type(error).__name__}: {error}, at {preview(point)}.{hint}"
+                f"{self._caller}'s function raised {type(error).__name__}: {error}, at {preview(point)}.{hint}"
             ) from error

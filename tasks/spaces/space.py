@@ -1,14 +1,17 @@
 """The Space class: disjoint boxes, one after another, that all have the same parameters."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from sweepery.tasks.base.outcomes import META
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box, Factor, restricted
 from sweepery.tasks.spaces.columns import ABSENT, Given, Listed, listed
+from sweepery.tasks.spaces.deriving import Compute, with_column
 from sweepery.tasks.spaces.limits import check_listed, check_points
 from sweepery.tasks.spaces.overlap import overlap
 from sweepery.tasks.spaces.predicates import Predicate
@@ -30,6 +33,7 @@ class Space:
     # that format 1 lacked has a default here, and is left out of the state unless it changes the points.
     typed: tuple[Typed, ...] = ()
     offered: frozenset[str] = frozenset()  # parameters that are passed only to a function that names them
+    derived: Mapping[str, tuple[str, ...]] = {}  # each with the parameters that its formula names
 
     def __init__(
         self,
@@ -38,12 +42,15 @@ class Space:
         headers: Iterable[str] = (),
         typed: Iterable[Typed] = (),
         offered: Iterable[str] = (),
+        derived: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
         self.names = tuple(names)
         self.headers = frozenset(headers)  # the names that were read from a file, and may be spelt loosely
         self.typed = tuple(typed)  # examples of the values that were read from text
         if offered := frozenset(offered):
             self.offered = offered
+        if derived:
+            self.derived = derived
         self.boxes = tuple(boxes)
         self.size = sum(box.size for box in self.boxes)
         if self.size:
@@ -102,7 +109,8 @@ class Space:
         return self._with(other, names, boxes)
 
     def _with(self, other: "Space", names: Iterable[str], boxes: Iterable[Box[Given]]) -> "Space":
-        return Space(names, boxes, self.headers | other.headers, self.typed + other.typed, self.offered | other.offered)
+        offered, derived = self.offered | other.offered, {**self.derived, **other.derived}
+        return Space(names, boxes, self.headers | other.headers, self.typed + other.typed, offered, derived)
 
     def __radd__(self, other: object) -> "Space":
         if type(other) is int and other == 0:  # where sum() starts
@@ -113,12 +121,43 @@ class Space:
         """The points for which `predicate` is true. It takes parameters by name, or one argument: the whole point."""
         test = Predicate(predicate, self.names)
         boxes = [kept for box in self.boxes if (kept := _filtered(box, test))]
-        return Space(self.names, boxes, self.headers, self.typed, self.offered)
+        return with_boxes(self, boxes)
+
+    def derive(self, /, **formulas: Callable[..., object]) -> "Space":
+        """The same points with more parameters, each computed from others: `derive(dt=lambda nx: 0.5 / nx)`.
+
+        A formula is called as the predicate of `where` is, and may use those before it. Its value is passed only to
+        a function or a command that names it.
+        """
+        space = self
+        for name, function in formulas.items():
+            formula = Predicate(function, space.names, f"derive({name}=...)")
+            space = deriving(space, name, formula.names, partial(_each, formula.value), sources=formula.named)
+        return space
+
+
+def deriving(space: Space, name: str, reads: Sequence[str], compute: Compute, *, sources: Sequence[str]) -> Space:
+    """The space with a parameter that is computed from `reads`. `sources` are those that its formula names."""
+    if name in (*space.names, REPEAT, *META):
+        what = "a parameter" if name in space.names else "a column of every result table"
+        raise InputError(f"{name} is {what} already, so it cannot be derived. Give the derived one another name.")
+    boxes = [with_column(box, name, reads, compute) for box in space.boxes]
+    derived = {**space.derived, name: tuple(sources)}
+    return Space((*space.names, name), boxes, space.headers, space.typed, space.offered | {name}, derived)
+
+
+def _each(function: Callable[[dict[str, Any]], Any], points: Iterator[dict[str, Any]]) -> list[Any]:
+    return list(map(function, points))
+
+
+def with_boxes(space: Space, boxes: Iterable[Box[Given]]) -> Space:
+    """Other points with the same parameters."""
+    return Space(space.names, boxes, space.headers, space.typed, space.offered, space.derived)
 
 
 def offering(space: Space, names: Iterable[str]) -> Space:
     """The same points. These parameters stay columns, and are passed only to a function that names them."""
-    return Space(space.names, space.boxes, space.headers, space.typed, space.offered.union(names))
+    return Space(space.names, space.boxes, space.headers, space.typed, space.offered.union(names), space.derived)
 
 
 def has_gaps(column: Given) -> bool:
