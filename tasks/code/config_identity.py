@@ -10,7 +10,7 @@ from typing import Any
 from sweepery.tasks.base import configs, names
 from sweepery.tasks.code import ownership
 
-_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
 
 
 @dataclasses.dataclass(frozen=True)

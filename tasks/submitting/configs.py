@@ -7,6 +7,7 @@ from typing import Any
 
 from sweepery.tasks.base import configs
 from sweepery.tasks.code import config_identity, pickling
+from sweepery.tasks.code.fingerprint import of_methods
 from sweepery.tasks.code.identity import Digest
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import InputError
@@ -20,9 +21,20 @@ StoredKeys = Callable[[str], Collection[Key]]  # by parameter, those of the valu
 
 
 def classes_in(space: Space) -> dict[str, type]:
-    """The config classes of which the space holds instances, by name."""
-    found = {cls for _, _, key in objects(space) for cls, _ in key.configs}
-    return dict(sorted(((str(config_identity.class_name(cls)), cls) for cls in found), key=lambda pair: pair[0]))
+    """The config classes of which the space holds instances, by name. A batch has one version of each."""
+    found: dict[str, type] = {}
+    for cls in {cls for _, _, key in objects(space) for cls, _ in key.configs}:
+        other = found.setdefault(name := str(config_identity.class_name(cls)), cls)
+        if other is not cls and _version(name, other) != _version(name, cls):
+            raise InputError(
+                f"The parameters hold objects of two different classes that are both called {name}. If the class was "
+                "defined again, make all of them anew. Otherwise give each class a name of its own."
+            )
+    return dict(sorted(found.items()))
+
+
+def _version(name: str, cls: type) -> tuple[object, ...]:
+    return configs.declared(cls), of_methods(name, cls).digest
 
 
 def field_paths(space: Space, given: Collection[str], known: Backfill) -> list[str]:

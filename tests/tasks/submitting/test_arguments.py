@@ -31,7 +31,7 @@ CASES = {
         """
         "frozen": (st.norm(3, 2), st.norm(3, 1), lambda x: (np.random.seed(1), x.rvs())),
         "discrete": (st.poisson(3), st.poisson(4), lambda x: (np.random.seed(1), x.rvs(5))),
-        "multivariate": (st.multivariate_normal([0]), st.multivariate_normal([1]), lambda x: (np.random.seed(1), x.rvs())),
+        "joint": (st.multivariate_normal([0]), st.multivariate_normal([1]), lambda x: (np.random.seed(1), x.rvs())),
         "family": (st.gamma, st.beta, lambda x: (np.random.seed(1), x.rvs(2))),
         "sparse": (sp.csr_array(np.eye(2)), sp.csr_array(2 * np.eye(2)), lambda x: x.toarray()),
         "spline": (si.CubicSpline([0, 1], [0, 1]), si.CubicSpline([0, 1], [0, 2]), lambda x: x(0.5)),

@@ -104,6 +104,12 @@ def test_a_field_that_is_gone_is_refused(task, define):
         task.sweep(cfg=define(source("dataclass"))(1.0))
 
 
+def test_two_classes_of_one_name_are_not_taken_for_one(task, define):
+    stale, fresh = define(source("dataclass"))(1.0), define(source("dataclass", scale=2))(2.0)
+    with pytest.raises(sweepery.InputError, match=r"two different classes that are both called settings\.Config"):
+        task.sweep(cfg=[stale, fresh])
+
+
 def test_a_backfill_of_a_field_that_no_config_has_is_refused(task, define):
     with pytest.raises(sweepery.InputError, match="no value of 'cfg' is a config with that field"):
         task.options(backfill={"cfg.drop": 0.0}).sweep(cfg=define(source("dataclass"))(1.0))
