@@ -33,7 +33,7 @@ class MFunction:
     @staticmethod
     def find(text: SourceText, path: str, name: str) -> "MFunction":
         found = list(_DEFINITION.finditer(text.code))
-        names = [each["name"] for each in found]
+        names = defined_names(text)
         stem = os.path.basename(path).removesuffix(".m")
         in_script = not found or bool(text.code[: found[0].start()].strip())
         if name not in names and (in_script or name != stem):
@@ -79,6 +79,10 @@ class MFunction:
                 raise InputError(f"{label} takes {name} before {later}, so {name} cannot be left out. Give it a value.")
         listed = [(name, params.get(name, self.defaults.get(name))) for name in self.inputs[:count]]
         return listed + [(name, each) for name in pairs for each in (name, params[name])]
+
+
+def defined_names(text: SourceText) -> list[str]:
+    return [each["name"] for each in _DEFINITION.finditer(text.code)]
 
 
 def _flattened(code: str) -> str:

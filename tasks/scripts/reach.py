@@ -10,6 +10,7 @@ from sweepery.tasks.scripts.source_text import QUOTED, SourceText, read_bytes
 R_ENDINGS, M_ENDINGS = (".R", ".r"), (".m",)
 _COMPILED_M = (".oct", ".mex", ".mexa64", ".p")
 _OTHER_CODE = (".c", ".cpp", ".f", ".f90", ".so", ".stan", ".bug", ".jags", ".mod", ".py", ".sh")
+_WRITERS = r"save\w*|\w*write[\w.]*|cat|sink|pdf|png|print|ggsave"
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -19,7 +20,7 @@ class Reach:
     def __init__(self, path: str, root: str, *, is_r: bool) -> None:
         self.texts: dict[str, SourceText] = {}
         self.other_code: dict[str, bytes] = {}
-        self.data: set[str] = set()  # files that it names, to read or to write
+        self.data: set[str] = set()  # other files that it names, and is not seen to write
         self.names: set[str] = set()  # of functions that it may call, or in R of packages
         self._absolute: set[str] = set()
         self._is_r, self._here = is_r, os.getcwd()
@@ -50,11 +51,15 @@ class Reach:
         else:
             self._read_m(text, bases)
         pieces = [*text.calls(r"fullfile|file\.path|here|paste0"), *(f"\0{at}\0" for at in range(len(text.texts)))]
-        for named in self._paths(text, pieces, bases | self._folders, os.path.isfile):
-            if named.endswith(self._endings + _OTHER_CODE):
-                yield named
-            else:
-                self.data.add(named)
+        named = set(self._paths(text, pieces, bases | self._folders, os.path.isfile))
+        if not self._is_r:  # as in `load data.mat`
+            words = re.findall(r"(?<= )[\w./-]*\w\.\w+", text.code)
+            words += [f"{word}.mat" for word in re.findall(r"\bload[ (]+'?([\w./-]+)", text.spelled(text.code))]
+            named.update(filter(os.path.isfile, map(os.path.abspath, words)))
+        code = {each for each in named if each.endswith(self._endings + _OTHER_CODE)}
+        opened = [call for call in text.calls("fopen|file") if re.search(r"'[wa][bt+]*'", text.spelled(call))]
+        self.data |= named - code - set(self._paths(text, [*text.calls(_WRITERS), *opened], bases, os.path.isfile))
+        yield from code
 
     def _paths(
         self, text: SourceText, pieces: Iterable[str], bases: set[str], exists: Callable[[str], bool]
@@ -86,10 +91,8 @@ class Reach:
             folders = set(self._paths(text, listings, bases, os.path.isdir))
             for name in text.texts_in(" ".join([*calls, *text.calls(r"Sys\.glob")])):
                 folders |= {os.path.join(base, os.path.dirname(name)) for base in bases if "/" in name.strip("/")}
-            for folder in folders:
-                yield from _files(folder, R_ENDINGS, deep=folder not in bases)
-            for folder in () if folders else bases:
-                yield from _files(folder, R_ENDINGS, deep=False)
+            files = [file for folder in folders for file in _files(folder, deep="recursive" in text.code)]
+            yield from files or (file for base in bases for file in _files(base, deep=False))
 
     def _read_m(self, text: SourceText, bases: set[str]) -> None:
         self.names.update(_NAME.findall(" ".join([text.code, *text.texts])))
@@ -98,15 +101,11 @@ class Reach:
             is_handle = re.search(rf"\b{re.escape(first)}\s*=\s*@", text.code)
             self._computes_names |= not (QUOTED.fullmatch(first) or first.startswith("@") or is_handle)
         calls = text.calls("addpath")
-        for words in re.findall(
-            r"(?:^|[;,])\s*(?:addpath|run|source|load) +([^(\s=][^;,\n]*)", text.code, re.MULTILINE
-        ):
+        for words in re.findall(r"(?:^|[;,])\s*addpath +([^(\s=][^;,\n]*)", text.code, re.MULTILINE):
             for path in (os.path.join(base, os.path.expanduser(word)) for base in bases for word in words.split()):
                 if os.path.isdir(path):
                     self._folders.add(os.path.normpath(path))
                     self._absolute.update(word for word in words.split() if word == path)
-                elif os.path.isfile(path) and not path.endswith(M_ENDINGS):
-                    self.data.add(os.path.normpath(path))
             calls += [words] if QUOTED.search(words) else []
         if len(text.calls("fileparts")) > 1:
             bases = bases | {os.path.dirname(base) for base in bases}
@@ -154,7 +153,7 @@ def _below(top: str) -> Iterator[str]:
         yield folder
 
 
-def _files(folder: str, endings: tuple[str, ...], *, deep: bool) -> Iterator[str]:
+def _files(folder: str, *, deep: bool) -> Iterator[str]:
     for name in glob.iglob("**" if deep else "*", root_dir=folder, recursive=True):
-        if name.endswith(endings):
+        if name.endswith(R_ENDINGS):
             yield os.path.normpath(os.path.join(folder, name))

@@ -13,7 +13,8 @@ from typing import Any
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.sources import missing
-from sweepery.tasks.scripts.m_function import MFunction
+from sweepery.tasks.scripts.m_function import MFunction, defined_names
+from sweepery.tasks.scripts.plain import doubtful_names
 from sweepery.tasks.scripts.reach import Reach
 from sweepery.tasks.scripts.source_text import read_bytes
 from sweepery.tasks.scripts.stored import ENTRY, StoredScript
@@ -64,6 +65,8 @@ class Script:
         code = {path: text.content for path, text in reach.texts.items()} | reach.other_code
         if any(re.search(r"source\s*\(.*encoding", text.code) for text in reach.texts.values()):
             code |= {path: read_bytes(path) for path in reach.texts if path != self.origin}
+        spelled = "\n".join(text.spelled(text.code) for text in reach.texts.values())
+        own = [] if is_r else [name for text in reach.texts.values() for name in defined_names(text)]
         stored = StoredScript(
             name=self.__name__,
             file=os.path.relpath(self.origin),
@@ -73,6 +76,7 @@ class Script:
             in_place={path: hashlib.sha256(read_bytes(path)).hexdigest() for path in sorted(reach.in_place)},
             data=tuple(sorted(map(os.path.relpath, reach.data))),
             preload=tuple(sorted(reach.names - {ENTRY})),
+            doubtful=None if reach.other_code else doubtful_names(spelled, own, is_r=is_r),
             function=function,
         )
         # Named from the script's own folder, so that neither moving the project nor `cd` changes the code.

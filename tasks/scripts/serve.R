@@ -213,12 +213,24 @@ run_point <- function() {
   }
 }
 
+stay <- function() {
+  again <- file(paste0(folder, "again"), "rb", raw = TRUE)
+  connections <<- getAllConnections()
+  announce("stays")
+  while (length(readBin(again, "raw", 1L))) {
+    run_point()
+    announce("stays")
+  }
+}
+
 if (!l10n_info()$`UTF-8`) Sys.setlocale("LC_CTYPE", "C.UTF-8")
 options(keep.source = TRUE, warn = 1)
 go <- file(paste0(folder, "go"), "rb", raw = TRUE)
 setup <- receive()
 answer(load_function)
 if (setup$forks) warm()
+is_known <- function(name) exists(name, parent.env(globalenv()), mode = "function")
+is_plain <- setup$may_stay && !any(vapply(setup$doubtful, is_known, NA))
 connections <- getAllConnections()
 temporary <- dir(tempdir(), all.files = TRUE, full.names = TRUE, no.. = TRUE)
 fork <- parallel:::mcfork
@@ -240,7 +252,7 @@ while (length(readBin(go, "raw", 1L))) {
     close_descriptor(0L)
     nothing <- file("/dev/null", "rb", raw = TRUE)
     run_point()
-    announce("done")
+    if (is_plain) stay() else announce("done")
     kill(Sys.getpid(), 9L)
   }
 }

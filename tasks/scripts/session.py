@@ -17,6 +17,7 @@ from sweepery.tasks.scripts.reach import M_ENDINGS, R_ENDINGS
 from sweepery.tasks.scripts.receiving import Receiver
 from sweepery.tasks.scripts.sending import Sender
 from sweepery.tasks.scripts.stored import ENTRY, StoredScript
+from sweepery.tasks.scripts.wire import Cells
 
 _MOST_FRAMES = 8
 _SIGNED = 2**32 - 1  # R's seeds are the 32-bit integers but one
@@ -28,6 +29,7 @@ class Setting:
 
     seed: int = 0  # for loading the code, alike in every runner
     seeds_points: bool = False
+    isolate: bool = False
     shown: Collection[str] = ()  # code that `depends_on` names
 
 
@@ -37,7 +39,7 @@ class Session:
         self._environment = dict(os.environ)
         self._interpreter = Interpreter(script.name)
         self._verified: dict[str, Signature | None] = {}
-        self._data = {name: signature(name) for name in script.data}
+        self._data = {name: signature(name) for name in script.data if script.is_sourced}
         self._mentions = set(re.findall(rb"SWEEPERY_[A-Z]+", b" ".join(script.code.values())))
         hidden = R_ENDINGS if script.is_r else M_ENDINGS
         self._mirror = Mirror(f"{self._interpreter.folder}/mirror", script.placed, hidden, setting.shown)
@@ -50,11 +52,13 @@ class Session:
         sender.add(
             {
                 "name": script.called,
-                "script": place(script.file) if not function or function.in_script else "",
+                "script": place(script.file) if script.is_sourced else "",
                 "folder": place(script.root),
                 "is_local": script.is_local,
                 "outputs": list(function.outputs) if function else [],
                 "preload": list(script.preload) if for_points and not script.is_matlab else [],
+                "may_stay": for_points and script.doubtful is not None and not self.setting.isolate,
+                "doubtful": Cells(script.doubtful or ()),
                 "seed": self._seed(self.setting.seed),
                 "forks": for_points and not script.is_matlab,
             }
@@ -87,13 +91,12 @@ class Session:
         sender = Sender(for_r=script.is_r)
         sender.cells([("", self._seed(seed)), ("", self._variables(point)), *given])
         self._mirror.refresh()
+        self._note_data()
         try:
-            reply = self._interpreter.run(sender.parts)
+            reply = self._interpreter.run(sender.parts, None)
         finally:
-            with contextlib.suppress(FileNotFoundError):  # the interpreter was ended, with its folder
-                for path in self._mirror.new_files():
-                    self._mirror.move(path, str(point.dir))
-            self._note_data()
+            for path in self._mirror.new_files():
+                self._mirror.move(path, str(point.dir))
         self._verify()
         return self._result(self._checked(reply))
 
@@ -116,9 +119,9 @@ class Session:
 
     def _note_data(self) -> None:
         """Open the files that the code names, since the runner notes what is opened here and cannot see there."""
-        for name, known in self._data.items():
+        for name in self.script.data:
             with contextlib.suppress(OSError):
-                os.close(os.open(name, os.O_RDONLY if signature(name) == known else os.O_WRONLY))
+                os.close(os.open(name, os.O_RDONLY))
 
     def _verify(self) -> None:
         for path, digest in self.script.in_place.items():

@@ -21,8 +21,9 @@ class StoredScript:
     interpreter: tuple[str, ...]
     code: dict[str, bytes]
     in_place: dict[str, str]  # the digests of code that it reads by an absolute path
-    data: tuple[str, ...]  # other files that it names
+    data: tuple[str, ...]  # other files that it names, to read them
     preload: tuple[str, ...]
+    doubtful: tuple[str, ...] | None  # see `plain.doubtful_names`
     function: MFunction | None  # None for R
 
     def __post_init__(self) -> None:
@@ -48,13 +49,18 @@ class StoredScript:
         return [*self.interpreter, *flags, start]
 
     @property
+    def is_sourced(self) -> bool:
+        """Whether loading it runs its file."""
+        return not self.function or self.function.in_script
+
+    @property
     def is_local(self) -> bool:
         return bool(self.function and not (self.function.is_main or self.function.in_script))
 
     @property
     def called(self) -> str:
         """The name by which the interpreter finds the function, or the entry to it."""
-        if not self.function or self.function.in_script:
+        if self.is_sourced:
             return self.name
         packages = [part[1:] for part in os.path.relpath(self.file, self.root).split("/")[:-1]]
         return ".".join([*packages, ENTRY if self.is_local else os.path.basename(self.file)[:-2]])

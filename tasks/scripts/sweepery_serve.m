@@ -17,6 +17,7 @@ catch problem
   reply_error(folder, problem);
 end
 start = struct('folder', pwd(), 'path', path(), 'warnings', {warning()}, 'files', fopen('all'));
+is_plain = setup.may_stay && ~any(cellfun(@(name) exist(name, 'file') || exist(name, 'builtin'), setup.doubtful));
 announce(folder, 'done', is_octave);
 
 while ~isempty(fread(go, 1, 'uint8'))
@@ -32,6 +33,9 @@ while ~isempty(fread(go, 1, 'uint8'))
   if child == 0
     announce(folder, sprintf('%d', getpid()), true);
     run_point(folder, work, setup, start, true);
+    if is_plain
+      stay(folder, work, setup, start);
+    end
     announce(folder, 'done', true);
     kill(getpid(), 9);
   elseif child < 0
@@ -43,6 +47,17 @@ while ~isempty(fread(go, 1, 'uint8'))
   end
   start.child = child;
 end
+end
+
+function stay(folder, work, setup, start)
+again = fopen([folder 'again'], 'r');
+start.files = fopen('all');
+announce(folder, 'stays', true);
+while ~isempty(fread(again, 1, 'uint8'))
+  run_point(folder, work, setup, start, true);
+  announce(folder, 'stays', true);
+end
+kill(getpid(), 9);
 end
 
 function work = load_function(setup, is_octave)

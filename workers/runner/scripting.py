@@ -10,4 +10,4 @@ from sweepery.tasks.scripts.script import Script
 
 def start(script: Script, options: Options) -> None:
     shown = {os.path.abspath(path) for pattern in options.depends_on or () for path in dependencies.files(pattern)}
-    session.start(script.stored, session.Setting(options.seed or 0, options.seeds_generators, shown))
+    session.start(script.stored, session.Setting(options.seed or 0, options.seeds_generators, options.isolate, shown))
