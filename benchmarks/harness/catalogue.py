@@ -21,7 +21,7 @@ _FLEETS = {
 SUBJECTS = {
     "sweepery": ("noops", "efficiency", "stack", "isolate", "command", "spread"),
     **_PEERS,
-    **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "batches")},
+    **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "scripts", "batches")},
     "100": ("status",),
     "100k": ("growth", "results", "delete"),
     "1m": ("growth", "results", "dataframe", "delete"),
@@ -60,11 +60,13 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
     from harness import scale
+    from harness.scripts import scripts
 
     whole = {
         "constant": footprint.constant,
         "startup": footprint.startup,
         "pilot": footprint.pilot,
+        "scripts": scripts,
         "submit": scale.submit,
         "batches": scale.batches,
         "simulated": simulation.simulated,

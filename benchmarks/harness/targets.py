@@ -107,6 +107,8 @@ TARGETS = [
         )
         for order in ("random", "rising", "falling")
     ),
+    Target("A warm Octave or R point that does nothing", _figure("scripts", "plain.m", "plain.R"), seconds, most=0.005),
+    Target("The same with a fork for each point", _figure("scripts", "forked.m", "forked.R"), seconds, most=0.005),
     Target("A 100 MB constant: copies stored", _ratio("constant", "stored_bytes", "bytes"), number, most=1.05),
     Target("A 100 MB constant: fetches a worker", _figure("constant", "fetches_a_worker"), number, most=1.05),
     Target("A 100 MB constant: largest worker process", _figure("constant", "worker_peak_bytes"), size, most=500e6),

@@ -106,6 +106,10 @@ class Recipe:
         if missing:
             raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
         if isinstance(self.work, Script):
+            if self.options.is_parallel:
+                raise InputError(
+                    "ranks is for programs and Python functions. Start Octave or R with --command instead."
+                )
             self.work.check([name for name in names if name not in self.withheld], isolate=self.options.isolate)
 
     def slips(self, typed: Sequence[Typed]) -> dict[str, str]:

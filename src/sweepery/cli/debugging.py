@@ -34,6 +34,7 @@ from sweepery.tasks.programs.errors import SCRATCH_PREFIX
 from sweepery.tasks.programs.folder import Contents
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.scripts.script import TARGET, Script
 from sweepery.workers.base.resources import THREAD_VARIABLES
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.failures import describe
@@ -105,6 +106,8 @@ def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | 
 
 
 def _locate(stored: StoredBatch, spec: Spec) -> str:
+    if TARGET.fullmatch(spec.origin):
+        return f"{spec.origin}:{spec.task}"
     script = manifest.sources(spec.manifest, stored.store)["modules"].get("__main__", {}).get("file")
     if spec.origin == "interactive" or not spec.task.isidentifier() or spec.task == "lambda":
         raise InputError(f"{spec.task} is in no file that can be imported. Name one with --function FILE.py:FUNCTION.")
@@ -161,12 +164,19 @@ def _as_it_is_now(stored: StoredBatch, spec: Spec, function: str) -> tuple[Spec,
     if Importer.current:
         Importer.current.uninstall()
         Importer.current = None
-    target = load_function(function)
+    target: Any
+    if TARGET.fullmatch(function):
+        former = hooks.get("function")
+        target = Script(function, shlex.join(former.stored.interpreter) if isinstance(former, Script) else None)
+    else:
+        target = load_function(function)
     recipe: Recipe = target.recipe() if hasattr(target, "sweepery_client") else Recipe(target, spec.options)
     if not callable(recipe.work):
         raise InputError(f"{function} is a program, and this batch runs a function. Name a function.")
     positional = [each.name for each in recipe.parameters() or () if each.kind is each.POSITIONAL_ONLY]
-    spec = replace(spec, kind="celery" if recipe.celery_task else "function", positional=positional)
+    spec = replace(
+        spec, kind="celery" if recipe.celery_task else "function", positional=positional, origin=recipe.origin
+    )
     return spec, hooks | recipe._hooks() | {"function": recipe.celery_task or recipe.work}
 
 

@@ -29,6 +29,7 @@ def run(words: tuple[str, ...], **flags: Any) -> None:
       sweepery run sim.py:f a=1..20 b=0.1,0.2 -j 4
       sweepery run sim.py:f 'a=uniform(0,1)' --sample 100 --method sobol -o f.csv
       sweepery run sim.py:f --points cases.xlsx --repeat 10 --spawn 50 --detach
+      sweepery run model.m:f a=1..100
       sweepery run --command './sim --alpha {alpha}' alpha=0..1:0.1 --collect '*.h5'
 
     \b
