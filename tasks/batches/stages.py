@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sweepery.tasks.base.outcomes import CANCELLED, DONE, FAILED, STATES, State
+from sweepery.tasks.base.outcomes import CANCELLED, DONE, FAILED, STATES, Chunk, State
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
@@ -118,8 +118,24 @@ def waits_for(stage: StoredBatch, index: int) -> list[Awaited]:
     return found
 
 
+def with_reasons(batch: StoredBatch, chunk: Chunk) -> Chunk:
+    """The same rows, in which a stranded point has its reason as its error."""
+    if batch.header.references and len(rows := (chunk.state == CANCELLED).nonzero()[0]):
+        reasons = zip(rows.tolist(), why_stranded(batch, chunk.index[rows]), strict=True)
+        chunk.errors.update((row, f"Cancelled: {reason}") for row, reason in reasons if reason)
+    return chunk
+
+
 def why_stranded(stage: StoredBatch, indices: "Indices") -> list[str | None]:
-    """For each of these stranded points, a sentence that names the upstream point that has left it so."""
+    """For each of these points that is stranded, words that name the upstream point that has left it so."""
+    from sweepery.tasks.batches.reading import having
+
+    stranded = having(stage, indices, "stranded") if stage.header.references else indices[:0]
+    reasons = dict(zip(stranded.tolist(), _reasons(stage, stranded), strict=True)) if len(stranded) else {}
+    return [reasons.get(index) for index in indices.tolist()]
+
+
+def _reasons(stage: StoredBatch, indices: "Indices") -> list[str | None]:
     import numpy as np
 
     from sweepery.tasks.batches.reading import states

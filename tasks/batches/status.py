@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.batches import fitting
+from sweepery.tasks.batches.stages import upstream_ids
 from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.fleet import REPUTATIONS, Worker
 from sweepery.tasks.ledger.header import Header
@@ -120,6 +121,10 @@ def _holdups(
         return [f"{NO_WORKER} Points that were running will run again." if counts["running"] else NO_WORKER]
     if not counts["pending"]:
         return []
+    if not header.runnable:
+        upstream = filter(None, map(ledger.header, upstream_ids(header)))
+        names = [each.name for each in upstream if not each.settled]
+        return [f"Its points wait for those of {', '.join(names)}."] if names and not counts["running"] else []
     if not able:
         return [f"No worker can take its points: {why}." for why in list(dict.fromkeys(misfits))[:3]]
     if header.varied and (unfit := fitting.misfits(ledger, header, able, now)):

@@ -1,13 +1,14 @@
 """The points of a stored batch that a view chooses: counting, reading and changing them."""
 
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import DONE, STATES, Chunk, State
 from sweepery.tasks.base.units import plural
-from sweepery.tasks.batches import changes
+from sweepery.tasks.batches import changes, stages
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
@@ -91,7 +92,8 @@ class BatchView:
         view = self.view()
         self._mention_other_code()
         end = view.size if stop is None else min(stop, view.size)
-        return lambda: (part.chunk() for part in outcomes(self.stored, view.indices, min(start, end), end, detail))
+        parts = partial(outcomes, self.stored, view.indices, min(start, end), end, detail)
+        return lambda: (stages.with_reasons(self.stored, part.chunk()) for part in parts())
 
     def matching(self, where: str) -> "list[Indices]":
         """The points for which a condition holds. A list, since changing some could alter which others match."""

@@ -20,6 +20,7 @@ from sweepery.tasks.ledger.shapes import Shape
 # Big-endian, so that sizes sort as text by GPUs, by the cores of all ranks, and so on.
 _SIZE = struct.Struct(">dIIdd")
 _PENDING, _RUNNING = states.letters(*states.UNSTARTED).encode(), states.letters("running").encode()
+_WITHOUT_BLOCKED = bytes.maketrans(states.letters("blocked").encode(), states.letters("cancelled").encode())
 _UNSETTLED = bytes(letter in _PENDING + _RUNNING for letter in range(256))
 
 
@@ -142,14 +143,20 @@ class Sizes:
         page = self.page(header, index // PAGE)
         return page.sizes[page.numbers[index % PAGE]]
 
-    def unsettled(self, header: Header, most_pages: int | None = None) -> list[Alike]:
-        """Its pending and running points by size. `most_pages` bounds how many pages with such points are counted."""
+    def unsettled(self, header: Header, most_pages: int | None = None, *, blocked: bool = True) -> list[Alike]:
+        """Its pending and running points by size. `most_pages` bounds how many pages with such points are counted.
+
+        Without `blocked`, points that wait for what they draw on are left out.
+        """
         counts = header.counts()
         if not header.varied or header.settled:
-            return [Alike(PointSize.of(header), counts["pending"], counts["running"], 0)]
+            return [
+                Alike(PointSize.of(header), counts["pending"] if blocked else header.runnable, counts["running"], 0)
+            ]
         found: dict[PointSize, Alike] = {}
         for number, letters in islice(self._unsettled_pages(header), most_pages):
             page = self.page(header, number)
+            letters = letters if blocked else letters.translate(_WITHOUT_BLOCKED)
             offsets: defaultdict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
             for offset in compress(range(len(page.numbers)), letters.translate(_UNSETTLED)):
                 offsets[page.numbers[offset]][letters[offset] in _RUNNING].append(offset)

@@ -39,11 +39,12 @@ def space_from_arguments(
     names: Sequence[str] | None = None,
     defaults: Mapping[str, Any] | None = None,
     for_program: bool = False,
+    join: Callable[[Space], Space] | None = None,
 ) -> Space:
     """The points of all the files, times the union of the groups of `NAME=VALUES` that a lone `+` separates.
 
     `names` are the function's parameters, if known, to which the files' headers are matched. `derive` and `where` see
-    its `defaults` in the points that leave them out.
+    its `defaults` in the points that leave them out, and the parameters that `join` adds.
     """
     formulas = [_formula(text) for text in derive]
     if names is not None:
@@ -87,6 +88,8 @@ def space_from_arguments(
         if shared := [name for name in space.names if name in listed.names]:
             raise InputError(f"{shared[0]} is given both by --points and as {shared[0]}=.... Remove one of them.")
         space = listed * space
+    if join:
+        space = join(space)
     if where is None and not formulas:
         return space
     derived = {each.name for each in formulas}

@@ -53,6 +53,11 @@ SECTIONS = {
         _flag("--maximize", "COLUMNS", "The same, where more is better."),
         _choice("--prune", "asha|median", "End points early whose reports are poor."),
     ],
+    "Stages": [
+        _flag("--result-of", "NAME=BATCH", "A point for each of that batch's, given its result.", multiple=True),
+        _flag("--folder-of", "NAME=BATCH", "The same, given the path of its folder.", multiple=True),
+        _flag("--table-of", "NAME=BATCH[:COLUMNS]", "A point for each group of its rows, given those.", multiple=True),
+    ],
     "Running again": [
         _choice("--if-changed", "error|keep|rerun", "What becomes of points that other code finished."),
         _flag("--backfill", "NAME=VALUE", "What the old points had for a new parameter.", multiple=True),
@@ -89,7 +94,7 @@ SECTIONS = {
         _count("--priority", "From 0, which goes first, to 9; by default 5.", 0),
         _count("--max-running", "The most points at once, on all workers together."),
         _flag("--after", "BATCH", "Start when this batch has finished.", multiple=True),
-        _choice("--after-failure", "cancel|run", "What to do if that batch has failures."),
+        _choice("--after-failure", "cancel|run", "What to do if that batch, or a table, has failures."),
         _count("--stack", "Points in one Celery task; by default measured."),
         _flag("--stragglers", None, "Start second copies of the last slow points."),
         _flag("--expire-after", "TIME", "Delete the batch after this long, such as 30d."),

@@ -6,9 +6,11 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sweepery.cli.references import joiner, references_in
 from sweepery.cli.shared import hint, open_client
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.version import PYTHON
@@ -36,6 +38,8 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
     """Submit the sweep. Returns the batch, and the name of its collator if it has one."""
     client, recipe, assignments = _target(words, flags)
     options = recipe.options
+    references = references_in(flags, client)
+    recipe = replace(recipe, references=tuple(references))
     space = space_from_arguments(
         assignments,
         points=[Path(each) for each in flags.get("points", ())],
@@ -47,9 +51,10 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
         names=_parameter_names(recipe),
         defaults=recipe.defaults() if "where" in flags else None,
         for_program=isinstance(recipe.work, Command),
+        join=joiner(client, references) if references and {"where", "derive"} & flags.keys() else None,
     )
-    if "after_failure" in flags and not options.after:
-        raise InputError("--after-failure has a meaning only with --after. Add that, or leave it out.")
+    if "after_failure" in flags and not options.after and "table_of" not in flags:
+        raise InputError("--after-failure has a meaning only with --after or --table-of. Add one, or leave it out.")
     if collate := "collate" in flags and _function(flags["collate"]):
         collators.check_function(collate)
     if flags.get("slots"):
@@ -57,7 +62,7 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
         check_fit(options.name or recipe.label, {**needs, "ranks": options.ranks or 1}, flags["slots"])
     spawn = _spawner(client, options, flags) if "spawn" in flags else None
 
-    batch = submit(client, recipe, [space])
+    batch = submit(client, recipe, [space], references)
     try:
         names = [collators.register(batch, collate).rpartition("-")[2]] if collate else []
         if spawn and (batch.counts()["pending"] or (collate and "detach" in flags)):
