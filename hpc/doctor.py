@@ -40,7 +40,7 @@ def examine(wait_seconds: float, **written: Any) -> list[Finding]:
     ledger = Ledger(Endpoint())
     options = combine(ledger.endpoint.home, **written)
     launcher = Launcher(ledger, options)
-    size = sizing.size_for(options, launcher.backend, [])
+    size = sizing.size_for(replace(options, nodes=None), launcher.backend, [])
     size = replace(size, seconds=size.seconds or _PROBE_SECONDS)
     launcher.scheduler.render(launcher.request(1, size))
     launcher.open_server()

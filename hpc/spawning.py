@@ -26,6 +26,7 @@ def spawn(
     n: int | None = None,
     *,
     backend: str | None = None,
+    nodes: int | None = None,
     cores: int | None = None,
     memory: str | None = None,
     gpus: int | None = None,
@@ -59,7 +60,7 @@ def spawn(
     options = combine(
         ledger.endpoint.home, profile, n=n, backend=backend, cores=cores, memory=memory, gpus=gpus, time=time,
         queue=queue, account=account, setup=setup, option=option, after_job=after_job, idle=idle, auto=auto, via=via,
-        hosts=hosts, app=app, celery_queues=celery_queues, **aliases,
+        hosts=hosts, app=app, celery_queues=celery_queues, nodes=nodes, **aliases,
     )  # fmt: skip
     return launch(ledger, options, dry_run=dry_run)
 
@@ -78,7 +79,8 @@ def launch(ledger: Ledger, options: Profile, *, dry_run: bool = False) -> list[P
     if not (options.pilots or options.hosts):
         raise InputError("Say how many pilots, as in `hpc-spawn -n 10`; with --auto, that is the most at once.")
     launcher = Launcher(ledger, options)
-    count = options.pilots or sum(node.cpus // (options.cores or node.cpus) for node in launcher.nodes) or 1
+    places = sum(node.cpus // (options.cores or node.cpus) for node in launcher.nodes)
+    count = options.pilots or places // (options.nodes or 1) or 1
     waiting = sizing.demands(ledger, ledger.headers()) if not launcher.is_plain and has_ledger(ledger) else []
     size = sizing.size_for(options, launcher.backend, waiting)
     if not options.auto and not options.hosts:

@@ -12,6 +12,7 @@ from typing import Any
 from sweepery.hpc.base.backends import BACKENDS
 from sweepery.tasks.base.units import parse_bytes, parse_seconds
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.programs.mpi import lines
 
 LSF_UNITS = ("KB", "MB", "GB", "TB")
 
@@ -25,6 +26,7 @@ class Profile:
     # Defaults for hpc-spawn's options.
     backend: str | None = None
     pilots: int | None = None
+    nodes: int | None = None
     cores: int | None = None
     memory_bytes: int | None = None
     gpus: int | None = None
@@ -48,6 +50,7 @@ class Profile:
 
     # The site.
     template: Path | None = None
+    launcher: str | None = None
     array_limit: int | None = None
     max_queued: int | None = None
     id_pattern: str | None = None
@@ -59,6 +62,7 @@ class Profile:
     ask_memory: bool = True
     memory_per_core: bool | None = None
     sge_pe: str | None = None
+    sge_mpi_pe: str | None = None
     sge_memory: str = "h_vmem"
     lsf_unit: str | None = None
     lsf_reserve_unit: str | None = None
@@ -122,6 +126,11 @@ def _pattern(value: object, key: str) -> str:
     return pattern
 
 
+def _launcher(value: object, key: str) -> str:
+    lines.parse(line := _text(value, key))
+    return line
+
+
 def _one_of(*choices: str) -> Callable[[object, str], str]:
     def read(value: object, key: str) -> str:
         for choice in choices:
@@ -134,9 +143,9 @@ def _one_of(*choices: str) -> Callable[[object, str], str]:
 
 _READERS: dict[str, Callable[[object, str], object]] = {
     **dict.fromkeys(("queue", "partition", "account", "after_job", "via", "app", "python"), _text),
-    **dict.fromkeys(("gpu_resource", "sge_pe", "sge_memory"), _word),
+    **dict.fromkeys(("gpu_resource", "sge_pe", "sge_mpi_pe", "sge_memory"), _word),
     **dict.fromkeys(("setup", "options", "ssh_options", "via_setup"), _lines),
-    **dict.fromkeys(("pilots", "cores", "array_limit", "max_queued"), _count),
+    **dict.fromkeys(("pilots", "nodes", "cores", "array_limit", "max_queued"), _count),
     **dict.fromkeys(("auto", "ask_memory", "memory_per_core", "lsf_stdin"), _flag),
     **dict.fromkeys(("time", "idle", "timeout", "grace"), _time),
     **dict.fromkeys(("hosts", "template"), _path),
@@ -146,6 +155,7 @@ _READERS: dict[str, Callable[[object, str], object]] = {
     "celery_queues": _names,
     "gpus": lambda value, key: _count(value, key, least=0),
     "id_pattern": _pattern,
+    "launcher": _launcher,
     "memory": lambda value, key: parse_bytes(str(value), key),
 }
 _FIELDS = {

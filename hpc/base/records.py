@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from sweepery.tasks.ledger.ledger import Ledger
 
@@ -29,12 +29,25 @@ class SiteRecord(TypedDict):
 
 
 class SizeRecord(TypedDict):
-    """A `Size`, as it is stored."""
+    """A `Size`, as it is stored. The amounts are those of all its nodes together."""
 
     cores: int | None
     memory: int | None
     gpus: int
     seconds: float | None
+    nodes: NotRequired[int]
+
+
+class NodeRecord(TypedDict):
+    """One node's part of a `PilotRecord`'s fields of these names."""
+
+    slots: int
+    memory: int | None
+    gpus: int
+    busy: int
+    used: float
+    points: int
+    failure: str | None  # why it could not go on
 
 
 class PilotRecord(TypedDict, total=False):
@@ -57,7 +70,9 @@ class PilotRecord(TypedDict, total=False):
     state: str
     reason: str
     home: str  # its id
-    node: str
+    node: str  # its first
+    nodes: Sequence[str]  # all of them, if it has several. Its amounts and counts are then theirs together.
+    followers: dict[str, NodeRecord]  # from the pilots on those other nodes
     cores: int
     slots: int
     memory: int | None
@@ -176,3 +191,10 @@ def _drop(ledger: Ledger, name: str) -> None:
     if record.get("log") and record["backend"] in ("local", "ssh"):
         with contextlib.suppress(OSError):  # these back ends read every such file at each submission
             Path(record["log"].removesuffix(".1.log") + ".pid").unlink()
+
+
+def node_count(record: PilotRecord) -> int:
+    """As granted, or until it starts, as asked for."""
+    if record.get("started") or "asked" not in record:
+        return len(record.get("nodes", ())) or 1
+    return record["asked"].get("nodes", 1)

@@ -23,6 +23,7 @@ from sweepery.hpc.tracking.sites import Site
 from sweepery.tasks.base.units import parse_seconds
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.ledger import Ledger
+from sweepery.tasks.programs.mpi.placement import LAUNCHER_VARIABLE
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES
 
 PILOT = "sweepery.hpc.pilot"
@@ -31,7 +32,13 @@ _SHORTEST_WARNED_SECONDS = 600  # a warning may come a minute early, which in a 
 _CELERY_SECRETS = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
 # No pilot needs these, and a scheduler would keep them with the job.
 _OTHER_SECRETS = ("FLOWER_BASIC_AUTH", "SWEEPERY_TOKEN", "SWEEPERY_REDIS_PASSWORD", "SWEEPERY_MONITOR_PASSWORD")
-_CARRIED = ("SWEEPERY_LEASE_SECONDS", "SWEEPERY_BIND", "CELERY_CONFIG_MODULE", "DJANGO_SETTINGS_MODULE")
+_CARRIED = (
+    "SWEEPERY_LEASE_SECONDS",
+    "SWEEPERY_BIND",
+    LAUNCHER_VARIABLE,
+    "CELERY_CONFIG_MODULE",
+    "DJANGO_SETTINGS_MODULE",
+)
 _LOAD_APP = """
 import sys
 from celery.app.utils import find_app
@@ -88,11 +95,16 @@ class Launcher:
         options = self.options
         environment = {name: os.environ[name] for name in _CARRIED if name in os.environ}
         environment |= self.ledger.endpoint.environment() | {"SWEEPERY_HOME": self._their_home}
+        if options.launcher:
+            environment[LAUNCHER_VARIABLE] = options.launcher
+        if (size.nodes or 1) > 1 and self.is_plain:
+            raise InputError(f"--nodes is for points of sweeps, and {options.app} takes none. Ask for more pilots.")
         return Request(
             argv=[options.python or sys.executable, "-P", "-m", module, self._orders().encode()],
             folder=self.folder,
             logs=f"{self._their_home}/logs/{logs}",
             count=count,
+            nodes=size.nodes or 1,
             cores=size.cores,
             memory_bytes=size.memory if options.memory_bytes or options.ask_memory else None,
             memory_is_least=not options.memory_bytes,
@@ -172,7 +184,7 @@ class Launcher:
             backend=self.backend,
             site=self.site.encode(),
             submitted=now,
-            asked=SizeRecord(cores=granted.cores, memory=granted.memory, gpus=granted.gpus, seconds=granted.seconds),
+            asked=_size_record(granted),
             auto=auto,
             queues=self.options.celery_queues,
             app=self.options.app,
@@ -186,6 +198,12 @@ class Launcher:
             self.ledger.update_record(PILOTS, job.name, partial(_entered, facts | {"id": job.id, "log": job.log}))
         records.prune(self.ledger, records.pilots(self.ledger), now)
         return list(jobs), failure
+
+
+def _size_record(size: Size) -> SizeRecord:
+    nodes = size.nodes or 1
+    cores, memory = size.cores and nodes * size.cores, size.memory and nodes * size.memory
+    return SizeRecord(cores=cores, memory=memory, gpus=nodes * size.gpus, seconds=size.seconds, nodes=nodes)
 
 
 def _entered(facts: PilotRecord, old: PilotRecord | None) -> PilotRecord:

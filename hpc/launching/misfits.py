@@ -34,10 +34,12 @@ def _as_options(record: PilotRecord) -> Profile:
     if record.get("started"):
         seconds = record["deadline"] and record["deadline"] - record["started"]
         size = {"cores": record["cores"], "memory": record["memory"], "gpus": record["gpus"], "seconds": seconds}
+    nodes = records.node_count(record)
     return Profile(
-        cores=size["cores"],
-        memory_bytes=size["memory"],
-        gpus=size["gpus"],
+        nodes=nodes,
+        cores=size["cores"] and size["cores"] // nodes,
+        memory_bytes=size["memory"] and size["memory"] // nodes,
+        gpus=size["gpus"] // nodes,
         seconds=size["seconds"],
         app=record.get("app"),
         celery_queues=tuple(record["queues"]),

@@ -18,7 +18,21 @@ Time = str | float | timedelta
 Lines = str | Sequence[str]
 
 _TEXTS = ("backend", "queue", "account", "after_job", "via", "app")
-_NAMES = (*_TEXTS, "n", "cores", "memory", "gpus", "time", "setup", "option", "idle", "auto", "hosts", "celery_queues")
+_NAMES = (
+    *_TEXTS,
+    "n",
+    "nodes",
+    "cores",
+    "memory",
+    "gpus",
+    "time",
+    "setup",
+    "option",
+    "idle",
+    "auto",
+    "hosts",
+    "celery_queues",
+)
 _ALIASES = {"pilots": "n", "partition": "queue", "options": "option"}
 
 
@@ -27,7 +41,7 @@ def combine(home: Home, profile: str | None = None, **written: Any) -> Profile:
     given = _by_name(written)
     base = profiles.load(profile, home.path.parent)
     changes: dict[str, Any] = {name: _text(given[name], name) for name in _TEXTS if name in given}
-    for name, field, least in (("n", "pilots", 1), ("cores", "cores", 1), ("gpus", "gpus", 0)):
+    for name, field, least in (("n", "pilots", 1), ("nodes", "nodes", 1), ("cores", "cores", 1), ("gpus", "gpus", 0)):
         if name in given:
             changes[field] = _count(given[name], name, least)
     for name, field in (("time", "seconds"), ("idle", "idle_seconds")):

@@ -33,7 +33,10 @@ class Size:
         parts += [format_bytes(self.memory)] if self.memory else []
         parts += [plural(self.gpus, "GPU")] if self.gpus else []
         parts += [format_seconds(self.seconds)] if self.seconds else []
-        return f"{self.nodes} nodes of " * ((self.nodes or 1) > 1) + ", ".join(parts)
+        text = ", ".join(parts)
+        if (self.nodes or 1) == 1:
+            return text
+        return f"{self.nodes} nodes of {text}" if self.cores else ", ".join([f"{self.nodes} nodes", *parts])
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ def serves(options: Profile, header: Header) -> bool:
 
 
 def _given(options: Profile) -> Size:
-    return Size(options.cores, options.memory_bytes, options.gpus or 0, options.seconds)
+    return Size(options.cores, options.memory_bytes, options.gpus or 0, options.seconds, options.nodes)
 
 
 def size_for(options: Profile, backend: str, waiting: Sequence[Demand]) -> Size:
@@ -177,7 +180,8 @@ def _beyond(options: Profile, demand: Demand) -> str | None:
     ranks = demand.ranks_a_node(_given(options).nodes)
     point = f"a point of {demand.ranks} ranks" if demand.ranks > 1 else "a point"
     if options.cores and (cores := ranks * demand.cores) > options.cores:
-        return f"{point} needs {demand.ranks * demand.cores} cores, so give --cores {cores}"
+        more = f", or --nodes {math.ceil(demand.ranks / each)}" if (each := options.cores // demand.cores) else ""
+        return f"{point} needs {demand.ranks * demand.cores} cores, so give --cores {cores}{more}"
     if options.memory_bytes and ranks * demand.memory > options.memory_bytes:
         return f"{point} needs {format_bytes(demand.ranks * demand.memory)}, so give more --memory"
     if options.gpus is not None and (gpus := ranks * demand.gpus - 1e-9) > options.gpus:

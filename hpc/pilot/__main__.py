@@ -1,4 +1,4 @@
-"""`python -m sweepery.hpc.pilot ORDERS`"""
+"""`python -m sweepery.hpc.pilot ORDERS`, and on the other nodes of a job that has several, `... ORDERS POST`"""
 
 import os
 import signal
@@ -11,10 +11,11 @@ def main() -> None:
     # A signal that comes during the imports is kept for the supervisor.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     from sweepery.hpc.base.orders import Orders
+    from sweepery.hpc.pilot.followers import Post
     from sweepery.hpc.pilot.supervisor import Supervisor
 
     # Not sys.exit: the reporter's thread may be stuck on a dead connection.
-    os._exit(Supervisor(Orders.decode(sys.argv[1])).run())
+    os._exit(Supervisor(Orders.decode(sys.argv[1]), *map(Post.decode, sys.argv[2:])).run())
 
 
 if __name__ == "__main__":

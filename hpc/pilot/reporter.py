@@ -7,7 +7,7 @@ from typing import Unpack, cast
 
 from redis import RedisError
 
-from sweepery.hpc.base.records import BEAT_SECONDS, PILOTS, PilotRecord
+from sweepery.hpc.base.records import BEAT_SECONDS, PILOTS, NodeRecord, PilotRecord
 from sweepery.hpc.pilot.progress import Progress, live_file, read_json
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
@@ -119,9 +119,11 @@ class Reporter:
         facts, now = self._dated(), time.time() + self._skew
         if self.healthy and facts["state"] == "starting":
             facts["state"] = "running"
+        if "nodes" in facts:
+            facts |= _totals(facts, self._ledger.record(PILOTS, self._name) or PilotRecord())
         self._sample(now, facts)
         facts |= {"seen": now, "healthy": self.healthy, "samples": self._samples}
-        record = self._ledger.update_record(PILOTS, self._name, lambda old: _merged(old or PilotRecord(), facts))
+        record = self._ledger.update_record(PILOTS, self._name, lambda old: self._merged(old or PilotRecord(), facts))
         self.cancelled, self._written = bool(record.get("cancelled")), time.monotonic()
         return bool(facts["ended"])
 
@@ -131,6 +133,8 @@ class Reporter:
         if old and old.get("started"):
             over = {"state": "ended", "reason": "requeued", "gone": True, "ended": old.get("ended") or old["seen"]}
             self._ledger.set_record(PILOTS, f"{self._name}~{old['started']:.0f}", old | over)
+            if "followers" in old:
+                self._ledger.update_record(PILOTS, self._name, lambda old: old | {"followers": {}})
 
     def _sample(self, now: float, facts: PilotRecord) -> None:
         if facts["ended"] or not self._samples or now - self._samples[-1][0] >= self._spacing:
@@ -139,11 +143,46 @@ class Reporter:
             self._samples = self._samples[::2]
             self._spacing = (now - self._samples[0][0]) / len(self._samples)
 
+    def _merged(self, old: PilotRecord, facts: PilotRecord) -> PilotRecord:
+        """The submitter's id is kept, since it is in the form that the scheduler's commands take."""
+        merged = old | facts
+        merged["id"] = old.get("id", facts["id"])
+        if old.get("cancelled") and facts["ended"]:
+            merged["reason"] = "cancelled"
+        return merged
 
-def _merged(old: PilotRecord, facts: PilotRecord) -> PilotRecord:
-    """The submitter's id is kept, since it is in the form that the scheduler's commands take."""
-    merged = old | facts
-    merged["id"] = old.get("id", facts["id"])
-    if old.get("cancelled") and facts["ended"]:
-        merged["reason"] = "cancelled"
-    return merged
+
+class FollowerReporter(Reporter):
+    """Keeps only its own node's part of the record, which the first node adds up."""
+
+    def _keep_earlier_run(self) -> None:
+        """That is the first node's to do."""
+
+    def _merged(self, old: PilotRecord, facts: PilotRecord) -> PilotRecord:
+        own = NodeRecord(
+            slots=facts["slots"],
+            memory=facts["memory"],
+            gpus=facts["gpus"],
+            busy=facts["busy"],
+            used=facts["used"],
+            points=facts["points"],
+            failure=facts["reason"] if facts["state"] == "failed" else None,
+        )
+        merged = PilotRecord(state="starting", reason="") | old
+        return merged | {"followers": old.get("followers", {}) | {facts["node"]: own}}
+
+
+def _totals(facts: PilotRecord, old: PilotRecord) -> PilotRecord:
+    """Of all the pilot's nodes. One that has not reported yet is taken to be like the first."""
+    others = old.get("followers", {}).values()
+    alike = len(facts["nodes"]) - len(others)
+    totals = PilotRecord(
+        slots=alike * facts["slots"] + sum(each["slots"] for each in others),
+        memory=facts["memory"] and alike * facts["memory"] + sum(each["memory"] or 0 for each in others),
+        gpus=alike * facts["gpus"] + sum(each["gpus"] for each in others),
+        busy=0 if facts["ended"] else facts["busy"] + sum(each["busy"] for each in others),
+        used=facts["used"] + sum(each["used"] for each in others),
+        points=facts["points"] + sum(each["points"] for each in others),
+    )
+    failures = [f"On {node}: {each['failure']}" for node, each in old.get("followers", {}).items() if each["failure"]]
+    return totals | {"state": "failed", "reason": failures[0]} if failures and facts["ended"] else totals

@@ -16,9 +16,11 @@ from dataclasses import replace
 from sweepery.hpc.base.orders import Orders, walltime_reserve
 from sweepery.hpc.base.records import PilotRecord
 from sweepery.hpc.pilot import checks
+from sweepery.hpc.pilot.followers import UNREACHED, Followers, Post, follow
 from sweepery.hpc.pilot.progress import read_json
-from sweepery.hpc.pilot.reporter import Reporter
+from sweepery.hpc.pilot.reporter import FollowerReporter, Reporter
 from sweepery.hpc.schedulers.allocation import STOP_SIGNALS, allocation
+from sweepery.hpc.schedulers.base.nodes import granted
 from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SweeperyError
@@ -42,10 +44,15 @@ def log(message: str) -> None:
 
 
 class Supervisor:
-    def __init__(self, orders: Orders) -> None:
+    """With a `post`, it is a follower: see `followers`."""
+
+    def __init__(self, orders: Orders, post: Post | None = None) -> None:
         self._orders = orders
-        self._job = job = allocation(orders.backend)
-        alias = job.id.rpartition(":")[0]
+        nodes = [] if post or "SWEEPERY_JOB_NODES" not in os.environ else granted(orders.backend, os.environ)
+        self._job = job = follow(post, orders.backend) if post else allocation(orders.backend, os.environ, *nodes[:1])
+        self._followers = Followers(orders, job, nodes)
+        self._is_follower = bool(post)
+        alias = post.node if post else job.id.rpartition(":")[0]
         threads, speed = orders.nodes.get(alias, (1, 1))
         reserve: tuple[float, float] = walltime_reserve(job.ends - job.started) if job.ends else (_GRACE_SECONDS, 4)
         self._grace, self._margin = reserve
@@ -59,6 +66,8 @@ class Supervisor:
             host=alias.rpartition("@")[2] if alias in orders.nodes else job.node,
             speed=speed,
             pilot=job.name,
+            nodes=post.nodes if post else len(nodes) or 1,
+            shared=post.shared if post else self._followers.shared,
             deadline=job.ends and job.ends - self._grace - self._margin,
             grace_seconds=self._grace,
             idle_seconds=orders.idle_seconds,
@@ -75,13 +84,15 @@ class Supervisor:
             node=self._settings.host or job.node,
             started=job.started,
             deadline=job.ends,
-            warnings=job.warnings,
             cores=job.cores,
             slots=slots,
             memory=job.memory_bytes,
             gpus=len(job.gpus),
         )
-        self._reporter = Reporter(self._ledger, job.name, facts, self._wake)
+        if len(nodes) > 1:
+            facts |= {"nodes": [node.host for node in nodes], "cores": sum(node.cores for node in nodes)}
+        facts["warnings"] = self._warnings = (*job.warnings, *self._followers.warnings())
+        self._reporter = (FollowerReporter if post else Reporter)(self._ledger, job.name, facts, self._wake)
 
     def run(self) -> int:
         """Returns the exit status, which is never one of those to which Grid Engine gives a meaning."""
@@ -90,17 +101,23 @@ class Supervisor:
         failed = unfit = False
         try:
             reason = self._work()
+            if reason.startswith(UNREACHED):
+                raise SweeperyError(reason)
         except SweeperyError as error:
             reason, failed, unfit = str(error), True, isinstance(error, checks.UnfitNodeError)
         except Exception as error:
             traceback.print_exc()
             reason, failed = f"{type(error).__name__}: {error}", True
+        self._followers.close(self._grace + self._margin / 2 if self._reporter.healthy and not failed else 1)
         processes.kill_children()
         reason = "cancelled" if self._reporter.cancelled else reason
-        log(f"The pilot {'failed' if failed else 'is leaving'}: {reason}")
+        if failed or not self._is_follower:
+            where = f" on {self._settings.host}" if self._is_follower else ""
+            log(f"The pilot {'failed' if failed else 'is leaving'}{where}: {reason}")
         unfit = unfit or reason.startswith("set aside")
         state = "failed" if failed else "ended"
-        if unheard := self._reporter.close(state, reason, gone=not self._signalled, unfit=unfit):
+        unheard = self._reporter.close(state, reason, gone=not self._signalled, unfit=unfit)
+        if unheard and not self._is_follower:
             print("exit record:", json.dumps(unheard), flush=True)
         return int(failed)
 
@@ -129,7 +146,7 @@ class Supervisor:
         has += [f"GPU {','.join(job.gpus)}"] if job.gpus else []
         has += [format_seconds(job.ends - job.started) if job.ends else "no time limit"]
         log(f"Pilot {job.id} on {self._settings.host}: {', '.join(has)}.")
-        for warning in job.warnings:
+        for warning in self._warnings:
             log(warning)
 
     def _wake(self) -> None:
@@ -143,7 +160,7 @@ class Supervisor:
     def _reason_to_stop(self) -> str | None:
         if time.time() >= (self._settings.deadline or math.inf):
             return "walltime"
-        return self._signalled or ("cancelled" if self._reporter.cancelled else None)
+        return self._signalled or ("cancelled" if self._reporter.cancelled else self._followers.loss())
 
     def _work(self) -> str:
         checks.check_versions(self._orders)
@@ -152,6 +169,7 @@ class Supervisor:
             os.environ.update(read_json(self._orders.secrets))
         if self._reason_to_stop() == "walltime":
             raise SweeperyError("Its walltime was over before it could take work. Ask for more --time.")
+        self._followers.start()
         failures = deaths = 0
         while not (reason := self._reason_to_stop()):
             if not (self._orders.app or self._await_server()):
@@ -197,12 +215,15 @@ class Supervisor:
             with contextlib.suppress(_TimeOut):
                 worker.end()
                 signal.alarm(0)
-            processes.kill_children()
+            processes.kill_children(self._followers.pids)
             self._reporter.worker_ended(report := read_json(f"{folder}/report"))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         own = report.get("reason") or ""
-        return worker.process.returncode or 0, own if own.startswith(_FINAL) else stop or self._reason_to_stop()
+        reason = own if own.startswith(_FINAL) else stop or self._reason_to_stop()
+        if own and self._settings.nodes > 1:  # the other nodes' workers have ended with this one
+            reason = reason or own
+        return worker.process.returncode or 0, reason
 
     def _attend(self, worker: WorkerProcess) -> str | None:
         """Wait until the worker has ended or its grace is over. Returns why it was told to stop, if it was."""

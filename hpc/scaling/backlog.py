@@ -105,4 +105,6 @@ class Backlog:
 
 
 def _fits(demand: Demand, pilot: Pilot) -> bool:
-    return demand.at_once(Size(pilot.cores, pilot.memory, pilot.gpus)) > 0
+    nodes = pilot.nodes
+    each = Size(max(1, pilot.cores // nodes), pilot.memory and pilot.memory // nodes, pilot.gpus // nodes, nodes=nodes)
+    return demand.at_once(each) > 0

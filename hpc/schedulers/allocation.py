@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweepery.hpc.schedulers.base.nodes import GrantedNode
 from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import format_bytes, plural
 from sweepery.tasks.errors import InputError
@@ -53,8 +54,11 @@ class Allocation:
     """Where the grant falls short of the request."""
 
 
-def allocation(backend: str, environ: Mapping[str, str] = os.environ) -> Allocation:
-    """Read the scheduler's variables, falling back on the request. It may ask the scheduler once for the time limit."""
+def allocation(backend: str, environ: Mapping[str, str] = os.environ, node: GrantedNode | None = None) -> Allocation:
+    """Read the scheduler's variables, falling back on the request. It may ask the scheduler once for the time limit.
+
+    Of a job that has several nodes, it gives what this `node` has.
+    """
     if not environ.get("SWEEPERY_JOB_ID"):
         raise InputError("This process was not started by a pilot's job script. Use `hpc-spawn` or `sweepery worker`.")
     machine = _class_ad(environ.get("_CONDOR_MACHINE_AD")) if backend == "condor" else {}
@@ -62,7 +66,8 @@ def allocation(backend: str, environ: Mapping[str, str] = os.environ) -> Allocat
     asked_cores, asked_gpus = _number(environ, "SWEEPERY_JOB_CORES"), _number(environ, "SWEEPERY_JOB_GPUS") or 0
     default_cores = usable if backend in ("local", "ssh") else 1
     cores = _number(environ, *_CORES.get(backend, ())) or _number(machine, "Cpus") or asked_cores or default_cores
-    node = (backend == "slurm" and environ.get("SLURMD_NODENAME")) or socket.gethostname()
+    cores = node.cores if node else cores
+    name = node.host if node else (backend == "slurm" and environ.get("SLURMD_NODENAME")) or socket.gethostname()
     memory = _memory(backend, environ, machine, cores)
     slots = _slots(environ, cores, memory, asked_cores or default_cores)
     gpus, warnings = _gpus(backend, environ, asked_gpus)
@@ -79,7 +84,7 @@ def allocation(backend: str, environ: Mapping[str, str] = os.environ) -> Allocat
     return Allocation(
         id=environ["SWEEPERY_JOB_ID"],
         name=environ.get("SWEEPERY_JOB_NAME", ""),
-        node=node,
+        node=name,
         cores=cores,
         slots=slots,
         memory_bytes=memory,
@@ -111,7 +116,10 @@ def _memory(backend: str, environ: Mapping[str, str], machine: Mapping[str, str]
         per_core = (_number(environ, "SLURM_MEM_PER_CPU") or 0) * cores
         per_gpu = (_number(environ, "SLURM_MEM_PER_GPU") or 0) * len(devices.named(environ) or ())
         megabytes = _number(environ, "SLURM_MEM_PER_NODE") or per_gpu or per_core
-    return megabytes * 2**20 if megabytes else _number(environ, "SWEEPERY_JOB_MEMORY")
+    asked = _number(environ, "SWEEPERY_JOB_MEMORY")
+    if asked and backend == "sge" and "SWEEPERY_JOB_NODES" in environ:  # it is by the slot, and hosts may be unequal
+        asked = asked * cores // (_number(environ, "SWEEPERY_JOB_CORES") or 1)
+    return megabytes * 2**20 if megabytes else asked
 
 
 def _slots(environ: Mapping[str, str], cores: int, memory: int | None, asked_cores: int) -> int:
@@ -176,6 +184,8 @@ def _device(name: str) -> str | None:
 
 
 def _end(backend: str, environ: Mapping[str, str], started: float) -> float | None:
+    if "SWEEPERY_JOB_ENDS" in environ:  # as the job's first node has found
+        return _number(environ, "SWEEPERY_JOB_ENDS")
     asked = _number(environ, "SWEEPERY_JOB_SECONDS")
     limit: float | None = None
     if backend == "slurm":

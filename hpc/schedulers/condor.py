@@ -40,6 +40,7 @@ class _Ad(TypedDict):
 
 class Condor(QueuedScheduler):
     name = "condor"
+    has_nodes = False
     id_form = r"[1-9]\d*\.\d+"
     own_id = "$1.$2"
     own_index = "$(($2 + 1))"

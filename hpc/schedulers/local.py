@@ -16,6 +16,7 @@ from sweepery.hpc.schedulers.base.jobs import (
     SubmitError,
     SubmitLimitError,
 )
+from sweepery.hpc.schedulers.base.nodes import GrantedNode, encode
 from sweepery.hpc.schedulers.base.scheduler import Scheduler, job_name, job_of
 from sweepery.hpc.schedulers.base.scripts import TEMPLATES, fill
 from sweepery.hpc.schedulers.base.shell import Reply, Shell, quote
@@ -39,12 +40,18 @@ class _Host:
         cores_fit = self.cores is None or self.used_cores + (request.cores or self.cores) <= self.cores
         return cores_fit and len(self.devices) >= request.gpus
 
+    def take(self, request: Request) -> GrantedNode:
+        devices, self.devices = self.devices[: request.gpus], self.devices[request.gpus :]
+        self.used_cores += (cores := request.cores or self.cores or 1)
+        return GrantedNode(self.name, cores, ",".join(devices))
+
 
 class Local(Scheduler):
     name = "local"
     id_form = r"[1-9]\d*\.\w+"
     own_id = "$SWEEPERY_JOB_ID"
     own_index = "1"
+    has_nodes = False
     unsupported: ClassVar[Mapping[str, str]] = {
         "queue": "it has no queues",
         "account": "it has no accounts",
@@ -68,10 +75,15 @@ class Local(Scheduler):
         if request.after_job:
             # A process can be watched only from its own host.
             host = self._checked([request.after_job])[0].rpartition(":")[0]
-            places = {host: places.get(host)}
+            places = {host: places.get(host)} | (places if request.nodes > 1 else {})
         fitting = {host: cores for host, cores in places.items() if cores is None or cores >= (request.cores or 1)}
         if not fitting:
             raise InputError(f"No host has {request.cores} cores. Ask for fewer, or correct the hosts file.")
+        if len(fitting) < request.nodes:
+            raise InputError(
+                f"--nodes {request.nodes} needs that many hosts with {plural(request.cores or 1, 'core')}, and the "
+                f"hosts file has {len(fitting)}. Ask for fewer, or add hosts."
+            )
         return fitting
 
     def render(self, request: Request) -> list[Submission]:
@@ -93,12 +105,15 @@ class Local(Scheduler):
             hosts = list(surveyed.values())
             while len(jobs) < request.count:
                 free = [host for host in hosts if host.has_room(request)]
-                if not free or sum(host.jobs for host in hosts) >= (self.profile.max_queued or math.inf):
+                if len(free) < request.nodes or sum(host.jobs for host in hosts) >= (
+                    self.profile.max_queued or math.inf
+                ):
                     kind = SubmitError if failures else SubmitLimitError
                     full = [f"There is no room for {plural(request.count - len(jobs), 'more pilot')}."] if hosts else []
                     raise kind("\n".join([*full, *failures.values()]))
-                host = min(free, key=lambda host: host.used_cores / (host.cores or 1))
-                jobs.append(self._start(request, job_name(request, len(jobs) + 1), host))
+                awaited = (request.after_job or "").rpartition(":")[0]
+                free.sort(key=lambda host: (host.name != awaited, host.used_cores / (host.cores or 1)))
+                jobs.append(self._start(request, job_name(request, len(jobs) + 1), free[: request.nodes]))
         except SchedulerError as error:
             failure = error if isinstance(error, SubmitError) else SubmitError(str(error))
             failure.jobs = jobs
@@ -125,11 +140,13 @@ class Local(Scheduler):
                 host.devices = [device for device in host.devices if device not in used_devices.split(",")]
         return host
 
-    def _start(self, request: Request, name: str, host: _Host) -> Job:
-        cores = request.cores or host.cores
-        devices, host.devices = ",".join(host.devices[: request.gpus]), host.devices[request.gpus :]
+    def _start(self, request: Request, name: str, hosts: Sequence[_Host]) -> Job:
+        """On the first of the hosts. Its pilot reaches the others itself."""
+        host, nodes = hosts[0], [each.take(request) for each in hosts]
+        cores, devices = request.cores or host.cores, nodes[0].devices
         host.jobs += 1
-        host.used_cores += cores or 1
+        if len(nodes) > 1:
+            request = replace(request, environment={**request.environment, "SWEEPERY_JOB_HOSTS": encode(nodes)})
         prefix = f"{host.name}:" if host.name else ""
         arguments = [
             f"{request.logs}/{name}.pid",

@@ -101,7 +101,8 @@ class Lsf(QueuedScheduler):
             size = memory / ((request.cores or 1) if self.profile.memory_per_core else 1)
             limit, reserved = (math.ceil(size / 1024 ** (LSF_UNITS.index(u) + 1)) for u in self._units or ("MB", "MB"))
             suffix = "" if self._units else "MB"
-            scope = "/job" if self._version >= (10, 1, 0, 9) and self.profile.memory_per_core is None else ""
+            is_scoped = self._version >= (10, 1, 0, 9) and self.profile.memory_per_core is None
+            scope = "" if not is_scoped else "/host" if request.nodes > 1 else "/job"
             usage.append(f"mem={reserved}{suffix}{scope}")
         if request.gpus and self.profile.gpu_resource:
             usage.append(f"{self.profile.gpu_resource}={request.gpus}")

@@ -50,8 +50,11 @@ class Sge(QueuedScheduler):
         cores = request.cores or 1
         memory = self._memory_asked(request)
         slots = 1 if self.profile.memory_per_core is False else cores
+        environment = None
+        if request.nodes * cores > 1 and "-pe" not in self._flags(request.options):
+            environment = self._across_hosts(cores) if request.nodes > 1 else self._parallel_environment
         return super()._values(request, name, count) | {
-            "pe": self._parallel_environment if cores > 1 and "-pe" not in self._flags(request.options) else None,
+            "pe": environment,
             "memory_resource": self.profile.sge_memory,
             "slot_memory_mb": memory and math.ceil(memory / slots / 2**20),
             "gpu_resource": self.profile.gpu_resource or "gpu",
@@ -68,6 +71,28 @@ class Sge(QueuedScheduler):
             return names[0] if len(names) == 1 else "smp"
         choice = f"This site has {', '.join(names)}" if names else "`qconf -spl` shows none for a single host"
         raise InputError(f"More than one core needs a parallel environment. {choice}. Set sge_pe in a profile.")
+
+    def _across_hosts(self, cores: int) -> str:
+        """The parallel environment for several nodes: the profile's, or else one that gives each host these cores.
+
+        Failing that, one that spreads slots as it likes will do, since a pilot works with the hosts that it gets.
+        """
+        if self.profile.sge_mpi_pe:
+            return self.profile.sge_mpi_pe
+        for rule in (str(cores), "$fill_up", "$round_robin"):
+            if names := [name for name, own in self._rules_across_hosts.items() if own == rule]:
+                return names[0]
+        raise InputError(
+            f"--nodes needs a parallel environment with control_slaves TRUE, whose allocation_rule is {cores} (the "
+            "--cores of each node), $fill_up or $round_robin. `qconf -spl` shows none. Set sge_mpi_pe in a profile."
+        )
+
+    @cached_property
+    def _rules_across_hosts(self) -> dict[str, str]:
+        """The allocation rule of each parallel environment whose jobs may start processes on their other hosts."""
+        listing = self.shell.script("for pe in $(qconf -spl); do qconf -sp $pe; done").out
+        each = (dict(re.findall(r"^(\w+) +(\S+)", text, re.MULTILINE)) for text in re.split("(?=pe_name)", listing))
+        return {pe["pe_name"]: pe["allocation_rule"] for pe in each if pe.get("control_slaves", "").upper() == "TRUE"}
 
     def _ids(self, array: str, count: int) -> list[str]:
         return [f"{array}.{index}" for index in range(1, count + 1)] if count > 1 else [array]

@@ -8,6 +8,7 @@ from sweepery.tasks.errors import InputError, SchedulerError
 
 class Ssh(Local):
     name = "ssh"
+    has_nodes = True
     id_form = r"\w[\w@.:%-]*:[1-9]\d*\.\w+"
 
     def _places(self) -> Mapping[str, int | None]:

@@ -32,7 +32,8 @@ class Pilot:
     via: str | None
     state: str
     reason: str
-    node: str | None
+    node: str | None  # its first
+    nodes: int  # its amounts and counts are theirs together
     submitted: float | None
     started: float | None
     ended: float | None
@@ -108,13 +109,14 @@ def describe(name: str, record: PilotRecord, worker: Worker | None, now: float) 
     alive = state in ("starting", "running", "ending")
     used, points = record.get("used", 0), record.get("points", 0)
     busy = record.get("busy", 0) if alive else 0
-    if worker and alive and worker.id == record.get("worker"):
+    if worker and alive and worker.id == record.get("worker") and "nodes" not in record:
         earlier_used, earlier_points = record["earlier"]
         used, busy = max(used, earlier_used + worker.busy_seconds), worker.busy
         points = max(points, earlier_points + worker.points)
     until = record.get("ended") or (now if alive else record.get("seen", 0))
     return Pilot(
         node=record.get("node"),
+        nodes=records.node_count(record),
         submitted=record.get("submitted"),
         started=record.get("started"),
         ended=record.get("ended"),

@@ -17,7 +17,7 @@ START_FAILURES = {71: "a set-up line failed", 72: "its folder is missing on the 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`count` copies of `argv`, each on one node. Paths are absolute, as the nodes see them.
+    """`count` copies of `argv`, each started on the first of its `nodes`. Paths are absolute, as the nodes see them.
 
     `None` leaves a resource to the scheduler's default. Each call of `submit` needs a tag of its own.
     """
@@ -26,6 +26,8 @@ class Request:
     folder: str
     logs: str
     count: int = 1
+    nodes: int = 1
+    """Cores, memory and GPUs are those of each."""
     cores: int | None = None
     memory_bytes: int | None = None
     memory_is_least: bool = False
@@ -48,6 +50,7 @@ class Request:
     def __post_init__(self) -> None:
         for what, number in (
             ("The number of pilots", self.count),
+            ("nodes", self.nodes),
             ("cores", self.cores),
             ("memory", self.memory_bytes),
         ):

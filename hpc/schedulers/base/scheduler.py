@@ -30,6 +30,8 @@ class Scheduler(ABC):
     inherits_environment: ClassVar[bool] = True
     unsupported: ClassVar[Mapping[str, str]] = {}
     """Fields of a request that cannot be honoured, each with the reason."""
+    has_nodes: ClassVar[bool] = True
+    """Whether a job can have several."""
     longest_warning_seconds: ClassVar[float] = math.inf
     """The earliest that a warning of the time limit should be asked for."""
     report_lines: ClassVar[int] = 0
@@ -94,6 +96,11 @@ class Scheduler(ABC):
         return wanted
 
     def _refuse_unsupported(self, request: Request) -> None:
+        if request.nodes > 1 and not self.has_nodes:
+            raise InputError(
+                f"The {self.name} back end cannot honour --nodes: each of its jobs has one machine. Leave it out, and "
+                "give --cores for all the ranks of a point; or use --hosts, or another scheduler."
+            )
         for field, reason in self.unsupported.items():
             if getattr(request, field):
                 flag = "--" + field.replace("_", "-").removesuffix("s")
@@ -120,6 +127,7 @@ class Scheduler(ABC):
         return {
             "name": name,
             "count": count,
+            "nodes": request.nodes,
             "cores": request.cores,
             "memory_mb": math.ceil(memory / 2**20) if memory else None,
             "gpus": request.gpus,
@@ -156,6 +164,15 @@ class Scheduler(ABC):
             raise InputError(
                 f"The template {self.template} must start with #!/bin/bash and end with {{{{ body }}}}, which runs "
                 f"the pilot. Start from a copy of {TEMPLATES / self.name}.j2."
+            )
+        if (
+            request.nodes > 1
+            and self.profile.template
+            and not re.search(r"\{[{%][^}]*nodes", self.template.read_text())
+        ):
+            raise InputError(
+                f"The template {self.template} does not use {{{{ nodes }}}}, so it cannot honour --nodes. See how "
+                f"{TEMPLATES / self.name}.j2 does."
             )
         return script
 

@@ -49,6 +49,9 @@ def job_options(command: F) -> F:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.option("-n", "--pilots", "n", type=int, metavar="PILOTS", help="How many; with --auto, the most at once.")
+@click.option(
+    "--nodes", type=int, metavar="N", help="Nodes of each pilot. Cores, memory and GPUs are then for each node."
+)
 @job_options
 @_gpus
 @_hosts
@@ -69,6 +72,7 @@ def hpc_spawn(context: click.Context, /, **options: Any) -> None:
     Examples:
       hpc-spawn --backend slurm -n 50
       hpc-spawn -n 4 --cores 32 --memory 64G --time 2h --setup 'module load gcc'
+      hpc-spawn -n 1 --nodes 4 --cores 64 --setup 'module load openmpi'
       hpc-spawn --auto -n 100 --time 1h
       hpc-spawn --hosts lab.toml
       hpc-spawn -n 8 -A proj -Q images

@@ -56,7 +56,7 @@ def _row(pilot: Pilot, now: float) -> list[str]:
         pilot.id,
         pilot.backend + (f"@{pilot.via}" if pilot.via else ""),
         pilot.state,
-        pilot.node or "",
+        f"{pilot.node} +{pilot.nodes - 1}" if pilot.node and pilot.nodes > 1 else pilot.node or "",
         f"{pilot.busy}/{pilot.slots}" if working else "",
         f"{pilot.points:,}" if pilot.started else "",
         format_seconds(max(1, (pilot.ended or now) - since)) if since else "",
