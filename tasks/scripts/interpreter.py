@@ -58,7 +58,7 @@ class Interpreter:
         self._hear(self._pid, f"{argv[0]}, while loading {self.name},")
         return self._reply()
 
-    def run(self, request: Sequence[bytes], meanwhile: Callable[[], None] | None) -> bytes:
+    def run(self, request: Sequence[bytes], meanwhile: Callable[[], None]) -> bytes:
         """Returns the reply to one point. If it is interrupted, by a time limit say, the point is ended."""
         self._put(request)
         process, self._staying = self._staying, 0

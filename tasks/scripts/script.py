@@ -31,7 +31,7 @@ class _Parameter(inspect.Parameter):
 
 
 class Script:
-    """`target` is FILE:FUNCTION. Batches store it by this module's and class's name, so keep both."""
+    """`target` is FILE:FUNCTION."""
 
     def __init__(self, target: str | os.PathLike[str], interpreter: str | None = None) -> None:
         if not isinstance(target, str | os.PathLike) or not (found := TARGET.fullmatch(os.fspath(target))):

@@ -7,9 +7,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sweepery.tasks.base.reporting import REPORT_VARIABLE
 from sweepery.tasks.context import current
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.errors import ProgramError
+from sweepery.tasks.programs.report_file import ReportFile, path_in
 from sweepery.tasks.programs.sources import Signature, Source, signature
 from sweepery.tasks.scripts.interpreter import Interpreter
 from sweepery.tasks.scripts.mirror import Mirror
@@ -92,9 +94,14 @@ class Session:
         sender.cells([("", self._seed(seed)), ("", self._variables(point)), *given])
         self._mirror.refresh()
         self._note_data()
+        reports = ReportFile(self._interpreter.folder)
         try:
-            reply = self._interpreter.run(sender.parts, None)
+            reply = self._interpreter.run(sender.parts, reports.pass_on)
+            reports.pass_on(has_ended=True)
         finally:
+            reports.remove()
+            with contextlib.suppress(FileNotFoundError):  # it was never read
+                os.unlink(path_in(self._interpreter.folder))
             for path in self._mirror.new_files():
                 self._mirror.move(path, str(point.dir))
         self._verify()
@@ -106,6 +113,7 @@ class Session:
     def _variables(self, point: Any) -> dict[str, str]:
         """Those that a program gets. A folder is made only if the code mentions it."""
         variables = {
+            REPORT_VARIABLE: path_in(self._interpreter.folder),
             "SWEEPERY_SEED": str(point.seed),
             "SWEEPERY_INDEX": str(point.index),
             "SWEEPERY_ATTEMPT": str(point.attempt),

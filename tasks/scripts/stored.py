@@ -13,7 +13,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 @dataclass(frozen=True, kw_only=True)
 class StoredScript:
-    """Relative paths start from the working folder. Batches store it by its module's and its own name."""
+    """Relative paths start from the working folder."""
 
     name: str
     file: str

@@ -28,10 +28,7 @@ NA_DOUBLE = (0x7FF00000000007A2).to_bytes(8, "little")
 
 
 class Cells(list[Any]):
-    """A cell array, struct array or list that a plain list would not give back: `{1, 2}` is not `[1, 2]`.
-
-    Results store it by this module's and class's name, so keep both.
-    """
+    """A cell array, struct array or list that a plain list would not give back: `{1, 2}` is not `[1, 2]`."""
 
     shape: tuple[int, ...] | None = None  # unless it is a row; with more dimensions than one, the lists are nested
     is_struct = False
