@@ -110,9 +110,9 @@ class LedgerApp(WiredApp):
 
     def script(self, target: str | os.PathLike[str], *, interpreter: str | None = None, **options: Any) -> Program:
         """Make a task of an Octave or R function, such as `"fit.R:fit"`. See `docs/scripts.md`."""
-        from sweepery.tasks.scripts.script import Script
+        from sweepery.tasks.scripts.script import ScriptFunction
 
-        return Program(self.sweepery_client, Script(target, interpreter), options)
+        return Program(self.sweepery_client, ScriptFunction(target, interpreter), options)
 
     def executor(self, workers: int | None = None, **options: Any) -> "Executor":
         """A `concurrent.futures.Executor` whose calls are points. `workers` is as for `Batch.wait`."""

@@ -106,9 +106,11 @@ class Program(Sweepable):
 
     def recipe(self) -> "Recipe":
         from sweepery.tasks.recipes.recipe import Recipe
-        from sweepery.tasks.scripts.script import Script
+        from sweepery.tasks.scripts.script import ScriptFunction
 
-        return Recipe(self._command.current() if isinstance(self._command, Script) else self._command, self._options)
+        return Recipe(
+            self._command.current() if isinstance(self._command, ScriptFunction) else self._command, self._options
+        )
 
 
 class Task(Sweepable, celery.Task):  # type: ignore[misc]

@@ -22,7 +22,7 @@ from sweepery.tasks.recipes import dependencies, signatures, slips
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.signatures import VARIADIC
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.tasks.scripts.script import Script
+from sweepery.tasks.scripts.script import ScriptFunction
 
 _Kind = inspect.Parameter
 _SHAPING_HOOKS = ("prepare", "before_point", "after_point", "prune")
@@ -51,7 +51,7 @@ class Recipe:
 
     @property
     def origin(self) -> str:
-        return self.work.origin if isinstance(self.work, Command | Script) else origin(self.work)
+        return self.work.origin if isinstance(self.work, Command | ScriptFunction) else origin(self.work)
 
     def place(self, home: Home | None) -> Place:
         """Where its points are to run."""
@@ -105,7 +105,7 @@ class Recipe:
         missing = [name for name, each in named.items() if each.default is _Kind.empty and name not in names]
         if missing:
             raise InputError(f"{self.label} needs a value for {', '.join(map(repr, missing))}, and none was given.")
-        if isinstance(self.work, Script):
+        if isinstance(self.work, ScriptFunction):
             if self.options.is_parallel:
                 raise InputError(
                     "ranks is for programs and Python functions. Start Octave or R with --command instead."
@@ -143,7 +143,7 @@ class Recipe:
             return fingerprint(roots, {**self.work.parts(), **extra}, self.format)
         if self.withheld and any(each.kind is _Kind.VAR_KEYWORD for each in self.parameters() or ()):
             extra["the parameters that are not passed"] = " ".join(self.withheld)  # it would take them if they were
-        if isinstance(self.work, Script):
+        if isinstance(self.work, ScriptFunction):
             return fingerprint(roots, {**self.work.parts(), **extra}, self.format)
         found = fingerprint({"function": self.work, **roots}, extra, self.format)
         # A default concerns only the points that have it, and they hold it as a parameter.

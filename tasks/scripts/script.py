@@ -30,7 +30,7 @@ class _Parameter(inspect.Parameter):
         self._name = name
 
 
-class Script:
+class ScriptFunction:
     """`target` is FILE:FUNCTION."""
 
     def __init__(self, target: str | os.PathLike[str], interpreter: str | None = None) -> None:
@@ -51,7 +51,7 @@ class Script:
         assert self._stored
         return self._stored
 
-    def current(self) -> "Script":
+    def current(self) -> "ScriptFunction":
         """With its files as they are now."""
         self._read()
         return copy.copy(self)

@@ -11,7 +11,7 @@ from sweepery.tasks.recipes import marked
 from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.tasks.scripts.script import Script
+from sweepery.tasks.scripts.script import ScriptFunction
 
 
 def settings(spec: Spec, owner: str) -> BatchSettings:
@@ -53,7 +53,7 @@ def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> CodeRec
         provenance=recipe.provenance(),
         seed=options.seed or 0,
         seed_by=options.seed_by,
-        program_files=marked.mark(recipe.work.files(), {}) if isinstance(recipe.work, Command | Script) else {},
+        program_files=marked.mark(recipe.work.files(), {}) if isinstance(recipe.work, Command | ScriptFunction) else {},
         validate=callable_digest(options.validate) if options.validate else None,
         agreement=agreement,
     )

@@ -34,7 +34,7 @@ from sweepery.tasks.programs.errors import SCRATCH_PREFIX
 from sweepery.tasks.programs.folder import Contents
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.tasks.scripts.script import TARGET, Script
+from sweepery.tasks.scripts.script import TARGET, ScriptFunction
 from sweepery.workers.base.resources import THREAD_VARIABLES
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.failures import describe
@@ -167,7 +167,9 @@ def _as_it_is_now(stored: StoredBatch, spec: Spec, function: str) -> tuple[Spec,
     target: Any
     if TARGET.fullmatch(function):
         former = hooks.get("function")
-        target = Script(function, shlex.join(former.stored.interpreter) if isinstance(former, Script) else None)
+        target = ScriptFunction(
+            function, shlex.join(former.stored.interpreter) if isinstance(former, ScriptFunction) else None
+        )
     else:
         target = load_function(function)
     recipe: Recipe = target.recipe() if hasattr(target, "sweepery_client") else Recipe(target, spec.options)

@@ -23,7 +23,7 @@ from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.size_rules import as_number
-from sweepery.tasks.scripts.script import TARGET, Script
+from sweepery.tasks.scripts.script import TARGET, ScriptFunction
 from sweepery.tasks.spaces.arguments import space_from_arguments
 from sweepery.tasks.spaces.axes import parse_values
 from sweepery.tasks.submitting.submission import submit
@@ -78,7 +78,11 @@ def _target(words: Sequence[str], flags: Flags) -> tuple[Client, Recipe, Sequenc
     given = _options(flags)
     named = bool(words) and not _ASSIGNMENT.match(words[0])
     if named and TARGET.fullmatch(words[0]) and not {"command", "commands"} & flags.keys():
-        return open_client(), Recipe(Script(words[0], flags.get("interpreter")), Options.parse(given)), words[1:]
+        return (
+            open_client(),
+            Recipe(ScriptFunction(words[0], flags.get("interpreter")), Options.parse(given)),
+            words[1:],
+        )
     if "interpreter" in flags:
         raise InputError("--interpreter has a meaning only with FILE.m:FUNCTION or FILE.R:FUNCTION. Leave it out.")
     if "command" in flags:

@@ -7,7 +7,7 @@ import pytest
 
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.errors import ProgramError
-from sweepery.tasks.scripts.script import Script
+from sweepery.tasks.scripts.script import ScriptFunction
 
 pytestmark = pytest.mark.usefixtures("point")
 
@@ -47,7 +47,7 @@ def matlab(write):
 @pytest.mark.parametrize(("name", "text"), [("f.m", UNTIDY_M), ("f.R", UNTIDY_R)], ids=["octave", "r"])
 def test_a_point_leaves_nothing_for_the_next(write, name, text):
     write({name: text, "lib/notes.txt": ""})
-    script = Script(name)
+    script = ScriptFunction(name)
     first = script(mark=1)
     assert not first["seen"]
     assert script(mark=2) == first
@@ -55,7 +55,7 @@ def test_a_point_leaves_nothing_for_the_next(write, name, text):
 
 def test_an_interpreter_that_cannot_fork_is_tidied_between_points(write, matlab):
     write({"f.m": UNTIDY_M, "lib/notes.txt": ""})
-    script = Script("f.m", matlab)
+    script = ScriptFunction("f.m", matlab)
     first = script(mark=1)
     assert not first["seen"]
     assert script(mark=2) == first
@@ -70,7 +70,7 @@ def test_an_interpreter_that_cannot_fork_is_tidied_between_points(write, matlab)
 )
 def test_code_with_a_function_that_is_not_known_as_plain_gets_a_process_a_point(write, name, text):
     write({name: text})
-    script = Script(name)
+    script = ScriptFunction(name)
     assert script(a=12) == script(a=13) != {"y": 12}
 
 
@@ -83,7 +83,7 @@ def test_code_with_a_function_that_is_not_known_as_plain_gets_a_process_a_point(
 )
 def test_plain_code_goes_on_after_an_error(write, name, text):
     write({name: text})
-    script = Script(name)
+    script = ScriptFunction(name)
     first = script(a=1)["y"]
     with pytest.raises(ProgramError, match="negative"):
         script(a=-1)
@@ -102,7 +102,7 @@ def test_plain_code_goes_on_after_an_error(write, name, text):
 )
 def test_an_octave_function_is_found_wherever_its_file_has_it(write, text):
     write({"model.m": text})
-    assert Script("model.m:f")(a=2) == {"y": 4}
+    assert ScriptFunction("model.m:f")(a=2) == {"y": 4}
 
 
 def test_helpers_run_as_they_were_read(write):
@@ -110,14 +110,14 @@ def test_helpers_run_as_they_were_read(write):
     helpers = {"near.m": "near", "private/own.m": "own", "+kit/inner.m": "inner", "lib/far.m": "far"}
     write({path: doubled(name) for path, name in helpers.items()})
     write({"f.m": "function y = f(a)\naddpath('lib');\ny = near(own(kit.inner(far(a))));\nend"})
-    script = Script("f.m")
+    script = ScriptFunction("f.m")
     write(dict.fromkeys([*helpers, "f.m"], "error('edited')"))
     assert script(a=1) == {"y": 16}
 
 
 def test_code_that_is_read_by_an_absolute_path_must_not_change(write):
     write({"h.R": "k <- 1", "f.R": f"setwd('{os.getcwd()}')\nsource('h.R')\nf <- function() k"})
-    script = Script("f.R")
+    script = ScriptFunction("f.R")
     write({"h.R": "k <- 2"})
     with pytest.raises(ProgramError, match=r"h\.R has changed since"):
         script()
@@ -125,7 +125,7 @@ def test_code_that_is_read_by_an_absolute_path_must_not_change(write):
 
 def test_data_that_was_read_while_loading_is_read_again_when_it_changes(write):
     write({"k.txt": "1\n", "f.R": "k <- scan('k.txt', quiet = TRUE)\nf <- function() k"})
-    script = Script("f.R")
+    script = ScriptFunction("f.R")
     assert script() == 1
     write({"k.txt": "22\n"})
     assert script() == 22
@@ -134,14 +134,14 @@ def test_data_that_was_read_while_loading_is_read_again_when_it_changes(write):
 def test_name_value_pairs_go_by_name(write):
     body = "p = inputParser; addParameter(p, 'tol', 1); addParameter(p, 'n', 5); parse(p, varargin{:});"
     write({"f.m": f"function y = f(a, varargin)\n{body}\ny = [a p.Results.tol p.Results.n];\nend"})
-    script = Script("f.m")
+    script = ScriptFunction("f.m")
     assert list(inspect.signature(script).parameters) == ["a", "tol", "n"]
     assert script(n=3, a=2)["y"].tolist() == [2, 1, 3]
 
 
 def test_r_fills_in_its_own_defaults(write):
     write({"f.R": "f <- function(a, b = a * 2, how = c('x', 'y'), z) list(b, match.arg(how), missing(z))"})
-    assert Script("f.R", "R")(a=2) == [4, "x", True]
+    assert ScriptFunction("f.R", "R")(a=2) == [4, "x", True]
 
 
 @pytest.mark.parametrize(
@@ -155,4 +155,4 @@ def test_r_fills_in_its_own_defaults(write):
 def test_code_that_does_not_load_is_refused_at_once(write, name, text, problem):
     write({name: text})
     with pytest.raises(InputError, match=problem):
-        Script(name)
+        ScriptFunction(name)

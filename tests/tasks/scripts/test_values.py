@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 from sweepery.tasks.programs.errors import ProgramError
-from sweepery.tasks.scripts.script import Script
+from sweepery.tasks.scripts.script import ScriptFunction
 
 
 def evaluator(tmp_path_factory, name, text):
     (folder := tmp_path_factory.mktemp("values")).joinpath(name).write_text(text)
     with contextlib.chdir(folder):
-        script = Script(f"{name}:f")
+        script = ScriptFunction(f"{name}:f")
 
     def evaluate(code, x=None):
         with contextlib.chdir(folder):
