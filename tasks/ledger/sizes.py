@@ -9,13 +9,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.ledger import PAGE, states
-from sweepery.tasks.ledger.connection import Connection
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.shapes import Shape
+
+if TYPE_CHECKING:  # a runner imports this module, and does without Redis's client
+    from sweepery.tasks.ledger.connection import Connection
 
 # Big-endian, so that sizes sort as text by GPUs, by the cores of all ranks, and so on.
 _SIZE = struct.Struct(">dIIdd")
@@ -127,7 +129,7 @@ class Alike(NamedTuple):
 
 
 class Sizes:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: "Connection") -> None:
         self._connection = connection
 
     def page(self, header: Header, number: int) -> PageSizes:

@@ -254,7 +254,7 @@ class Execution:
     def _run_in_fork(self, call: calling.Call, pack: Callable[[Any], bytes], params: dict[str, Any]) -> ForkEnding:
         failure, data, began = None, _NOTHING, time.monotonic()
         if not (self.spec.options.seeds_generators or self.watch.is_seeded_on_import):
-            seeding.seed_at_random()  # or every fork would draw the same numbers
+            seeding.seed_libraries_at_random()  # or every fork would draw the same numbers
         try:
             value = call(**params)
         except BaseException as error:

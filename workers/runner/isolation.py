@@ -72,15 +72,23 @@ class Isolation:
             atexit._clear()  # the runner's own are called when the runner ends
             reply = pickle.dumps(work())
             atexit._run_exitfuncs()
-            # Not SIGKILL: multiprocessing's tracker ignores SIGTERM, and then frees what a pool has left in /dev/shm.
-            for child in processes.descendants(os.getpid()):
-                with contextlib.suppress(OSError):
-                    os.kill(child, signal.SIGTERM)
+            _end_children()
             os.pwrite(self._reply, reply, 0)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
+
+
+def _end_children() -> None:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # far cheaper than finding none in /proc
+    except ChildProcessError:
+        return
+    # Not SIGKILL: multiprocessing's tracker ignores SIGTERM, and then frees what a pool has left in /dev/shm.
+    for child in processes.descendants(os.getpid()):
+        with contextlib.suppress(OSError):
+            os.kill(child, signal.SIGTERM)
 
 
 def _die_alike(status: int) -> NoReturn:

@@ -25,10 +25,14 @@ def seed_torch_on_import(seed: Callable[[], int] | None) -> None:
 
 
 def seed_at_random() -> None:
-    """Those that are imported."""
     random.seed()
+    seed_libraries_at_random()
+
+
+def seed_libraries_at_random() -> None:
+    """Those that are imported. After a fork, `random` seeds itself."""
     if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
+        sys.modules["numpy.random"].seed(int.from_bytes(os.urandom(4)))  # its own search for entropy is slow in a fork
     if torch := sys.modules.get("torch"):
         torch.manual_seed(int.from_bytes(os.urandom(4)))
 
