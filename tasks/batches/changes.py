@@ -97,6 +97,7 @@ def _start_over(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold |
     # Removed last: until the ledger has moved a done point, it must keep its files.
     outputs = folders.outputs(batch.store.folder, batch.links, chosen)
     _revoke(batch, indices, block=move is WITHDRAW)
+    _forget_curves(batch, indices)
     folders.remove(folders.checkpoints(batch.store.checkpoints, chosen))
     folders.remove(place for place in outputs if place.is_symlink())
     moved = _move(batch, indices, move, hold)
