@@ -108,7 +108,7 @@ def _start_over(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold |
 
 
 def _forget_curves(batch: StoredBatch, indices: "Indices") -> None:
-    """Of the pending points, which no move reaches."""
+    """No move reaches a point that is pending, or that a worker has claimed again already."""
     from sweepery.tasks.batches.reading import by_page
 
     for number, _, offsets in by_page(indices):

@@ -82,7 +82,7 @@ class Curves:
         return bool(reply.get("accepted"))
 
     def forget(self, batch: str, number: int, offsets: Sequence[int]) -> None:
-        """Drop the curves of those of these points that are pending."""
+        """Drop the curves of those of these points that are not done."""
         for at in range(0, len(offsets), _AT_ONCE // 4):
             self._connection.run("forget_curves", batch=batch, page=number, offsets=offsets[at : at + _AT_ONCE // 4])
 

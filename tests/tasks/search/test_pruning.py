@@ -119,7 +119,9 @@ def test_reports_without_the_objective_draw_a_warning(task, capsys):
 
 def test_a_missing_extra_is_named_before_anything_is_submitted(task, pool, monkeypatch):
     find = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *more: None if name == "optuna" else find(name, *more))
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *more: None if name == "optuna" else find(name, *more)
+    )
     sweepable, before = task(train, minimize="loss", prune="asha"), len(pool.ledger.headers())
     with pytest.raises(sweepery.InputError, match=r"pip install 'sweepery\[search\]'"):
         sweepable.sweep(x=1)
@@ -214,7 +216,7 @@ def test_a_program_reports_through_its_file(pool, task, capsys):
     assert "nonsense" in batch[0].log and not batch[0].dir.exists()
 
 
-@pytest.mark.parametrize("redirection", ["", "exec > log 2>&1;"])
+@pytest.mark.parametrize("redirection", ["", "true; exec > log 2> log;"])
 def test_a_pruned_program_is_ended(pool, task, redirection):
     pool.write("slow.py", "import os, time, sweepery\nsweepery.report(7, loss=1, pid=os.getpid())\ntime.sleep(600)")
     pruner = optuna.pruners.ThresholdPruner(upper=0)
