@@ -42,7 +42,7 @@ class BatchSettings(TypedDict, total=False):
 
 
 class Reserver(TypedDict):
-    worker: str
+    crew: str  # a worker's id, or the name of a pilot of several nodes
     at: float  # when it last asked for work
 
 

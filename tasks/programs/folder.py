@@ -84,12 +84,16 @@ class Contents:
             Path(target).write_bytes(self._parsed[name].fill(values).encode(errors="surrogateescape"))
             _finish(target, executable)
 
+    def declared(self, folder: str, values: Mapping[str, Any]) -> set[str]:
+        """The declared outputs that the folder holds."""
+        return {match for output in self.outputs for match in _matches(output, folder, values)}
+
     def clear(self, folder: str, values: Mapping[str, Any], *, failed: bool) -> None:
         """Remove what was placed. A failed point keeps its filled-in templates as evidence."""
         placed = [*self.named, *self.inputs, *(() if failed else self.templates)]
         if not placed:
             return
-        declared = {match for output in self.outputs for match in _matches(output, folder, values)}
+        declared = self.declared(folder, values)
         exact = {os.path.normpath(output.fill(values)) for output in self.outputs}
         for name in placed:
             path = os.path.join(folder, name)

@@ -13,6 +13,7 @@ from sweepery.tasks.base.units import format_bytes, parse_bytes, parse_seconds
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.sizes import PointSize
+from sweepery.tasks.programs.sources import is_inside
 from sweepery.tasks.recipes import pruners
 from sweepery.tasks.recipes.size_rules import RESOURCES, SizeRule, is_rule
 
@@ -94,6 +95,14 @@ def _paths(value: Any, name: str) -> list[str]:
     return sorted(str(os.fspath(each)) for each in paths)
 
 
+def _scratch(value: Any, name: str) -> bool | list[str]:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) and is_inside(each) for each in value):
+        raise InputError(f"{name} must be True, or a list of globs to keep of the point's folder, not {value!r}.")
+    return sorted(value) or True
+
+
 def _mapping(value: Any, name: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"{name} must be a dict from parameter name to value, not {value!r}.")
@@ -144,6 +153,7 @@ class Options:
     gpus: float = _option(_gpus, 0)
     time_limit: float | None = _option(parse_seconds)
     soft_time_limit: float | None = _option(parse_seconds)
+    scratch: bool | list[str] = _option(_scratch, False)
     queue: str = _option(check_name, DEFAULT_QUEUE)
     priority: int = _option(_whole(0, 9), _Unsaid(5))
     max_running: int | None = _option(_whole(1, 2**31 - 1))

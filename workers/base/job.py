@@ -25,6 +25,8 @@ class Job:
     tries: dict[int, Tries]  # by index, of the points that have had an attempt
     candidates: dict[int, list[Candidate]] | None  # by index; None unless results are verified
     memory: int  # bytes that a point, or each of its ranks, may use; 0 for no limit
+    scratch: str | None = None  # the folder on the node's own disk in which attempts' folders are, with that option
     deadline: float | None  # the time.time() at which the worker stops
     budget_seconds: float  # no point starts later than this after the first
+    time_limit: float | None = None  # seconds a point
     placement: Placement | None = None  # of its points' ranks, if they are MPI jobs

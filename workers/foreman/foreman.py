@@ -64,6 +64,7 @@ class Foreman:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         threading.Thread(target=answer_calls, args=(self._listener, self._hear, self._run_lease), daemon=True).start()
         threading.Thread(target=self._follow_wakings, daemon=True).start()
+        threading.Thread(target=self._heartbeat.keep_limits, args=(self._leases,), daemon=True).start()
         waiting = select.poll()
         waiting.register(self._woken, select.POLLIN)
         if self._settings.lifeline:

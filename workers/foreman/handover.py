@@ -13,6 +13,7 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.commits import Commit
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base import scratch
 from sweepery.workers.base.journal import ENDED, RESUMABLE
 from sweepery.workers.base.notes import Note
 from sweepery.workers.foreman.curves import CurveSender
@@ -45,6 +46,7 @@ class Handover:
         self.verifier = Verifier(lease, spec, lease.claim.tries) if (spec.options.verify or 1) > 1 else None
         self.curves = CurveSender(lease, spec.checkpoints, self.index)
         self.committed, self.leased = 0, self._terms.size
+        self.scratch: str | None = None  # as in `Job`
         self.done = 0
         self.error: str | None = None
 
@@ -66,6 +68,7 @@ class Handover:
         lease, shift = self._lease, self._shift
         ended = self._ended(runner, peak, blame)
         lease.require_home()
+        self._rescue_folders(ended)
         self._pack_folders(ended)
         positions = range(self.committed, self.committed + len(ended.seconds))
         self.curves.before_commit(runner.journal.reports, self.leased, ended.notes, positions)
@@ -133,6 +136,14 @@ class Handover:
                 if "failure" in note and note["failure"]["ending"] in ("error", "crash"):
                     note["failure"] = {"ending": "lost"}
         return Ended(cut_runs(self._terms.runs, first, end), memoryview(seconds), values, notes, logs, peak)
+
+    def _rescue_folders(self, ended: Ended) -> None:
+        """Bring back what failed points left in scratch. A point whose worker is ending has no time for that."""
+        for position, note in ended.notes.items() if self.scratch else ():
+            if "failure" in note and note["failure"]["ending"] != "lost" and not self._lease.is_void:
+                name = folders.attempt_name(self.index(self.committed + position), self._lease.token)
+                if scratch.rescue(f"{self.scratch}/{name}", folders.attempt_path(str(self._store.folder), name)):
+                    note["folder"] = name
 
     def _pack_folders(self, ended: Ended) -> None:
         """Archive the points' folders, unless the home is shared. A point for which that fails has failed."""

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sweepery.tasks.errors import ServerError
@@ -55,6 +55,7 @@ class Heartbeat:
         self.is_away = False  # the server did not answer the last request
         self.trouble: str | None = None
         self._heard = time.monotonic()
+        self._lapses_at = 0.0  # when the ledger may give its leases to others
         self._expiring: threading.Thread | None = None
 
     def send(self, leases: list[HeldLease], busy_slots: int) -> bool:
@@ -65,6 +66,7 @@ class Heartbeat:
             self._bury_neighbours()
         stake = max((now - lease.claimed for lease in leases), default=0)
         busy_seconds = shift.busy_seconds + sum(lease.core_seconds(now) for lease in leases)
+        patience = LEASE_SECONDS + min(PATIENCE_SHARE * stake, MOST_PATIENCE_SECONDS)
         reply = self._fleet.heartbeat(
             replace(
                 self._worker,
@@ -76,9 +78,10 @@ class Heartbeat:
             ),
             held=[lease.token for lease in leases],
             resumable=list({lease.batch for lease in leases if lease.resumable}),
-            patience=LEASE_SECONDS + min(PATIENCE_SHARE * stake, MOST_PATIENCE_SECONDS),
+            patience=patience,
             lease_seconds=LEASE_SECONDS,
         )
+        self._lapses_at = now + patience
         if reply.format > FORMAT:
             self._stop(f"the ledger has been upgraded to format {reply.format}, which this Sweepery does not know", 0)
         if self.is_away:
@@ -96,6 +99,17 @@ class Heartbeat:
         if reply.aside and shift.settings.pilot:
             self._stop(f"set aside: {reply.aside}", None)
         return missed
+
+    def keep_limits(self, held: Mapping[str, HeldLease]) -> None:
+        """Kill the points that count for a max_running once others may have their places. It never returns.
+
+        It has a thread of its own, since a request to a server that is cut off takes long to fail.
+        """
+        while True:
+            time.sleep(max(RETRY_SECONDS, self._lapses_at - time.monotonic()))
+            for lease in list(held.values()) if time.monotonic() >= self._lapses_at else ():
+                if lease.claim.max_running and lease.claim.lease.kind == "stack" and not lease.committing:
+                    lease.void()
 
     def note_no_answer(self, error: ServerError, leases: list[HeldLease]) -> None:
         """Try again soon, and end the worker if the server has been away for too long."""

@@ -4,6 +4,8 @@ import math
 import signal
 import threading
 import time
+from contextlib import nullcontext
+from dataclasses import replace
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import plural
@@ -15,6 +17,7 @@ from sweepery.tasks.ledger.leases import Claim
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.programs.mpi import marks
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base import scratch
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
 from sweepery.workers.base.resources import Booking
@@ -61,7 +64,10 @@ class Stack(HeldLease):
             handover, job = self.insist(self._prepare)
             self._handover = handover
             if self._await_message(handover):
-                self._run(handover, job)
+                # Ranks on several nodes need a folder that they all see.
+                is_local = self._spec.options.scratch and not self.booking.shared
+                with scratch.lease_folder(self.token) if is_local else nullcontext() as handover.scratch:
+                    self._run(handover, replace(job, scratch=handover.scratch) if is_local else job)
         finally:
             if self.booking.placement and not (self._handover and self._handover.done):
                 marks.kill(self.token, self.shift.host)  # ranks that a daemon started are beyond the warden's reach
@@ -115,6 +121,7 @@ class Stack(HeldLease):
             candidates=handover.verifier.candidates() if handover.verifier else None,
             memory=self.booking.memory_of_each,
             placement=self.booking.placement,
+            time_limit=self.claim.time_limit,
             deadline=shift.settings.deadline,
             budget_seconds=math.inf if self._spec.options.stack else BUDGET_SECONDS,
         )
@@ -141,7 +148,7 @@ class Stack(HeldLease):
         runner = shift.runners.take(
             (spec.loading, spec.folder), self.booking, shift.resources.environment(self.booking)
         )
-        supervisor = Supervisor(self, runner, spec.options.time_limit)
+        supervisor = Supervisor(self, runner, job.time_limit)
         try:
             runner.output.begin(self._size)
             self.active.add(runner)

@@ -1,6 +1,7 @@
 """The running attempt, as the user's code and programs see it through `current()`."""
 
 import contextlib
+import glob
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -14,6 +15,7 @@ from sweepery.tasks.codec import decode
 from sweepery.tasks.layout import Reader
 from sweepery.tasks.ledger.tries import Tries
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base import scratch
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import PROGRAM_PEAK, RESUMABLE, STOPPING, Journal
 from sweepery.workers.base.notes import Note
@@ -52,6 +54,7 @@ class RunningAttempt:
         self._started = stack.journal.clock[0]
         self._name = folders.attempt_name(index, job.token)
         self._dir: str | None = None
+        self._scratch = job.scratch and f"{job.scratch}/{self._name}"
         self.checkpoint_path = folders.checkpoint_path(job.checkpoints, stack.spec.checkpoints, index)
         self._blob_names: list[str] = []
         self._blob_bytes = 0
@@ -93,6 +96,9 @@ class RunningAttempt:
     @property
     def folder(self) -> str:
         """`dir` as text. Making `Path` objects would cost a short program a fifth of its time."""
+        if self._scratch:
+            os.makedirs(self._scratch, exist_ok=True)
+            return self._scratch
         if self._dir is None:
             path = folders.attempt_path(self._job.batch_folder, self._name)
             folders.make_attempt(path)
@@ -103,6 +109,20 @@ class RunningAttempt:
     def dir(self) -> Path:
         return Path(self.folder)
 
+    def leave_scratch(self, work: Any) -> None:
+        """Bring back the declared outputs of this function or program, and drop the other files."""
+        source, self._scratch, spec = self._scratch, None, self._stack.spec
+        if not source or not os.path.isdir(source):
+            return
+        globs = spec.options.scratch if isinstance(spec.options.scratch, list) else []
+        names = {name for each in globs for name in glob.glob(each, root_dir=source, recursive=True)}
+        if spec.kind == "command":
+            own = {"_seed": self.seed, "_index": self.index, "_attempt": self.attempt}
+            names |= work.contents.declared(source, self.params | own)
+        if names:
+            scratch.copy_outputs(source, names, self.folder)
+        scratch.remove(source)
+
     @property
     def checkpoint(self) -> Path:
         self._stack.journal.head[RESUMABLE] = 1
@@ -112,7 +132,7 @@ class RunningAttempt:
     @property
     def deadline(self) -> float | None:
         options = self._stack.spec.options
-        limits = [limit for limit in (options.time_limit, options.soft_time_limit) if limit]
+        limits = [limit for limit in (self._job.time_limit, options.soft_time_limit) if limit]
         ends = [time.time() - time.monotonic() + self._started + limit for limit in limits]
         return min(filter(None, [*ends, self._job.deadline]), default=None)
 

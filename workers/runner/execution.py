@@ -169,7 +169,7 @@ class Execution:
         plain_call, now, watch = call, time.monotonic, self.watch
         ioctl, output, unread, reads = fcntl.ioctl, self._output.descriptor, self._output.unread, -1
         signals, received = self.signals, self.signals.received
-        careful = self.job.memory or self.job.candidates is not None
+        careful = self.job.memory or self.job.scratch or self.job.candidates is not None
         position = end = 0
         began = clock[0] = now()
         late = began + self.job.budget_seconds
@@ -282,6 +282,8 @@ class Execution:
         head, attempt, limit = self.journal.head, self._attempt, self.job.memory
         if limit and (peak := self._peak_bytes()) > limit:
             failure = over_memory(peak, limit)
+        if self.job.scratch and not (failure or self._is_cut_short()):
+            failure, attempt = self._leave_scratch(), self._attempt
         note: Note = {}
         if not (failure or self._is_cut_short()) and self.job.candidates is not None:
             try:
@@ -304,6 +306,14 @@ class Execution:
         if self.spent or self._failures >= most or head[NOTES_END] > FULL_BYTES:
             head[LIMIT] = 0
         return bool(failure)
+
+    def _leave_scratch(self) -> Failure | None:
+        """The foreman brings back the folder of a point that fails, since its runner may not live to do so."""
+        try:
+            self.attempt().leave_scratch(self._objects["function"])
+        except (OSError, SweeperyError) as error:
+            return {"ending": "error", "error": f"Its outputs could not be brought back from scratch: {error}"}
+        return None
 
     def _peak_bytes(self) -> int:
         if self._isolation:

@@ -17,7 +17,7 @@ from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.mpi.marks import RANK
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, Journal
-from sweepery.workers.base.notes import Note, Observation
+from sweepery.workers.base.notes import Failure, Note, Observation
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.execution import Execution
 
@@ -59,6 +59,9 @@ class _RankExecution(Execution):
             self._objects = {name: each for name, each in self._objects.items() if name not in _OF_THE_RESULT}
             call = super()._load()
         return call and self._in_step(call)
+
+    def _leave_scratch(self) -> Failure | None:
+        return None if self._rank else super()._leave_scratch()
 
     def _in_step(self, call: calling.Call) -> calling.Call:
         def in_step(**params: Any) -> Any:

@@ -8,10 +8,11 @@ import os
 import select
 import signal
 import sys
+import time
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.programs.errors import MEMORY_FOLDER, SCRATCH_PREFIX, SCRATCH_VARIABLE, SHARED_VARIABLE
-from sweepery.workers.base import processes
+from sweepery.workers.base import processes, scratch
 
 
 def main() -> None:
@@ -19,11 +20,11 @@ def main() -> None:
     del sys.argv[1:]
     linux.adopt_orphans()
     signal.pthread_sigmask(signal.SIG_SETMASK, processes.STOP_SIGNALS)
-    warden = os.getpid()
+    warden, foreman = os.getpid(), os.getppid()
     os.environ[SCRATCH_VARIABLE] = os.urandom(8).hex()
     if runner := os.fork():
         os.close(control)
-        _attend(runner, lifeline)
+        _attend(runner, lifeline, foreman)
     os.close(lifeline)
     linux.signal_on_parent_death(signal.SIGKILL, warden)
     from sweepery.workers.runner.service import serve
@@ -31,7 +32,7 @@ def main() -> None:
     serve(control, journal)
 
 
-def _attend(runner: int, lifeline: int) -> None:
+def _attend(runner: int, lifeline: int, foreman: int) -> None:
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -56,7 +57,17 @@ def _attend(runner: int, lifeline: int) -> None:
     if status is not None:
         with contextlib.suppress(OSError):
             os.write(lifeline, status.to_bytes(4))
+    if dict(waiting.poll(0)).get(lifeline, 0) & select.POLLHUP:
+        _clear_up_after(foreman)
     os._exit(0)
+
+
+def _clear_up_after(foreman: int) -> None:
+    """It has been killed. Its descriptors close a moment before it counts as ended."""
+    patience = time.monotonic() + 1
+    while linux.birth(foreman) and time.monotonic() < patience:
+        time.sleep(0.01)
+    scratch.remove_abandoned()
 
 
 def _remove_scratch(parent: str) -> None:

@@ -88,7 +88,8 @@ def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | 
     if function and (path := function.rpartition(":")[0]) and os.path.isfile(path):
         function = os.path.abspath(path) + function[len(path) :]
     function = function or (_locate(stored, spec) if current else None)
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(spec.options.cores)))  # before NumPy is imported
+    cores = stored.ledger.sizes.of_point(stored.header, index).cores
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(cores)))  # before NumPy is imported
     faulthandler.enable()
     scratch = Path(tempfile.mkdtemp(prefix="sweepery-debug-"))
     try:

@@ -46,6 +46,7 @@ local function grant_stack(batch, page, runs, conditions, needs, hedged)
   local claim = grant(batch, {
     kind = 'stack', generation = batch.generation, page = page, runs = runs, size = size, taken = 0,
     conditions = conditions, [HEDGE] = hedged, owner = batch.owner, cores = cores, charged = estimate, needs = needs,
+    crew = needs and crew() or nil,
   })
   if call('EXISTS', page_key(batch, page, 'tries')) == 1 then
     local offsets = {}

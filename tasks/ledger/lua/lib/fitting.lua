@@ -71,32 +71,39 @@ local function largest(batch, room)
   hold_back(args.beat_seconds)
 end
 
--- Whether there will be room for `wide` when one of this worker's points ends, even if it takes `narrow` now.
+-- The workers of a pilot of several nodes wait for room together.
+local function crew()
+  return args.total.nodes and unpacked(call('GET', P .. 'worker:' .. args.worker)).pilot or args.worker
+end
+
+-- Whether there will be room for `wide` when one of the points here ends, even if the worker takes `narrow` now.
 local function makes_way(batch, wide, narrow)
-  local tokens = call('SINTER', P .. 'worker:' .. args.worker .. ':leases', batch_key(batch, 'leases'))
+  local spans, leases = args.total.nodes and not fits(wide, args.total.nodes[1]), batch_key(batch, 'leases')
+  local free, own = spans and room_in_all(args.free) or args.free, crew()
+  local tokens = spans and call('SRANDMEMBER', leases, 256) or call('SINTER', P .. 'worker:' .. args.worker .. ':leases', leases)
   for i = 1, math.min(#tokens, 256) do
-    local held, enough = load_lease(tokens[i]).needs, true
-    for _, resource in ipairs(held and {'cores', 'memory', 'gpus'} or {}) do
-      local left = math.max(0, args.free[resource] - (narrow and in_all(narrow, resource) or 0))
-      enough = enough and in_all(wide, resource) <= in_all(held, resource) + left + 1e-9
+    local lease = load_lease(tokens[i])
+    local enough = lease.crew == own
+    for _, resource in ipairs(enough and {'cores', 'memory', 'gpus'} or {}) do
+      local left = math.max(0, free[resource] - (narrow and in_all(narrow, resource) or 0))
+      enough = enough and in_all(wide, resource) <= in_all(lease.needs, resource) + left + 1e-9
     end
-    if held and enough then return true end
+    if enough then return true end
   end
   return false
 end
 
--- Whether this worker is to let room come free for `wide`. One at a time does, so that the others stay full.
+-- Whether this worker is to let room come free for `wide`. One crew at a time does, so that the others stay full.
 local function reserves(batch, wide, narrow)
-  local other = batch.reserver and batch.reserver.worker ~= args.worker and now - batch.reserver.at < 3 * args.beat_seconds
+  local other = batch.reserver and batch.reserver.crew ~= crew() and now - batch.reserver.at < 3 * args.beat_seconds
   if other or makes_way(batch, wide, narrow) then return false end
-  batch.reserver, batch.changed = {worker = args.worker, at = now}, true
+  batch.reserver, batch.changed = {crew = crew(), at = now}, true
   return true
 end
 
 local function without_gpus(room)
-  local rest = {}
-  for name, amount in pairs(room) do rest[name] = amount end
-  rest.gpus = 0
+  local rest = {cores = room.cores, memory = room.memory, gpus = 0, nodes = room.nodes and {}}
+  for i, node in ipairs(room.nodes or {}) do rest.nodes[i] = without_gpus(node) end
   return rest
 end
 
@@ -109,7 +116,7 @@ end
 
 -- As `take`, and also the points' size. A worker that is to wait for room gets only the size that it waits for.
 local function take_fitting(batch)
-  if batch.reserver and batch.reserver.worker == args.worker then batch.reserver, batch.changed = nil, true end
+  if batch.reserver and batch.reserver.crew == crew() then batch.reserver, batch.changed = nil, true end
   if not may_start(batch) then return end
   if is_shunned(batch, args.worker) then return hold_back(args.beat_seconds) end
   local page, runs, conditions, wide = take_waiting(batch, 1)

@@ -27,7 +27,12 @@ end
 
 -- The most that one point can have of each resource.
 local function room_in_all(room)
-  return room
+  if not room.nodes then return room end
+  local sum = {cores = 0, memory = 0, gpus = 0}
+  for _, node in ipairs(room.nodes) do
+    for resource, amount in pairs(sum) do sum[resource] = amount + math.max(0, node[resource]) end
+  end
+  return sum
 end
 
 local function fits(shape, room)
