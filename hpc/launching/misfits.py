@@ -10,7 +10,7 @@ from sweepery.tasks.ledger.ledger import Ledger
 
 def misfit(ledger: Ledger, header: Header) -> str | None:
     """A sentence, if none of the pilots that there are, or else of those that left it waiting, fits its points."""
-    if header.settled or header.counts()["running"] or not header.counts()["pending"]:
+    if header.settled or header.counts()["running"] or not header.runnable:
         return None
     found = [each for each in records.pilots(ledger).values() if "asked" in each and not each.get("plain")]
     pilots = [each for each in found if each["state"] not in OVER] or [

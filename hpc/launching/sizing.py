@@ -64,17 +64,21 @@ class Demand:
         return math.ceil(self.ranks / (nodes or 1))
 
 
-def demands(ledger: Ledger, headers: Sequence[Header]) -> list[Demand]:
-    return [each for header in headers if not header.settled for each in _within_limit(_demands(ledger, header))]
+def demands(ledger: Ledger, headers: Sequence[Header], *, blocked: bool = True) -> list[Demand]:
+    """Without `blocked`, only of points that wait for no other point."""
+    unsettled = [header for header in headers if not header.settled]
+    return [each for header in unsettled for each in _within_limit(_demands(ledger, header, blocked))]
 
 
-def _demands(ledger: Ledger, header: Header) -> list[Demand]:
+def _demands(ledger: Ledger, header: Header, blocked: bool) -> list[Demand]:
     # Points that outgrew their memory, or were cut off by a walltime, wait with conditions of their own.
     waiting: dict[PointSize, list[Conditions]] = {}
     for each in ledger.points.waiting(header.id, 32):
         waiting.setdefault(ledger.sizes.of_point(header, each.first), []).append(each.conditions)
     found = []
-    for size, pending, running, _ in ledger.sizes.unsettled(header):
+    for size, pending, running, _ in ledger.sizes.unsettled(header, blocked=blocked):
+        if header.blocked and not pending + running:
+            continue
         conditions, seconds = waiting.get(size, []), size.time_limit or header.mean
         if not running and len(conditions) >= pending:
             seconds = max(seconds or 0, min((each.get("need", 0) for each in conditions), default=0))

@@ -29,6 +29,8 @@ class Backlog:
 
     def need(self, live: Sequence[Pilot]) -> Need:
         """The pilots to add to those that are `live`, and the queued ones that nothing is left for."""
+        if self.takes_points:
+            self._ledger.stages.review()  # there may be no worker left to do it
         need, headers = Need(), self._ledger.headers() if self.takes_points else []
         asked = sizing.demands(self._ledger, headers)
         need.misfits = [f"these pilots cannot run {each}" for each in sizing.misfits(self._options, asked)]
@@ -38,6 +40,9 @@ class Backlog:
         has_tables = any(sizing.serves(self._options, each) and not each.stopped for each in tables)
         messages = self._messages()
         need.work = bool(waiting or has_tables or messages or any(pilot.busy for pilot in live))
+        if any(each.blocked for each in headers):
+            unblocked = sizing.demands(self._ledger, headers, blocked=False)
+            waiting = [each for each in unblocked if not sizing.misfit(self._options, each)]
         ready = [each for each in waiting if not each.header.blockers and not each.header.stopped]
         # Points without a GPU should not have devices allocated for them, unless the options say so.
         apart = self._options.gpus is None and not self._options.hosts

@@ -9,6 +9,7 @@ import numpy as np
 from sweepery.tasks import codec
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.outcomes import STATES, State
+from sweepery.tasks.batches import stages
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import PointError
@@ -81,8 +82,12 @@ class StoredPoint:
 
     @property
     def error(self) -> str | None:
-        attempt = self.failure()
-        return attempt.error if attempt else None
+        if attempt := self.failure():
+            return attempt.error
+        return (reason := self.why_stranded()) and f"Cancelled: {reason}"
+
+    def why_stranded(self) -> str | None:
+        return stages.why_stranded(self.batch, np.array([self.index]))[0]
 
     @property
     def attempts(self) -> int:
@@ -169,8 +174,8 @@ class StoredPoint:
         where = f"Point {self.index} of {name} ({self.describe()})"
         if attempt := self.failure():
             return raised(attempt, self.batch, f"{where} failed. `sweepery errors {name}` groups all failures.")
-        stopped = self.batch.refresh().stopped
-        return PointError(f"{where} is {self.state}{f': {stopped}' if stopped else ''}, so it has no value.")
+        reason = self.why_stranded() or self.batch.refresh().stopped
+        return PointError(f"{where} is {self.state}{f': {reason}' if reason else ''}, so it has no value.")
 
     def _note(self, reading: _Reading) -> BlockNote:
         return reading.block.notes.get(reading.position, {}) if reading.block else {}

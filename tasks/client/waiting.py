@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import DONE, State
 from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches.stages import stranded_note
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.batches.stored import StoredBatch, own_home
 from sweepery.tasks.batches.working_folders import WorkingFolders
@@ -53,6 +54,8 @@ def _report(batch: OpenBatch, counts: Mapping[State, int]) -> None:
         say(f"{name}: {note}")
     if counts["failed"]:
         say(f"{name}: `sweepery errors {name}` shows why {plural(counts['failed'], 'point')} failed.")
+    if stranded := stranded_note(stored, batch.parts()):
+        say(f"{name}: {stranded}")
     if len(codes := stored.done_by_code()) > 1:
         say(f"{name}: its results come from {len(codes)} versions of the code; the column _code tells them apart.")
     batch.warn()

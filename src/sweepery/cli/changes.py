@@ -25,6 +25,7 @@ def retry(name: str, where: str | None, slots: int | None) -> None:
     """
     from sweepery.cli.finishing import current_collators, finish, how_to_run
     from sweepery.tasks.base.messages import say
+    from sweepery.tasks.batches.stages import stranded_note
     from sweepery.workers.local import check_fit
 
     batch = shared.open_batch(name)
@@ -32,6 +33,8 @@ def retry(name: str, where: str | None, slots: int | None) -> None:
         check_fit(name, batch.stored.header.shape, slots)
     if count := batch.retry(where):
         say(f"{name}: {plural(count, 'point')} to run again. {how_to_run(batch) if slots is None else ''}".rstrip())
+    elif stranded := stranded_note(batch.stored, batch.parts()):
+        say(f"{name}: there is nothing to retry here: {stranded}")
     elif where:
         say(f"{name}: no point that has run matches, so there is nothing to retry.")
     else:
