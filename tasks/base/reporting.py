@@ -55,9 +55,13 @@ def report(step: SupportsFloat, **numbers: SupportsFloat | None) -> None:
     if _listeners:
         _listeners[-1].add(*checked(step, numbers))
     elif path := os.environ.get(REPORT_VARIABLE):  # this process is a point's program
-        step, plain = checked(step, numbers)
-        with open(path, "a") as file:
-            file.write(json.dumps({"step": step, **plain}) + "\n")
+        append_to(path, *checked(step, numbers))
+
+
+def append_to(path: str, step: Number, numbers: dict[str, Number]) -> None:
+    """Report as a program does."""
+    with open(path, "a") as file:
+        file.write(json.dumps({"step": step, **numbers}) + "\n")
 
 
 def checked(step: Any, numbers: dict[str, Any]) -> tuple[Number, dict[str, Number]]:

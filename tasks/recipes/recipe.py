@@ -83,6 +83,8 @@ class Recipe:
         names = [*names, *self.references]
         if self.options.prune:
             require_search("prune")
+            if self.options.is_parallel and "prune" in self._hooks() and not isinstance(self.work, Command):
+                raise InputError("With ranks=, a function is pruned from outside its code: by 'asha' or 'median'.")
         if isinstance(self.work, Command):
             used_by_field = {name.partition(".")[0] for name in self.references if "." in name}
             for warning in self.work.check(names, self.offered | used_by_field) or ():

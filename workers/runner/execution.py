@@ -69,7 +69,7 @@ class Execution:
         self._attempt: RunningAttempt | None = None
         self._output = Output(journal)
         self.signals = Signals(journal, self._stop)
-        self._reporter = Reporter(journal, self.signals, ask, lambda text: self.watch.find(text))
+        self.reporter = Reporter(journal, self.signals, ask)
         context.provide(self.attempt)
 
     def attempt(self) -> RunningAttempt:
@@ -107,7 +107,7 @@ class Execution:
         try:
             if call := self._load():
                 self.watch.begin_stack()
-                with listening(self._reporter):
+                with listening(self.reporter):
                     self._run_points(call)
                 if ended := self.journal.head[ENDED]:
                     os.fchdir(self._folder)
@@ -137,7 +137,7 @@ class Execution:
                 step = "reading what it draws on"
                 drawing = drawing_for(job, spec, self._objects["function"])
             call = calling.build(spec, self._objects, self.attempt, job.batch, job.host, drawing)
-            return self._reporter.wrap(call, spec, job.batch, self._objects.get("prune"), self.attempt)
+            return self.reporter.wrap(call, spec, job.batch, self._objects.get("prune"), lambda: self.attempt().index)
         except BaseException as error:
             self._fail_all(unfit(error, step))
             return None

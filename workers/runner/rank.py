@@ -13,13 +13,16 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from sweepery.tasks.base.reporting import Number, append_to
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.mpi.marks import RANK
+from sweepery.tasks.programs.report_file import path_in
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, Journal
 from sweepery.workers.base.notes import Failure, Note, Observation
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.execution import Execution
+from sweepery.workers.runner.reporter import Reporter
 
 JOB = "job"
 _OF_THE_RESULT = ("after_point", "validate")  # hooks that rank 0 alone calls
@@ -46,6 +49,16 @@ class _Blobs:
         from sweepery.tasks.server.endpoint import Endpoint
 
         return Store(Ledger(Endpoint(may_start=False)), self._batch, self._folder.parent).path(digest)
+
+
+class _RankReporter(Reporter):
+    """Rank 0's reports go to the true runner as a program's do. Those of other ranks are dropped."""
+
+    path: str | None = None
+
+    def add(self, step: Number, numbers: dict[str, Number], *, may_prune: bool = True) -> None:
+        if self.path:
+            append_to(self.path, step, numbers)
 
 
 class _RankExecution(Execution):
@@ -101,6 +114,8 @@ def main() -> None:
     execution = _RankExecution(job, rank, int(os.environ[f"{RANK}S"]))
     journal = execution.journal
     journal.reset(1)
+    execution.reporter = reporter = _RankReporter(journal, execution.signals, lambda *_: [None])
+    reporter.path = None if rank else path_in(str(folder))
     execution.run(job)
     note: Note = dict(journal.notes(0, 1)).get(0, {}) if journal.head[ENDED] else {"failure": {"ending": "lost"}}
     observations = [observation for _, observation in journal.observations(1)]

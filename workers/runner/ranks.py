@@ -7,15 +7,19 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgpack
 
 from sweepery.tasks.base import folders
+from sweepery.tasks.base.reporting import listening
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.diagnosis import evidence
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.mpi.launch import Launch, private_folder
 from sweepery.tasks.programs.mpi.placement import Placement
+from sweepery.tasks.programs.report_file import ReportFile
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
@@ -37,7 +41,7 @@ def run_on_ranks(execution: Execution, output: Output, ask: Ask, job: Job, spec:
     began = journal.clock[0] = time.monotonic()
     with contextlib.suppress(OSError):
         os.chdir(spec.folder)
-    endings, failure = _launch(job, spec, placement)
+    endings, failure = _launch_or_prune(execution, job, spec, placement)
     seconds = time.monotonic() - began
     execution.signals.settle(seconds)
     if failure := _cause(endings, failure):
@@ -55,21 +59,39 @@ def run_on_ranks(execution: Execution, output: Output, ask: Ask, job: Job, spec:
     journal.head[ENDED] = 1
 
 
+def _launch_or_prune(
+    execution: Execution, job: Job, spec: Spec, placement: Placement
+) -> tuple[dict[int, RankEnding], Failure | None]:
+    """As `_launch`. A job that is pruned ends as if rank 0 had returned its last report."""
+    try:
+        launch = partial(_launch, job, spec, placement)
+        call = execution.reporter.wrap(launch, spec, job.batch, None, lambda: job.runs[0])
+    except InputError as error:  # this worker lacks Optuna
+        return {}, describe(error) | {"unfit": True}
+    with listening(execution.reporter):
+        ended = call()
+    return ({0: RankEnding(msgpack.packb(ended), {}, [], time.time())}, None) if isinstance(ended, dict) else ended
+
+
 def _launch(job: Job, spec: Spec, placement: Placement) -> tuple[dict[int, RankEnding], Failure | None]:
     """What each rank has left, and how the job failed as far as its launcher tells."""
-    alone = replace(spec, settings=spec.settings | {"isolate": False})  # a rank is a new process already
+    # A rank is a new process already, and it is the whole job that is pruned.
+    alone = replace(spec, settings=spec.settings | {"isolate": False, "prune": None})
     own = replace(job, spec=alone.encode(), runs=[job.runs[0], 1], placement=None)
     folder, endings = Path(private_folder(placement["shared"])), {}
+    reports = ReportFile(str(folder))
     try:
         (folder / JOB).write_bytes(msgpack.packb(vars(own), unicode_errors="surrogateescape"))
         launch = Launch(placement, [*_RANK, str(folder)], os.getcwd(), os.environb)
-        launch.wait()
+        launch.wait(reports.pass_on)
+        reports.pass_on(has_ended=True)
         for rank in range(len(placement["ranks"])):
             with contextlib.suppress(FileNotFoundError):
                 endings[rank] = RankEnding(*msgpack.unpackb((folder / str(rank)).read_bytes()))
     except (OSError, ProgramError) as error:
         return {}, describe(error) | {"unfit": True}
     finally:
+        reports.remove()
         shutil.rmtree(folder, ignore_errors=True)
     return endings, _crash(launch) if launch.status or 0 not in endings else None
 

@@ -11,7 +11,6 @@ from sweepery.tasks.base.scalars import scalar_of
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.journal import ENDED, RESUMABLE, Journal
 from sweepery.workers.base.reports import Kind, TrialQuery
-from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.signals import Signals
 
 if TYPE_CHECKING:
@@ -30,17 +29,19 @@ _MOST_NEWS = 200  # trials in one answer, after the first
 class Reporter:
     """The runner's `Listener`."""
 
-    def __init__(self, journal: Journal, signals: Signals, ask: Ask, warn: Callable[[str], None]) -> None:
-        self._journal, self._signals, self._ask, self._warn = journal, signals, ask, warn
+    def __init__(self, journal: Journal, signals: Signals, ask: Ask) -> None:
+        self._journal, self._signals, self._ask = journal, signals, ask
+        self._warned: set[str] = set()  # in this stack
         self._lock = threading.RLock()
         self._is_program = False
         self._next_wait = 0.0
         self._rivals: _Rivals | None = None
         self._pruning: _Pruning | None = None  # of the running point
 
-    def wrap(self, call: Call, spec: Spec, batch: str, pruner: Any, now: Callable[[], RunningAttempt]) -> Call:
+    def wrap(self, call: Call, spec: Spec, batch: str, pruner: Any, index: Callable[[], int]) -> Call:
         """The call for a stack's points. Without the option `prune`, it is `call` itself."""
         self._is_program = spec.kind == "command"
+        self._warned.clear()
         if not spec.options.prune:
             return call
         if not self._rivals or self._rivals.key != (batch, spec.code):
@@ -48,7 +49,7 @@ class Reporter:
         rivals = self._rivals
 
         def pruned(**params: Any) -> Any:
-            pruning = self._pruning = _Pruning(rivals, now().index, spec.code, self._write)
+            pruning = self._pruning = _Pruning(rivals, index(), spec.code, self._write)
             try:
                 value = call(**params)
             except BaseException:
@@ -79,7 +80,9 @@ class Reporter:
                 self._hand_over(None)
 
     def warn(self, text: str) -> None:
-        self._warn(text)
+        if text not in self._warned:
+            self._warned.add(text)
+            self._journal.add_observation(self._journal.head[ENDED], {"findings": [text]})
 
     def _end(self, pruning: "_Pruning", value: Any, *, has_failed: bool) -> None:
         with self._lock:
@@ -87,12 +90,12 @@ class Reporter:
             if pruning.has_begun:
                 pruning.end(value, has_failed=has_failed)
             elif not has_failed and pruning.latest:
-                self._warn(
+                self.warn(
                     f"No report had {pruning.column!r}, so nothing could be pruned. Report it under that name: "
-                    f"the points reported {', '.join(pruning.latest)}."
+                    f"the points reported {', '.join(pruning.latest):.300}."
                 )
             elif not (has_failed or self._journal.head[RESUMABLE]):
-                self._warn(
+                self.warn(
                     "Points ended without a report, so they could not be pruned. Call sweepery.report(step, "
                     f"{pruning.column}=...) as they go, or append to $SWEEPERY_REPORT in a program."
                 )
