@@ -80,6 +80,7 @@ SECTIONS = {
         _flag("--gpus", "N", "GPUs, or a fraction to share one."),
         _flag("--time-limit", "TIME", "Such as 90s, 30m or 2h. A point is killed after it."),
         _flag("--soft-time-limit", "TIME", "Raise SoftTimeLimitExceeded in a point after this."),
+        _flag("--scratch", None, "Work on the node's own disk, and keep only --collect."),
     ],
     "Failures": [
         _count("--retries", "Try a failed point again this often.", 0),
