@@ -12,7 +12,7 @@ from sweepery.tasks.server import control, reserve
 _RECOVERY_SECONDS = 5  # a Redis that could not write tries again each second, and some file systems free space late
 
 
-def making_room(ledger: Ledger, header: Header, delete: Callable[[], bool]) -> bool:
+def making_room(ledger: Ledger, header: Header, delete: Callable[[], object]) -> object:
     """Call `delete`. If the disk is full, give up the home's reserve for it, and if need be the batch's files first."""
     home = ledger.endpoint.home
     try:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgpack
 from redis import exceptions as redis_errors
 
+from sweepery.tasks.base.home import UnwritableError
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger import FORMAT
 from sweepery.tasks.ledger.scripts import script
@@ -126,6 +127,8 @@ class Connection:
                     f"The disk of {self.endpoint.describe()} is full or broken. It takes nothing more until there is "
                     f"room. Its words: {error}"
                 ) from error
+            except UnwritableError as error:
+                raise DiskFullError(str(error)) from error
             except (redis_errors.ConnectionError, redis_errors.TimeoutError, ServerError) as error:
                 if time.monotonic() >= deadline:
                     raise ServerAwayError(f"No answer from {self.endpoint.describe()}: {error}") from error

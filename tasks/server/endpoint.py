@@ -189,7 +189,7 @@ class Endpoint:
                     pass
             durability.await_sync(self.client(), self.namespace)
         except redis.ResponseError as error:
-            raise ServerError(
+            raise UnwritableError(
                 f"{_sentence(self.describe())} could not put the last change on disk: {str(error).rstrip('.')}. "
                 "If the disk is full, free some space; the server then carries on by itself."
             ) from None
