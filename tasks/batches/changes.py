@@ -182,7 +182,8 @@ def _runs(offsets: "Indices", most: int) -> Iterator[list[int]]:
 def delete(ledger: Ledger, header: Header) -> None:
     """Free all that the batch alone held, in Redis and in the home."""
     # On disk before the files go, or a crash could bring the batch back without them.
-    if making_room(ledger, header, lambda: ledger.durably(lambda: ledger.batches.delete(header.id))):
+    making_room(ledger, header, lambda: ledger.durably(lambda: ledger.batches.delete(header.id)))
+    if not ledger.find(header.owner, header.name):  # or else the links are those of a newer batch
         shutil.rmtree(folders.results_folder(ledger.endpoint.home.path, header.owner, header.name), ignore_errors=True)
     empty_trash(ledger)
     if not header.transient:
