@@ -17,16 +17,17 @@ INTERACTIVE = "interactive"
 Namespace = dict[str, Any]
 
 _NEVER_OWN = frozenset({"sweepery", "sitecustomize", "usercustomize"})
+# Found now: a runner asks from its audit hook, which may be called while sysconfig loads its own data.
+_STANDARD = Path(os.path.realpath(sysconfig.get_path("stdlib")))
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 
 
 @functools.cache
 def is_standard_path(path: str) -> bool:
     real = Path(os.path.realpath(path))
-    library = Path(os.path.realpath(sysconfig.get_path("stdlib")))
-    if real == library.with_name("python{}{}.zip".format(*sys.version_info)):
+    if real == _STANDARD.with_name("python{}{}.zip".format(*sys.version_info)):
         return True
-    return real.is_relative_to(library) and _INSTALLED.isdisjoint(real.parts)
+    return real.is_relative_to(_STANDARD) and _INSTALLED.isdisjoint(real.parts)
 
 
 @functools.cache

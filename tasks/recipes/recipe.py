@@ -14,6 +14,8 @@ from sweepery.tasks.base.places import Place
 from sweepery.tasks.code import installed, package, provenance
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objects, origin
 from sweepery.tasks.code.identity import FORMAT
+from sweepery.tasks.code.libraries import settings
+from sweepery.tasks.code.pickling import Call
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.typed import Typed
@@ -131,6 +133,10 @@ class Recipe:
         hooks["prune"] = None if isinstance(self.options.prune, str) else self.options.prune
         return {name: hook for name, hook in hooks.items() if hook is not None}
 
+    def _library_settings(self) -> dict[str, Any]:
+        """Those that a function's runners get. A batch of format 1 goes on without them, as it began."""
+        return {} if self.format < 2 or isinstance(self.work, Command) else settings.changed()
+
     def fingerprint(self) -> Fingerprint:
         """Of all that shapes a result. `validate` and `compare` only judge one."""
         roots = {name: hook for name, hook in self._hooks().items() if name in _SHAPING_HOOKS}
@@ -148,6 +154,8 @@ class Recipe:
         if isinstance(self.work, ScriptFunction):
             return fingerprint(roots, {**self.work.parts(), **extra}, self.format)
         found = fingerprint({"function": self.work, **roots}, extra, self.format)
+        if changed := self._library_settings():  # only now, since a module that the function imports may set them
+            found = Fingerprint.of(found.parts | {name: repr(value) for name, value in changed.items()}, found.files)
         # A default concerns only the points that have it, and they hold it as a parameter.
         defaults = {each.default for each in self.parameters() or () if type(each.default) is File}
         if defaults:
@@ -158,12 +166,14 @@ class Recipe:
         """Store the code as it is now."""
         command = self.work if isinstance(self.work, Command) else None
         function = command.stage(sink) if command else self.celery_task or self.work
+        changed = self._library_settings()
+        steps = {"library settings": Call(settings.restore_settings, changed)} if changed else {}
         return Spec(
             kind="command" if command else "celery" if self.celery_task else "function",
             task=self.label,
             origin=self.origin,
             code=code,
-            manifest=package.pack({"function": function, **self._hooks()}, sink, also=also),
+            manifest=package.pack({"function": function, **self._hooks(), **steps}, sink, also=also),
             positional=[each.name for each in self.parameters() or () if each.kind is _Kind.POSITIONAL_ONLY],
             folder=os.getcwd(),
             settings=self.options.stored(),

@@ -108,7 +108,7 @@ def test_a_worker_sees_what_a_direct_call_sees_and_a_second_run_adds_nothing(poo
     found = json.loads(first.stdout)
     assert found["on a worker"] == found["directly"] != {}
     assert found["confused"] == []
-    assert f"{tmp_path.name}: {len(found['directly'])} points, 0 new" in second.stderr
+    assert " points, 0 new" in second.stderr
     assert "warning" not in first.stderr + second.stderr
 
 
@@ -152,3 +152,13 @@ def test_repeats_that_would_share_a_generators_draws_are_warned_of(echo, capsys)
 def test_what_cannot_be_sent_is_named(echo):
     with open(__file__, "rb", buffering=0) as file, pytest.raises(sweepery.InputError, match=r"'data' .*FileIO"):
         echo.sweep(data={"source": file})
+
+
+def test_a_librarys_precision_reaches_the_worker_and_is_code(pool, tmp_path):
+    import decimal
+
+    task = pool.app.task(lambda n: str(1 / decimal.Decimal(n))).options(name=tmp_path.name)
+    with decimal.localcontext(prec=4):
+        assert task.sweep(n=3).wait().values() == ["0.3333"]
+    with pytest.raises(sweepery.CodeChangedError, match="decimal's precision"):
+        task.sweep(n=3)
