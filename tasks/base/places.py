@@ -84,7 +84,7 @@ class Place:
         if former is None or (old := str(former.parent)) in (new, "/") or _is_same(former, home.path):
             return Move()
         move = Move(old, new)
-        is_copy = former.name == NAME and _is_twin(former, home)
+        is_copy = former.name == NAME and _has_same_id(former, home)
         # Otherwise only the home was moved, or the batch was imported, and the files are where they were.
         return move if is_copy or not os.path.isdir(old) or self._is_found_after(move) else Move()
 
@@ -98,7 +98,7 @@ class Place:
         """For format 1: the home that this one is a copy of, or else the one that explains the missing folder."""
         above = [Path(self.folder), *Path(self.folder).parents]
         for folder in above:
-            if _is_twin(folder / NAME, home):
+            if _has_same_id(folder / NAME, home):
                 return folder / NAME
         if os.path.isdir(self.folder):
             return None
@@ -119,7 +119,7 @@ def _is_same(one: Path, other: Path) -> bool:
     return False
 
 
-def _is_twin(path: Path, home: Home) -> bool:
+def _has_same_id(path: Path, home: Home) -> bool:
     """Whether the home at `path` is this one, or one is a copy of the other."""
     with contextlib.suppress(SweeperyError):
         return (found := Home(path).known_id()) is not None and found == home.known_id()

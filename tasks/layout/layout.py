@@ -26,7 +26,7 @@ from sweepery.tasks.spaces.limits import check_points
 from sweepery.tasks.spaces.overlap import Link, Overlap, overlap
 from sweepery.tasks.spaces.space import REPEAT, Space
 
-_TWIN_SEGMENTS, _TWIN_VALUES = 20, 1000
+_RETYPED_SEGMENTS, _RETYPED_VALUES = 20, 1000
 
 
 class Layout:
@@ -243,20 +243,20 @@ class Layout:
         (point,) = next(box.blocks(names, offset, offset + 1))
         return {name: cell for name, cell in point.items() if cell is not ABSENT}
 
-    def twin(self, since: int) -> tuple[str, int] | None:
+    def retyped(self, since: int) -> tuple[str, int] | None:
         """A parameter and a number that it has as an integer before that index and as a float after, or the reverse.
 
         It is for a warning, so only the first values of the latest segments are looked at.
         """
         found: dict[tuple[bool, type], set[tuple[str, int]]] = defaultdict(set)
-        for at in range(len(self._starts))[-_TWIN_SEGMENTS:]:
+        for at in range(len(self._starts))[-_RETYPED_SEGMENTS:]:
             for factor in self._box(at).factors:
                 for name, column in factor.columns.items():
-                    for value in column.values(0, min(column.size, _TWIN_VALUES)):
+                    for value in column.values(0, min(column.size, _RETYPED_VALUES)):
                         if type(value) is int or (type(value) is float and value.is_integer()):
                             found[self._starts[at] >= since, type(value)].add((name, int(value)))
-        twins = (found[False, int] & found[True, float]) | (found[False, float] & found[True, int])
-        return min(twins - (found[False, int] & found[False, float]), default=None)
+        both = (found[False, int] & found[True, float]) | (found[False, float] & found[True, int])
+        return min(both - (found[False, int] & found[False, float]), default=None)
 
     def _file_cells(self, at: int) -> Iterator[tuple[int, int, list[str]]]:
         """The factor, row and paths of each value in a segment that mentions marked files."""

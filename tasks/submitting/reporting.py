@@ -90,8 +90,8 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
             f"{plural(unchecked, 'finished point')} did not have {' or '.join(unmet)}. "
             f"`sweepery retry {request.name} --where True` runs all of them again."
         )
-    if plan.added and (twin := plan.layout.twin(since=plan.before.total)):
-        name, value = twin
+    if plan.added and (retyped := plan.layout.retyped(since=plan.before.total)):
+        name, value = retyped
         yield (
             f"warning: {name} now has both {value} and {value}.0, which are different points. "
             f"To count each once, submit under another name, with {name} all integers or all floats."

@@ -115,5 +115,5 @@ class Supervisor:
             error = "Out of memory: the system killed it. Say what a point needs with memory=."
             return {"ending": "memory", "error": error}
         loading = not self._clock[0]
-        error = f"Crash: {death}" + " while loading the code" * loading
+        error = f"Crash: {death}" + (" while loading the code" if loading else "")
         return {"ending": "crash", "error": error, "killed": death.signal in _FROM_OUTSIDE, "unfit": loading}

@@ -145,7 +145,7 @@ class QueuedScheduler(Scheduler):
                 raise self._refusal(submission, reply)
             if array := self._read_id(reply) or self._look_for(request, submission, reply):
                 if again:
-                    self._cancel_twins(request, submission, array)
+                    self._cancel_duplicates(request, submission, array)
                 return array
             # At a limit, bsub and sbatch say so and then wait, rather than fail.
             if re.search(self.full, reply.words, re.IGNORECASE) and reply.status != 0:
@@ -203,10 +203,10 @@ class QueuedScheduler(Scheduler):
             )
         return None
 
-    def _cancel_twins(self, request: Request, submission: Submission, kept: str) -> None:
+    def _cancel_duplicates(self, request: Request, submission: Submission, kept: str) -> None:
         try:
-            twins = [array for array in self._named(request, submission.name) if _number(array) != _number(kept)]
-            self.cancel(id for twin in twins for id in self._ids(twin, submission.count))
+            duplicates = [array for array in self._named(request, submission.name) if _number(array) != _number(kept)]
+            self.cancel(id for duplicate in duplicates for id in self._ids(duplicate, submission.count))
         except SchedulerError:
             # The caller must still learn the id of the job that is known to exist.
             return
