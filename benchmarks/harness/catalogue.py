@@ -59,7 +59,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         with engines.peer(subject, plan) as engine:
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
-    from harness import scale
+    from harness import curves, scale
     from harness.scripts import scripts
 
     whole = {
@@ -69,6 +69,9 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         "scripts": scripts,
         "submit": scale.submit,
         "batches": scale.batches,
+        "reports": curves.reports,
+        "verdicts": curves.verdicts,
+        "asha": curves.asha,
         "simulated": simulation.simulated,
         **{name: partial(fleet.real, **shape) for name, shape in _FLEETS.items()},
     }

@@ -169,6 +169,23 @@ TARGETS = [
     Target(
         "Tenfold workers: what one more worker reads", _many_over_few(_SIMULATED, "newcomer_bytes"), times, most=SAME
     ),
+    Target("A call of `report`", _figure("reports", "long_call_seconds", "short_call_seconds"), seconds, most=50e-6),
+    Target(
+        "1 million reports to a DataFrame",
+        _figure("reports", "long_read_seconds", "short_read_seconds"),
+        seconds,
+        most=1,
+    ),
+    Target("ASHA on a neural network: share of the steps", _figure("asha", "steps_share"), percent, most=1 / 3),
+    Target(
+        "ASHA: its best loss behind the full sweep's, in standard deviations", _figure("asha", "gap"), number, most=1
+    ),
+    Target(
+        "A report that is judged among 10,000 trials",
+        _figure("verdicts", "many_asha_seconds", "many_percentile_seconds"),
+        seconds,
+        most=0.002,
+    ),
     Target("The longest Lua call", lambda kept: longest_lua(kept)[0], seconds, most=0.05),
 ]
 

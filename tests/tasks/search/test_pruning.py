@@ -1,12 +1,14 @@
 import importlib.util
 import os
 import random
+import shutil
 import sys
 
 import optuna
 import pytest
 
 import sweepery
+from support.needs import need
 from support.waiting import until
 from sweepery.tasks.base.objectives import Objective
 from sweepery.tasks.recipes.options import Options
@@ -113,7 +115,7 @@ def test_a_point_that_starts_over_is_no_rival_any_more(task, tmp_path):
 
 
 def test_reports_without_the_objective_draw_a_warning(task, capsys):
-    task(train, minimize="error", prune="median").sweep(x=1).wait()
+    task(train, minimize="error", prune="median").sweep(x=[1, 2]).wait()
     assert "No report had 'error'" in capsys.readouterr().err
 
 
@@ -145,6 +147,7 @@ def test_options_that_cannot_be_honoured_are_refused(options, cause):
         Options.parse(options)
 
 
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 @pytest.mark.parametrize("is_maximized", [False, True])
 @pytest.mark.parametrize(
     ("ours", "make"),
@@ -210,8 +213,11 @@ def command(pool, task, text, **options):
 
 def test_a_program_reports_through_its_file(pool, task, capsys):
     lines = r"""'{{"step": 1, "a": -nan, "inf": Inf}}\n\nnonsense\n{{"step": 2.0, "a": 3}}'"""
-    batch = command(pool, task, f"printf {lines} >> $SWEEPERY_REPORT; echo {{x}}").sweep(x=1).wait()
-    assert batch.curves().fillna(-1)[["step", "a", "inf"]].values.tolist() == [[1, -1, float("inf")], [2, 3, -1]]
+    batch = command(pool, task, f"printf {lines} >> $SWEEPERY_REPORT; echo {{x}}").sweep(x=[1, 2]).wait()
+    assert batch.curves(where="x == 1").fillna(-1)[["step", "a", "inf"]].values.tolist() == [
+        [1, -1, float("inf")],
+        [2, 3, -1],
+    ]
     assert "were left out of the curves" in capsys.readouterr().err
     assert "nonsense" in batch[0].log and not batch[0].dir.exists()
 
@@ -224,3 +230,17 @@ def test_a_pruned_program_is_ended(pool, task, redirection):
     batch = command(pool, task, text, minimize="loss", prune=pruner).sweep(x=1).wait()
     assert steps_pruned(batch) == [7]
     until(lambda: not os.path.exists(f"/proc/{batch[0].value['pid']}/cwd"), "the program to end")
+
+
+def test_a_pruned_mpi_job_ends_with_the_last_report_of_rank_0(task, pool):
+    need(shutil.which("mpirun") and importlib.util.find_spec("mpi4py"), "MPI and mpi4py")
+
+    def parallel(x):
+        from mpi4py import MPI
+
+        sweepery.report(1, loss=x, rank=MPI.COMM_WORLD.rank)
+        until(lambda: x == 0, timeout=600)
+        return {"loss": x}
+
+    batch = task(parallel, ranks=2, minimize="loss", prune="asha").sweep(x=[0, 1]).wait()
+    assert batch.values() == [{"loss": 0}, {"loss": 1, "rank": 0}] and batch.curves()["rank"].tolist() == [0, 0]
