@@ -135,7 +135,7 @@ class Execution:
                 from sweepery.workers.runner.stages import drawing_for
 
                 step = "reading what it draws on"
-                drawing = drawing_for(job, spec, self._objects["function"])
+                drawing = drawing_for(job, spec)
             call = calling.build(spec, self._objects, self.attempt, job.batch, job.host, drawing)
             return self.reporter.wrap(call, spec, job.batch, self._objects.get("prune"), lambda: self.attempt().index)
         except BaseException as error:

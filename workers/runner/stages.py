@@ -11,7 +11,6 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger.header import BatchGoneError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.recipes.spec import Spec
-from sweepery.tasks.scripts.script import ScriptFunction
 from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.workers.base.job import Job
 
@@ -22,12 +21,10 @@ def _ledger() -> Ledger:
     return Ledger(Endpoint(may_start=False), patience=math.inf)
 
 
-def drawing_for(job: Job, spec: Spec, function: object) -> Drawing:
+def drawing_for(job: Job, spec: Spec) -> Drawing:
     if not (header := _ledger().header(job.batch)):
         raise BatchGoneError
     stage = StoredBatch(_ledger(), header, Path(job.batch_folder).parent)
     runs = zip(job.runs[::2], job.runs[1::2], strict=True)
     indices = np.concatenate([np.arange(start, start + count) for start, count in runs])
-    return Drawing(
-        stage, spec.references, indices, for_program=spec.kind == "command" or isinstance(function, ScriptFunction)
-    )
+    return Drawing(stage, spec.references, indices, for_program=spec.kind == "command")
