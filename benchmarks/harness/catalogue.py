@@ -22,6 +22,7 @@ SUBJECTS = {
     "sweepery": ("noops", "efficiency", "stack", "isolate", "command", "spread"),
     **_PEERS,
     **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "scripts", "batches")},
+    **{name: (name,) for name in ("reports", "verdicts", "asha")},
     "100": ("status",),
     "100k": ("growth", "results", "delete"),
     "1m": ("growth", "results", "dataframe", "delete"),
