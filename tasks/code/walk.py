@@ -19,7 +19,7 @@ from sweepery.tasks.base import names
 from sweepery.tasks.base.places import pretended
 from sweepery.tasks.code import bytecode, caches, canonical, classes, config_identity, ownership, sources
 from sweepery.tasks.code.bytecode import checksum
-from sweepery.tasks.code.libraries import content
+from sweepery.tasks.code.libraries import content, generators
 from sweepery.tasks.code.moving import moved
 from sweepery.tasks.code.ownership import Namespace, is_module, is_own, label, namespace_of
 from sweepery.tasks.code.reach import Variable, cells, everything, is_dunder, own_spec, reach
@@ -135,6 +135,8 @@ class Walk:
             return self.value(dict(sorted(value._sweepery_parts().items())))
         if is_module(value):
             return self._module(namespace_of(value))
+        if generators.global_place(value) and self._singletons.find(value):  # by its name, as in format 1
+            return self._object(value)
         if self._format >= 2 and (parts := content.content(value)) is not None:
             return self._each(parts)
         if issubclass(kind, type):

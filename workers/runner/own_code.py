@@ -80,6 +80,8 @@ class Modules:
             package = name.partition(".")[0]
             # Asking about each of a large library's modules would take long.
             may_be_own = package == name or package in self.own or package not in modules
-            if may_be_own and namespace and name != "__mp_main__" and is_own(namespace):
+            # Compiled code makes modules with no file for its bookkeeping, as Cython does.
+            is_written = name == "__main__" or "__file__" in namespace or "__path__" in namespace
+            if may_be_own and is_written and name != "__mp_main__" and is_own(namespace):
                 self.own[name] = namespace
         return new
