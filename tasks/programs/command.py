@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.programs import shell as bash
 from sweepery.tasks.programs.code import Code
 from sweepery.tasks.programs.folder import Contents, Template
+from sweepery.tasks.programs.mpi import own
 from sweepery.tasks.programs.needs import SHELL, Needs
 from sweepery.tasks.programs.placeholders import BUILT_IN, Field, Text, formulas, parse
 from sweepery.tasks.programs.sources import PathText, Placements, Source, is_inside, placed_files
@@ -91,6 +93,18 @@ class Command:
 
     def filled_templates(self, values: Mapping[str, Any]) -> dict[str, str]:
         return {name: template.text.fill(values) for name, template in self._templates.items()}
+
+    @cached_property
+    def own_launch(self) -> own.OwnLaunch | None:
+        """The `mpirun` or the like that it calls itself."""
+        scripts = [
+            Path(source.path).read_text(errors="replace")
+            for source in self._needs.code.values()
+            if (source.path.endswith(".sh") or re.match(rb"#!.*sh\b", source.head)) and os.path.isfile(source.path)
+        ]
+        words = [str(word) for word in self._words]
+        inline = words[2:3] if words[1:2] == ["-c"] and SHELL.fullmatch(os.path.basename(words[0])) else []
+        return own.find([self.text, *inline, *scripts])
 
     def _places(self) -> dict[str, list[Field]]:
         places = {"the command": self._fields, "the outputs": [f for text in self.outputs for f in text.fields]}
@@ -182,6 +196,7 @@ class Command:
             checkpoints=Field("_checkpoint") in fields or "SWEEPERY_CHECKPOINT" in self._mentions(),
             signals_children=self.shell or is_shell,
             published=self.published,
+            has_launcher=bool(self.own_launch),
         )
 
     def _mentions(self) -> set[str]:

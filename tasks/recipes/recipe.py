@@ -20,6 +20,7 @@ from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.programs.command import Command
+from sweepery.tasks.programs.mpi import own
 from sweepery.tasks.recipes import dependencies, signatures, slips
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.signatures import VARIADIC
@@ -91,6 +92,10 @@ class Recipe:
             used_by_field = {name.partition(".")[0] for name in self.references if "." in name}
             for warning in self.work.check(names, self.offered | used_by_field) or ():
                 say(warning)
+            is_varied = self.options.rules.keys() & {"cores", "ranks"}
+            cores = None if is_varied else self.options.cores * (self.options.ranks or 1)
+            if crowding := own.warning(self.work.own_launch, cores):
+                say(crowding)
         elif any(test(self.work) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
             raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
         parameters = self.parameters()

@@ -14,12 +14,13 @@ import msgpack
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.reporting import listening
-from sweepery.tasks.errors import InputError
+from sweepery.tasks.code import package
 from sweepery.tasks.programs.diagnosis import evidence
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.mpi.launch import Launch, private_folder
 from sweepery.tasks.programs.mpi.placement import Placement
 from sweepery.tasks.programs.report_file import ReportFile
+from sweepery.tasks.recipes import pruners
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
@@ -28,12 +29,11 @@ from sweepery.workers.runner.execution import Execution
 from sweepery.workers.runner.failures import describe
 from sweepery.workers.runner.output import Output
 from sweepery.workers.runner.rank import JOB, RankEnding
-from sweepery.workers.runner.reporter import Ask
 
 _RANK = (sys.executable, "-P", "-m", "sweepery.workers.runner.rank")
 
 
-def run_on_ranks(execution: Execution, output: Output, ask: Ask, job: Job, spec: Spec, placement: Placement) -> None:
+def run_on_ranks(execution: Execution, output: Output, job: Job, spec: Spec, placement: Placement) -> None:
     """Run the stack's first point, and put rank 0's outcome in the journal. The rest are handed back."""
     journal = execution.journal
     if execution.signals.struck or not journal.head[LIMIT]:
@@ -65,8 +65,11 @@ def _launch_or_prune(
     """As `_launch`. A job that is pruned ends as if rank 0 had returned its last report."""
     try:
         launch = partial(_launch, job, spec, placement)
-        call = execution.reporter.wrap(launch, spec, job.batch, None, lambda: job.runs[0])
-    except InputError as error:  # this worker lacks Optuna
+        # A pruner of the user's own travels with the code, which is then loaded here after all.
+        is_own = spec.options.prune and spec.options.prune not in pruners.NAMES
+        pruner = package.unpack(spec.manifest, execution.blobs)["prune"] if is_own else None
+        call = execution.reporter.wrap(launch, spec, job.batch, pruner, lambda: job.runs[0])
+    except Exception as error:  # such as that this worker lacks Optuna
         return {}, describe(error) | {"unfit": True}
     with listening(execution.reporter):
         ended = call()

@@ -65,7 +65,7 @@ def serve(control: int, journal: int) -> None:
             if job.placement and (spec := Spec.decode(job.spec)).kind != "command":
                 from sweepery.workers.runner.ranks import run_on_ranks
 
-                run_on_ranks(execution, output, blobs.ask, job, spec, job.placement)
+                run_on_ranks(execution, output, job, spec, job.placement)
             else:
                 execution.run(job)
             wire.send(foreman, "finished", {"retire": execution.spent})

@@ -32,6 +32,7 @@ from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX
 from sweepery.tasks.programs.folder import Contents
+from sweepery.tasks.programs.mpi.placement import Placement, Rank
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.scripts.script import TARGET, ScriptFunction
@@ -48,7 +49,7 @@ class _Attempt:
     deadline = None
     stopping = False
     on_terminal = True
-    placement: Any = None
+    placement: Placement | None = None
     prepared: Any = None
 
     def __init__(self, batch: OpenBatch, index: int, scratch: Path) -> None:
@@ -88,13 +89,18 @@ def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | 
     if function and (path := function.rpartition(":")[0]) and os.path.isfile(path):
         function = os.path.abspath(path) + function[len(path) :]
     function = function or (_locate(stored, spec) if current else None)
-    cores = stored.ledger.sizes.of_point(stored.header, index).cores
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(cores)))  # before NumPy is imported
+    size = stored.ledger.sizes.of_point(stored.header, index)
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(size.cores)))  # before NumPy is imported
     faulthandler.enable()
     scratch = Path(tempfile.mkdtemp(prefix="sweepery-debug-"))
     try:
         attempt = _Attempt(batch, index, scratch)
         _introduce(batch, attempt, function)
+        if size.ranks and spec.kind == "command":
+            ranks = [Rank(node=os.uname().nodename, cpus=[], variables={})] * size.ranks
+            attempt.placement = Placement(token=scratch.name, ranks=ranks, cores=size.cores, crowded=True, shared=None)
+        elif (size.ranks or 1) > 1:
+            say(f"It ran on {size.ranks} ranks. Here it is the only one, so that the debugger can follow it.")
         with contextlib.suppress(OSError):  # as on a worker that lacks the submitter's folder
             os.chdir(spec.folder)
         return _run(stored, spec, attempt, function)

@@ -45,9 +45,14 @@ class Launch(Process):
             raise ValueError("embedded null byte")
         try:
             files = self._folder(None)
-            told = variables.UNBOUND | self._session_variables() | own | self._place(files)
-            if not has_launcher:
-                argv = self._line(argv, folder, files, own)
+            placing = self._place(files)
+            if on_terminal:  # the command is shown, to be run by hand, so it names no file of ours if it can
+                told = variables.CROWDED | own
+                argv = argv if has_launcher else [*self._line(argv[0], files, own), *argv]
+            else:
+                told = variables.UNBOUND | self._session_variables() | own | placing
+                if not has_launcher:
+                    argv = [*self._line(argv[0], files, own), "/bin/bash", self._script(argv, folder, files, own)]
             encoded = {os.fsencode(name): os.fsencode(text) for name, text in told.items()}
             super().__init__(argv, argv[0], folder, encoded, on_terminal)
         except BaseException:
@@ -83,9 +88,9 @@ class Launch(Process):
             _write(f"{files}/agent", agent),
         )
 
-    def _line(self, argv: Sequence[str], folder: str, files: str, environment: Mapping[str, str]) -> list[str]:
+    def _line(self, executable: str, files: str, environment: Mapping[str, str]) -> list[str]:
         placement = self._placement
-        words = lines.choose(argv[0], environment.get(LAUNCHER_VARIABLE))
+        words = lines.choose(executable, environment.get(LAUNCHER_VARIABLE))
         is_srun = os.path.basename(words[0]) == "srun"
         values = {
             "ranks": len(placement["ranks"]),
@@ -94,10 +99,13 @@ class Launch(Process):
             "hosts": ",".join(self._hosts(of_slurm=is_srun)),
             "hostfile": f"{files}/{'slurm-hosts' if is_srun else 'hosts'}",
         }
-        # The arguments stand in a script, since a launcher would read a `:` or an `--mca` among them as its own.
-        script = _rank_script(placement, argv, folder, environment)
-        path = f"{self._folder(placement['shared']) if placement['shared'] else files}/rank"
-        return [*lines.fill(words, values), "/bin/bash", _write(path, script)]
+        return lines.fill(words, values)
+
+    def _script(self, argv: Sequence[str], folder: str, files: str, environment: Mapping[str, str]) -> str:
+        """The arguments stand in it, since a launcher would read a `:` or an `--mca` among them as its own."""
+        shared = self._placement["shared"]
+        path = f"{self._folder(shared) if shared else files}/rank"
+        return _write(path, _rank_script(self._placement, argv, folder, environment))
 
     def stop(self, *, children: bool) -> None:
         """Ask the ranks on this node to end. Those on others are asked by their nodes' workers."""
@@ -107,7 +115,11 @@ class Launch(Process):
 
     def wait(self, look: Callable[[], None] = lambda: None, *, may_redirect: bool = False) -> None:
         with self._folders:
-            super().wait(look, may_redirect=may_redirect)
+            try:
+                super().wait(look, may_redirect=may_redirect)
+            except BaseException:
+                marks.kill(self._placement["token"], self._node)
+                raise
         # A launcher turns the signal that ended a rank into an exit status.
         if self.status and self.status > 0 and not self._has_launcher:
             said = _SIGNALLED.search(self.stderr.content()) or _SIGNALLED.search(self.stdout.content()[-4096:])

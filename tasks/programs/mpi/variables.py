@@ -17,6 +17,7 @@ UNBOUND = {
     "I_MPI_PIN": "0",
     "MV2_ENABLE_AFFINITY": "0",
 }
+CROWDED = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
 
 # What describes the pilot's own job or launch, and would be taken for the point's.
 _OF_THE_PILOT = re.compile(
