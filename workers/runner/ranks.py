@@ -66,7 +66,7 @@ def _launch_or_prune(
     try:
         launch = partial(_launch, job, spec, placement)
         # A pruner of the user's own travels with the code, which is then loaded here after all.
-        is_own = spec.options.prune and spec.options.prune not in pruners.NAMES
+        is_own = spec.options.prune and spec.options.prune not in pruners.NAMED_PRUNERS
         pruner = package.unpack(spec.manifest, execution.blobs)["prune"] if is_own else None
         call = execution.reporter.wrap(launch, spec, job.batch, pruner, lambda: job.runs[0])
     except Exception as error:  # such as that this worker lacks Optuna

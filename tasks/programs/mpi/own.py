@@ -16,7 +16,7 @@ _COUNT = re.compile(r"[ \t](--?np?[ \t=]*|--ntasks[ \t=]+)['\"]?([\d{$][^\s'\"]*
 
 class OwnLaunch(NamedTuple):
     words: str  # such as `mpirun -n 8`
-    count: str | None  # of ranks, as it is written
+    ranks: str | None  # as it is written
 
 
 def find(texts: Iterable[str]) -> OwnLaunch | None:
@@ -32,7 +32,7 @@ def warning(launch: OwnLaunch | None, cores: int | None) -> str | None:
     """If it starts more ranks than a point has `cores`, which is None if that depends on the point."""
     if not (launch and cores):
         return None
-    count = launch.count or ""
+    count = launch.ranks or ""
     if int(count) <= cores if count.isdecimal() else cores > 1:
         return None
     ranks = count if count.isdecimal() else f"'{count}'" if re.fullmatch(r"\{\w+\}", count) else "N"
