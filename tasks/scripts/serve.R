@@ -177,7 +177,8 @@ load_function <- function() {
   source(setup$script)
   if (!exists(setup$name, globalenv(), mode = "function")) {
     defined <- Filter(function(name) is.function(globalenv()[[name]]), ls(globalenv()))
-    stop(sprintf("It has no function %s. It defines: %s.", setup$name, toString(defined)), call. = FALSE)
+    listed <- if (length(defined)) toString(defined) else "none"
+    stop(sprintf("It has no function %s. It defines: %s.", setup$name, listed), call. = FALSE)
   }
   describe(get(setup$name, globalenv(), mode = "function"))
 }

@@ -156,7 +156,9 @@ class Session:
         if receiver.value():
             return receiver
         message, frames = receiver.value(), receiver.value()
-        places = list(dict.fromkeys(filter(None, (self._place(*frame) for frame in frames))))
+        # R evaluates an argument within the function that uses it, so a line's own function is the outermost.
+        functions = {self._place(file, line): function.rpartition(">")[2] for file, line, function in frames}
+        places = [f"{place}, in {function}" if function else place for place, function in functions.items() if place]
         message = re.sub(rf"(\d+)( of file \S*?){ENTRY}\.m", self._renumbered, str(message).strip())
         message = message.replace(f"{self._mirror.folder}/", "").replace(self._mirror.top, "")
         lines = [f"{message} ({places[0]})" if places else message]
@@ -166,7 +168,7 @@ class Session:
     def _renumbered(self, found: re.Match[str]) -> str:
         return f"{int(found[1]) - 1}{found[2]}{os.path.basename(self.script.file)}"
 
-    def _place(self, file: str, line: float, function: str) -> str | None:
+    def _place(self, file: str, line: float) -> str | None:
         """None for a frame that is not in the user's code."""
         path = os.path.normpath(os.path.join(self._mirror.folder, file))
         if not file or line < 1 or not (path.startswith(self._mirror.top) or path in self.script.in_place):
@@ -174,16 +176,15 @@ class Session:
         name = os.path.relpath(path.removeprefix(self._mirror.top), self._mirror.real)
         if os.path.basename(name) == f"{ENTRY}.m":
             name, line = self.script.file, line - 1
-        function = function.rpartition(">")[2]
-        return f"{name}:{int(line)}" + (f", in {function}" if function else "")
+        return f"{name}:{int(line)}"
 
     def _advice(self, message: str) -> list[str]:
-        names = [f"{name}.m" for name in re.findall(r"'(\w+)'", message)] if self.script.function else []
+        names = [f"{name}.m" for name in re.findall(r"\w+", message)] if self.script.function else []
         paths = [os.path.normpath(os.path.join(self.script.root, name)) for name in names]
         return [
             f"The code does not name {path}, so it does not count as code and was left out. Add --depends-on {path}."
             for path in paths
-            if path not in self.script.code and os.path.isfile(path) and "undefined" in message.lower()
+            if path not in self.script.code and os.path.isfile(path) and re.search("undefined|function", message, re.I)
         ]
 
 

@@ -2,8 +2,10 @@
 
 import json
 
+import psutil
 import pytest
 
+import sweepery
 from support.waiting import until
 from sweepery.tasks.errors import InputError, SweeperyError
 
@@ -18,7 +20,7 @@ FILES = {
                 case 'error', helper({});
                 case 'exit', exit(3);
                 case 'crash', kill(getpid(), 11);
-                case 'hang', pause(600);
+                case 'hang', fprintf('waits %d\\n', getpid()); pause(600);
                 case 'write', dlmwrite('out.txt', 5);
               end
             end
@@ -36,7 +38,7 @@ FILES = {
                 error = helper("a"),
                 exit = quit(status = 3),
                 crash = tools::pskill(Sys.getpid(), 11),
-                hang = Sys.sleep(600),
+                hang = { message("waits ", Sys.getpid()); Sys.sleep(600) },
                 write = write(5, "out.txt"))
               list(y = helper(a), draw = runif(1))
             }
@@ -120,3 +122,30 @@ def test_an_unrelated_file_is_no_change_of_code(pool, task, ending):
     draw = task.sweep(a=1).wait().to_pandas().draw[0]
     pool.write(f"unrelated.{ending}", "1;")
     assert task.sweep(a=1).wait().to_pandas().draw[0] == draw
+
+
+def test_cancelling_ends_the_running_point(task):
+    batch = task.sweep(a=2, how="hang")
+    until(lambda: "waits" in batch[0].log)
+    process = psutil.Process(int(batch[0].log.split()[-1]))
+    batch.cancel()
+    until(lambda: not process.is_running())
+
+
+def test_stages_pass_results_and_tables_between_the_languages(pool, monkeypatch):
+    monkeypatch.chdir(pool.folder)
+    pool.write("solve.m", "function [M, v] = solve(n, k)\nM = [1 2; 3 n]; v = [k; 0];\nend")
+    pool.write("post.R", "post <- function(run) list(s = sum(run$M %*% run$v))")
+    pool.write("total.m", "function total = total(rows)\ntotal = rows.k' * rows.s;\nend")
+    solved = pool.app.script("solve.m").sweep(n=[1, 2], k=[1, 10])
+    scored = pool.app.script("post.R").sweep(run=sweepery.result_of(solved))
+    totals = pool.app.script("total.m").sweep(rows=sweepery.table_of(scored, by=["n"]))
+    assert list(totals.wait().to_pandas().total) == [404, 404]
+
+
+def test_reported_steps_make_each_points_curve(pool, monkeypatch):
+    monkeypatch.chdir(pool.folder)
+    line = """sprintf('{"step": 1, "loss": %g}', a)"""
+    pool.write("train.R", f"train <- function(a) write({line}, Sys.getenv('SWEEPERY_REPORT'), append = TRUE)")
+    curves = pool.app.script("train.R", stack=2).sweep(a=[3, 4]).wait().curves()
+    assert list(zip(curves.a, curves.loss, strict=True)) == [(3, 3), (4, 4)]
