@@ -12,7 +12,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, Ledger
-from sweepery.tasks.ledger.points import BLOCK, CANCEL, DISCARD, FREE, RETRY, START_OVER, WITHDRAW, Move
+from sweepery.tasks.ledger.points import BLOCK, CANCEL, DISCARD, FREE, REDO, RETRY, START_OVER, WITHDRAW, Move
 from sweepery.tasks.ledger.stages import Hold, HoldNeededError
 from sweepery.tasks.ledger.store import Store
 
@@ -30,6 +30,14 @@ def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = Fal
     """Make failed and cancelled points pending. `afresh` takes done and running ones too, and drops all they had."""
     moved = sum(_unsettle(batch, part, START_OVER if afresh else RETRY) for part in parts)
     if moved:
+        withdraw_table(batch)
+    return moved
+
+
+def reopen_done(batch: StoredBatch, indices: "Indices") -> int:
+    """Make done points pending. Unlike starting over, it leaves them their earlier attempts, with their folders."""
+    folders.remove(batch.links / str(index) for index in indices.tolist())
+    if moved := _unsettle(batch, indices, REDO):
         withdraw_table(batch)
     return moved
 

@@ -5,7 +5,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sweepery.tasks.base.folders import archive_name
 from sweepery.tasks.ledger import PAGE, states
+from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.connection import Connection, unpack
 from sweepery.tasks.ledger.header import BatchGoneError, Header
@@ -25,6 +27,7 @@ class Move:
 
 RETRY = Move(("failed", "cancelled"), "pending")
 START_OVER = Move(("done", "failed", "cancelled", "waiting"), "pending", afresh=True)
+REDO = Move(("done",), "pending")  # their attempts are kept
 DISCARD = Move(("done", "failed", "cancelled", "waiting", "stranded"), "cancelled", afresh=True)
 CANCEL = Move(UNSTARTED, "cancelled")
 BLOCK = Move(("pending", "waiting"), "blocked", afresh=True)
@@ -36,6 +39,17 @@ class Moved(NamedTuple):
     moved: int
     running: int  # chosen points that are running, and so could not move
     blobs: list[str]  # those that nothing uses any more
+
+
+class Shelved(NamedTuple):
+    """A done point's accepted attempt, on its way into the point's history."""
+
+    offset: int
+    block: int  # the number of the block that holds it
+    number: int  # among the point's attempts
+    attempt: Attempt
+    log: bytes
+    spent: list[str]  # the folders of attempts that were shelved earlier, and are needed no more
 
 
 class Waiting(NamedTuple):
@@ -94,6 +108,15 @@ class Points:
         if reply.get("gone"):
             raise BatchGoneError
         return None if reply.get("stopped") else Moved(reply["moved"], reply["running"], reply["blobs"])
+
+    def shelve(self, batch: str, number: int, points: list[Shelved]) -> None:
+        """Keep these accepted attempts and their folders, for when their points are no longer done."""
+        rows = [
+            [*each[:3], archive_name(each.attempt.folder or ""), list(map(archive_name, each.spent))] for each in points
+        ]
+        records = [data for each in points for data in (each.attempt.encode(), each.log)]
+        if self._connection.run("shelve", *records, batch=batch, page=number, points=rows).get("gone"):
+            raise BatchGoneError
 
     def versions(self, batch: str) -> dict[int, int]:
         """By page, how often its points have settled or reopened."""

@@ -5,9 +5,9 @@ import errno
 import os
 import shutil
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.base.folders import make_checkpoint
@@ -67,6 +67,7 @@ class Staged:
     published: bool = False  # its errors go to submitters, who must not learn which files the folder has
     working_folder: str | None = None  # of the points that it runs now, where marked files are; by default `folder`
     has_launcher: bool = False  # it calls mpirun itself, so with `ranks` it is started only once
+    is_parsed: bool = False  # a parser gives the result, from a folder with `stdout.txt` and the filled templates
     _locator: Locator | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, object]:
@@ -78,7 +79,7 @@ class Staged:
             self._locator = Locator(self.code, context.blobs, shell=self.script is not None)
         locator = self._locator
         folder = os.path.abspath(context.folder)
-        params = {name: self._absolute(value) for name, value in params.items()}
+        params = with_absolute_files(params, self.working_folder or self.folder)
         values = params | locator.locate()
         values.update(_seed=context.seed, _index=context.index, _attempt=context.attempt, _dir=folder)
         values["_checkpoint"] = checkpoint = os.path.abspath(context.checkpoint_path)
@@ -88,27 +89,23 @@ class Staged:
         failed = True
         try:
             self.contents.place(folder, values, context.blobs)
-            process = self._start(argv, folder, self._environment(params, values, context), context)
-            self._attend(process, context, checkpoint)
+            with _output_file(folder) if self.is_parsed else contextlib.nullcontext() as copy:
+                process = self._start(argv, folder, self._environment(params, values, context), context)
+                process.stdout.copy = copy
+                self._attend(process, context, checkpoint)
             locator.rescue(folder)
             if process.status or process.stopped:
                 raise self._failure(process, argv, params, folder)
             locator.confirm(argv[0])
-            result = result_of(process.stdout, self.name)
+            result = {} if self.is_parsed else self._result(process)
             failed = False
         finally:
-            self.contents.clear(folder, values, failed=failed)
+            self.contents.clear(folder, values, failed=failed or self.is_parsed)
         self.contents.require_outputs(folder, values, self.name)
         return result
 
-    def _absolute(self, value: Any) -> Any:
-        if isinstance(value, File):
-            return os.path.join(self.working_folder or self.folder, value)
-        if type(value) in (list, tuple):
-            return [self._absolute(item) for item in value]
-        if type(value) is dict:
-            return {key: self._absolute(item) for key, item in value.items()}
-        return value
+    def _result(self, process: Process) -> dict[str, object]:
+        return result_of(process.stdout, self.name)
 
     def _environment(self, params: dict[str, object], values: dict[str, Any], context: Context) -> dict[bytes, bytes]:
         added = {
@@ -206,6 +203,31 @@ class Staged:
                     f"add --input {word}, or give the value as file({word})."
                 )
         return ""
+
+
+def with_absolute_files(value: Any, folder: str) -> Any:
+    """The value with each marked file as its absolute path."""
+    if isinstance(value, File):
+        return os.path.join(folder, value)
+    if type(value) in (list, tuple):
+        return [with_absolute_files(item, folder) for item in value]
+    if type(value) is dict:
+        return {key: with_absolute_files(item, folder) for key, item in value.items()}
+    return value
+
+
+@contextlib.contextmanager
+def _output_file(folder: str) -> Iterator[IO[bytes]]:
+    """A file that becomes `stdout.txt`, unless the program has written one of its own."""
+    draft, target = os.path.join(folder, ".stdout"), os.path.join(folder, "stdout.txt")
+    try:
+        with open(draft, "wb") as file:
+            yield file
+    finally:
+        if os.path.lexists(target):
+            os.unlink(draft)
+        else:
+            os.rename(draft, target)
 
 
 def _describe(number: int) -> str:

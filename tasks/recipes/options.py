@@ -140,6 +140,7 @@ class Options:
     after_failure: str = _option(_one_of("cancel", "run"), "cancel")
     expire_after: float | None = _option(parse_seconds)
 
+    first: int | None = _option(_whole(1), stored=False)
     repeat: int | None = _option(_whole(1))
     seed: int | None = _option(_whole(0, 2**63 - 1))
     seed_by: list[str] | None = _option(_names)
@@ -167,6 +168,7 @@ class Options:
     retries: int = _option(_whole(0), 0)
     max_failures: int | None = _option(_whole(1))
     diary: str | None = _option(_one_of("always", "error", "warning", "never"))
+    parser: Callable[..., Any] | None = _option(function_of("the point's folder"), stored=False)  # `parse`
     before_point: Callable[..., Any] | None = _option(function_of("the dict of parameters"), stored=False)
     after_point: Callable[..., Any] | None = _option(function_of("the parameters", "the result"), stored=False)
 
@@ -250,9 +252,10 @@ class Options:
         return self.seed is not None or self.seed_by is not None or bool(self.repeat) or (self.verify or 1) > 1
 
 
-_CHECKS: dict[str, Check] = {each.name: each.metadata["check"] for each in fields(Options) if each.name != "rules"}
+_FIELDS = {"parse" if each.name == "parser" else each.name: each for each in fields(Options) if each.name != "rules"}
+_CHECKS: dict[str, Check] = {name: each.metadata["check"] for name, each in _FIELDS.items()}
 NAMES = tuple(_CHECKS)
 
 
 def _checked(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _CHECKS[name](value, name) for name, value in given.items() if value is not None}
+    return {_FIELDS[name].name: _CHECKS[name](value, name) for name, value in given.items() if value is not None}

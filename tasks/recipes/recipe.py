@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobSink
@@ -22,13 +23,13 @@ from sweepery.tasks.inputs.typed import Typed
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.programs.mpi import own
 from sweepery.tasks.recipes import dependencies, signatures, slips
-from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.signatures import VARIADIC
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.scripts.script import ScriptFunction
 
 _Kind = inspect.Parameter
-_SHAPING_HOOKS = ("prepare", "before_point", "after_point", "prune")
+_SHAPING_HOOKS = ("prepare", "parser", "before_point", "after_point", "prune")
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class Recipe:
             cores = None if is_varied else self.options.cores * (self.options.ranks or 1)
             if crowding := own.warning(self.work.own_launch, cores):
                 say(crowding)
+        elif self.options.parser:
+            raise InputError(f"parse reads a program's files, and {self.label} is a function. Use after_point.")
         elif any(test(self.work) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
             raise InputError(f"{self.label} is a generator, and a point needs one result. Return a list instead.")
         parameters = self.parameters()
@@ -106,7 +109,7 @@ class Recipe:
             for name in names:
                 if name not in named and name not in self.offered:
                     hint = suggest(name, named)
-                    if name in Options.__dataclass_fields__ and not hint:
+                    if name in NAMES and not hint:
                         hint = f" If you mean the option, write .options({name}=...).sweep(...)."
                     raise InputError(
                         f"{self.label} has no parameter {name!r}.{hint} It takes: {', '.join(named) or 'none'}."
@@ -167,6 +170,13 @@ class Recipe:
             defaults -= {each for each in held_objects(self.work) if type(each) is File}
         return replace(found, files=found.files - defaults)
 
+    @cached_property
+    def program(self) -> str | None:
+        """As in `Spec`. Under `verify` every replica must run the program, so none is taken over."""
+        if not self.options.parser or (self.options.verify or 1) > 1:
+            return None
+        return replace(self, options=replace(self.options, parser=None)).fingerprint().digest
+
     def spec(self, code: str, sink: BlobSink, also: Sequence[Any] = ()) -> Spec:
         """Store the code as it is now."""
         command = self.work if isinstance(self.work, Command) else None
@@ -183,6 +193,7 @@ class Recipe:
             folder=os.getcwd(),
             settings=self.options.stored(),
             withheld=self.withheld,
+            program=self.program,
             references=list(self.references),
             prepares=self.options.prepare is not None,
             libraries=installed.library_folders(),

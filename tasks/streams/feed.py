@@ -41,6 +41,7 @@ _TIDY_SECONDS = 0.1
 _REFUSED = {
     "repeat": "Submit the point several times, with a parameter that tells them apart",
     "prune": "It keeps no curves to compare points by",
+    "first": "Give it only the first items, as with itertools.islice",
     "backfill": "There are no stored points to fill",
     "if_changed": "No result is stored, so none is reused",
     "keep_checkpoints": "Its code never changes, and its checkpoints end with it",

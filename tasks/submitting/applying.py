@@ -1,31 +1,26 @@
 """Applying a plan: storing the code, changing the batch, and reopening the points that must run again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgpack
 
 from sweepery.tasks.base import folders
-from sweepery.tasks.batches import changes, observed
-from sweepery.tasks.batches.earlier import KEPT_AT, overtaken
+from sweepery.tasks.batches import changes, runs
+from sweepery.tasks.batches.earlier import KEPT_AT
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import in_parts
-from sweepery.tasks.layout import Segment, View
+from sweepery.tasks.layout import Segment
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.stages import Hold
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.ledger.wiring import StoredReference
 from sweepery.tasks.recipes.code_record import CodeRecord
-from sweepery.tasks.recipes.observed import USE_ISOLATE
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.submitting import stale
 from sweepery.tasks.submitting.planning import Former, Plan
 from sweepery.tasks.submitting.records import code_record, settings
-from sweepery.tasks.submitting.reuse import done_with
-
-if TYPE_CHECKING:
-    from sweepery.tasks.batches.reading import Indices
 
 
 @dataclass(frozen=True)
@@ -33,6 +28,7 @@ class Applied:
     batch: StoredBatch
     retried: int  # failed and cancelled points that are pending again
     again: int  # points that start over, because their code or a file of theirs has changed
+    parsed: int  # done points that are parsed again
 
 
 def apply(plan: Plan, store: Store) -> Applied | None:
@@ -50,11 +46,12 @@ def apply(plan: Plan, store: Store) -> Applied | None:
         return None
     if not (header := ledger.header(request.id)):
         return None
-    batch, retried = StoredBatch(ledger, header), 0
+    batch, retried, parsed = StoredBatch(ledger, header), 0, 0
     if old:
         changes.withdraw_table(batch)
         folders.remove(folder for folder in store.checkpoints.glob("*") if folder.name != spec.checkpoints)
-        again += _reopen_stale(plan, batch)
+        again += changes.reopen(batch, stale.to_start_over(plan, batch), afresh=True)
+        parsed = runs.parse_again(batch, stale.to_parse_again(plan, batch))
         if plan.changed_files:
             _submit(plan, store, spec, {"files": msgpack.packb(plan.marks)}, seen=token, token=token)
         if header.failed + header.cancelled and not header.stopped:
@@ -63,7 +60,7 @@ def apply(plan: Plan, store: Store) -> Applied | None:
         ledger.batches.set_expiry(request.id, request.options.expire_after)
     ledger.sync()
     batch.refresh()
-    return Applied(batch, retried, again)
+    return Applied(batch, retried, again, parsed)
 
 
 def _store_code(plan: Plan, store: Store) -> Spec:
@@ -74,7 +71,8 @@ def _store_code(plan: Plan, store: Store) -> Spec:
     if repeat and not spec.options.repeat:  # its points are still repeats, and so stay seeded
         spec = replace(spec, settings=spec.settings | {"repeat": repeat})
     former = plan.former.spec if plan.former else None
-    if former and former.checkpoints != spec.code and (spec.options.keep_checkpoints or former.code == spec.code):
+    runs_alike = former and (former.code == spec.code or (spec.program and former.program == spec.program))
+    if former and former.checkpoints != spec.code and (spec.options.keep_checkpoints or runs_alike):
         spec = replace(spec, kept_checkpoints=former.checkpoints)
     return spec
 
@@ -154,46 +152,3 @@ def _submit(
         hold=hold,
         uploaded=sorted(store.uploaded),
     )
-
-
-def _reopen_stale(plan: Plan, batch: StoredBatch) -> int:
-    """Start over the points that read a changed file, and those of the view whose code does not stand."""
-    count = sum(changes.reopen(batch, readers, afresh=True) for readers in _readers_of_changed_files(plan))
-    if plan.request.options.if_changed == "rerun" and (found := overtaken(batch, plan.view)):
-        count += changes.reopen(batch, found.parts, afresh=True)
-    count += changes.reopen(batch, _observed_as_stale(plan, batch), afresh=True)
-    # Read now and not while planning, since a point may have finished with the old code in between.
-    stale = batch.done_by_code().keys() - {plan.request.code, *plan.kept}
-    return count + changes.reopen(batch, done_with(batch, plan.view, stale), afresh=True)
-
-
-def _observed_as_stale(plan: Plan, batch: StoredBatch) -> "Iterator[Indices]":
-    """Points that saw another version of a marked file. With "rerun", also the view's points that saw another version
-    of any input, and under `isolate` those that an earlier point may have spoilt."""
-    options = plan.request.options
-    if options.if_changed != "rerun" and not plan.marks:
-        return
-    batch.refresh()
-    changed = observed.changed_inputs(batch)
-    if ids := {id for each in changed if each.is_marked for id in each.sets}:
-        yield observed.points_with(batch, ids)
-    ids = {id for each in changed if not each.is_marked for id in each.sets}
-    if options.isolate:
-        ids |= {each.id for each in observed.findings(batch) if USE_ISOLATE in each.text}
-    if ids and options.if_changed == "rerun":
-        import numpy as np
-
-        stale = observed.points_with(batch, ids)
-        yield from (part[np.isin(part, stale)] for part in in_parts(plan.view))
-
-
-def _readers_of_changed_files(plan: Plan) -> "Iterator[Iterator[Indices]]":
-    """A relative path concerns only the points that run in its folder."""
-    by_folder: dict[str | None, list[str]] = {}
-    for key in plan.changed_files:
-        by_folder.setdefault(plan.placing.folder_of(key), []).append(plan.placing.locate(key)[0])
-    for folder, paths in by_folder.items():
-        if plan.request.fingerprint.files.isdisjoint(paths):
-            yield plan.placing.within(folder, plan.before.using(paths))
-        else:  # the code itself holds a changed file
-            yield plan.placing.within(folder, in_parts(View.everything(plan.before.total)))

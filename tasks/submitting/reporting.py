@@ -54,6 +54,8 @@ def _counts(plan: Plan, applied: Applied) -> str:
         line += f", {applied.retried:,} to retry"
     if applied.again:
         line += f", {applied.again:,} to compute again"
+    if applied.parsed:
+        line += f", {applied.parsed:,} to parse again"
     if plan.changed_files:
         line += f" (changed: {', '.join(plan.placing.shown(key) for key in plan.changed_files[:3])})"
     return line
@@ -90,11 +92,25 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
             f"{plural(unchecked, 'finished point')} did not have {' or '.join(unmet)}. "
             f"`sweepery retry {request.name} --where True` runs all of them again."
         )
-    if plan.added and (retyped := plan.layout.retyped(since=plan.before.total)):
+    yield from (f"warning: {warning}" for warning in twins(plan))
+
+
+def twins(plan: Plan) -> Iterator[str]:
+    """Warnings about new points that could be taken for old ones."""
+    if not plan.added or not plan.before.total:
+        return
+    if retyped := plan.layout.retyped(since=plan.before.total):
         name, value = retyped
         yield (
-            f"warning: {name} now has both {value} and {value}.0, which are different points. "
+            f"{name} now has both {value} and {value}.0, which are different points. "
             f"To count each once, submit under another name, with {name} all integers or all floats."
+        )
+    derived = list(plan.request.space.derived)
+    if derived and plan.layout.has_near_twins(apart_from=derived, since=plan.before.total):
+        yield (
+            f"the formula of {' or '.join(derived)} gives other values than before, so these are new points. This "
+            f"sweep's table has only them, and `sweepery results {plan.request.name}` has the old ones too. To keep "
+            "them apart, use another name, or delete the batch."
         )
 
 

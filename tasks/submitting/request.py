@@ -17,8 +17,10 @@ from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces import Space, combine, complete
+from sweepery.tasks.spaces.prefix import first_points
 from sweepery.tasks.spaces.space import offering
 from sweepery.tasks.submitting import configs, versions
+from sweepery.tasks.submitting.derived import with_sources_offered
 
 if TYPE_CHECKING:
     from sweepery.tasks.submitting.joining import Drawn
@@ -30,6 +32,7 @@ def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
     for rule in recipe.options.rules.values():
         rule.uses([*space.names, *(name for name in recipe.defaults() if name not in space.names)])
         space = offering(space, set(rule.named).intersection(space.names))
+    space = with_sources_offered(recipe, space)
     replace(recipe, offered=space.offered).check(space.names)
     for slip in recipe.slips(space.typed).values():
         say(f"warning: {slip}")
@@ -42,6 +45,9 @@ def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
             )
         if name not in space.names:
             raise InputError(f"seed_by names {name!r}, which is not among the parameters: {', '.join(space.names)}.")
+    if (first := recipe.options.first) and first < space.size:
+        say(f"Only the first {first:,} of {space.size:,} points are taken, as a trial. The full sweep reuses them.")
+        space = first_points(space, first)
     return space
 
 
@@ -61,11 +67,17 @@ class Request:
     drawn: "Sequence[Drawn]" = ()  # its references, if it is a stage
 
     @staticmethod
-    def of(client: Client, recipe: Recipe, space: Space) -> "Request":
+    def of(client: Client, recipe: Recipe, space: Space, *, only_looking: bool = False) -> "Request":
+        """With `only_looking`, it makes no home and deletes nothing."""
         recipe = replace(recipe, offered=space.offered)
         fingerprint = recipe.fingerprint()
-        changes.expire(client.ledger)  # an expired batch must not lend its results
-        name, old = _batch_of(client, recipe, fingerprint)
+        name, old = recipe.batch_name(fingerprint.digest), None
+        if not only_looking:
+            changes.expire(client.ledger)
+        if not only_looking or client.has_ledger():
+            name, old = _batch_of(client, recipe, fingerprint)
+        if old and only_looking and old.header.expires and old.header.expires <= client.ledger.now():
+            old = None  # an expired batch must not lend its results
         had, classes, incomparable = old.code().parts if old else {}, {}, []
         if old and old.header.format < FORMAT:
             fingerprint = (recipe := replace(recipe, format=old.header.format)).fingerprint()

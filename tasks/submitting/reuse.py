@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches.runs import with_program
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import in_parts
 from sweepery.tasks.code.fingerprint import changes as code_changes
@@ -27,12 +28,14 @@ def codes_to_keep(request: Request, view: View, before: Layout, *, gained_fields
     # Naming what the old points had is a way of saying that their results stand.
     backfilled = gained_fields or before.names != old.layout().names
     same_seeds = old.code().parts.get("seed") == request.fingerprint.parts.get("seed")
+    # Another parser costs no run of the program, so nobody need be asked.
+    to_parse = with_program(old, {*others, old.header.code} - {request.code}, request.recipe.program)
     if choice == "keep" or (choice == "error" and backfilled and same_seeds):
-        return [*others, old.header.code]
+        return [code for code in (*others, old.header.code) if choice == "keep" or code not in to_parse]
     if choice == "rerun":
         return []
     kept: list[str] = [] if changed else old.value("kept", [])
-    stale = {code: count for code, count in others.items() if code not in kept}
+    stale = {code: count for code, count in others.items() if code not in kept and code not in to_parse}
     if stale and (changed or any(len(part) for part in done_with(old, view, stale.keys()))):
         raise _refusal(request, old, stale)
     return kept

@@ -30,3 +30,4 @@ class Job:
     budget_seconds: float  # no point starts later than this after the first
     time_limit: float | None = None  # seconds a point
     placement: Placement | None = None  # of its points' ranks, if they are MPI jobs
+    earlier_folders: dict[int, list[str]] | None = None  # with `parse`: by index, of earlier attempts, latest first

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches.runs import earlier_folders
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Layout, Segment
@@ -107,6 +108,7 @@ class Stack(HeldLease):
                 raise LeaseEndedError
             shift.cache[version] = known
         self._layout = known[1]
+        tries = {base + offset: each for offset, each in self.claim.tries.items()}
         return handover, Job(
             spec=data,
             batch=self.batch,
@@ -117,7 +119,8 @@ class Stack(HeldLease):
             segments=known[0],
             backfill=backfill,
             runs=runs,
-            tries={base + offset: tries for offset, tries in self.claim.tries.items()},
+            tries=tries,
+            earlier_folders=earlier_folders(ledger, self.batch, tries) if self._spec.program else None,
             candidates=handover.verifier.candidates() if handover.verifier else None,
             memory=self.booking.memory_of_each,
             placement=self.booking.placement,

@@ -90,7 +90,11 @@ class RunningAttempt:
         return self._job.tries.get(self.index, {})
 
     @property
-    def _batch_folder(self) -> Path:
+    def earlier_folders(self) -> list[str]:
+        return (self._job.earlier_folders or {}).get(self.index, [])
+
+    @property
+    def batch_folder(self) -> Path:
         return Path(self._job.batch_folder)
 
     @property
@@ -126,7 +130,7 @@ class RunningAttempt:
     @property
     def checkpoint(self) -> Path:
         self._stack.journal.head[RESUMABLE] = 1
-        folders.make_checkpoint(self.checkpoint_path, str(self._batch_folder.parent))
+        folders.make_checkpoint(self.checkpoint_path, str(self.batch_folder.parent))
         return Path(self.checkpoint_path)
 
     @property
@@ -156,7 +160,7 @@ class RunningAttempt:
         """Store a large part of the result, under a name that no other attempt has."""
         name = f"{self._name}-{len(self._blob_names)}"
         self._blob_names.append(name)
-        path = self._batch_folder / "blobs" / name
+        path = self.batch_folder / "blobs" / name
         folders.make_in_batch(path.parent)
         with path.open("wb") as file:
             for part in parts:
@@ -181,7 +185,7 @@ class RunningAttempt:
             if outputs != their_outputs:
                 if not (self._dir and their_outputs and their_folder and isinstance(how, int | float)):
                     continue
-                theirs = folders.fetch_folder(self._batch_folder, their_folder, self.blobs)
+                theirs = folders.fetch_folder(self.batch_folder, their_folder, self.blobs)
                 if not comparing.folders_close(self.dir, theirs, how):
                     continue
             same = data == their_data and not callable(how)
@@ -204,7 +208,7 @@ class RunningAttempt:
                 del note["checkpoint"]
         if not done:
             for name in self._blob_names:
-                (self._batch_folder / "blobs" / name).unlink(missing_ok=True)
+                (self.batch_folder / "blobs" / name).unlink(missing_ok=True)
         elif self._blob_names:
             note |= {"blobs": self._blob_names, "blob_bytes": self._blob_bytes}
         return note

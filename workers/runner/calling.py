@@ -42,6 +42,11 @@ def build(
     """A function of a point's parameters. With no option in use, it is the user's function itself."""
     options = spec.options
     call = _base(spec, objects["function"], now, batch, host)
+    if "parser" in objects:
+        from sweepery.workers.runner.parsing import parsed
+
+        objects["function"].is_parsed = True
+        call = parsed(call, objects["parser"], spec, now)
     if spec.withheld:
         call = _without(call, frozenset(spec.withheld))
     if "before_point" in objects or "after_point" in objects:

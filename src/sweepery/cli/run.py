@@ -14,6 +14,7 @@ _ONLY_WITH = {
     "spawn": ("backend", "profile"),
     "sample": ("method",),
 }
+_NOT_WITH_COMMANDS = ("command", "input", "template", "collect", "points", "zip", "sample", "derive")
 
 
 @click.command(cls=SectionedCommand)
@@ -42,13 +43,20 @@ def run(words: tuple[str, ...], **flags: Any) -> None:
     _check_together(flags)
 
     from sweepery.cli.finishing import ReservedOutput, finish, how_to_run, print_table
-    from sweepery.cli.submitting import submit_sweep
+    from sweepery.cli.submitting import preview_sweep, submit_sweep
     from sweepery.tasks.base.messages import say
     from sweepery.tasks.tables.writers import check_target
 
     check_target(flags.get("output"), flags.get("format"))
     shared.tidy_warnings()
     stdout = ReservedOutput()
+    if flags.get("dry_run"):
+        from sweepery.cli import previewing
+
+        preview = preview_sweep(words, flags)
+        with stdout.opened():
+            shared.show("\n".join(previewing.lines(preview)))
+        return
     with shared.interruptible(lambda: "Interrupted while submitting. The same command takes up whatever was stored."):
         batch, collate = submit_sweep(words, flags)
     if flags.get("detach"):
@@ -64,6 +72,9 @@ def run(words: tuple[str, ...], **flags: Any) -> None:
 
 
 def _check_together(flags: dict[str, Any]) -> None:
+    for name in _NOT_WITH_COMMANDS if "commands" in flags else ():
+        if name in flags:
+            raise InputError(f"With --commands the lines say all that is to run, so it cannot honour --{name}.")
     for needed, dependants in _ONLY_WITH.items():
         for name in dependants:
             if name in flags and needed not in flags:

@@ -14,7 +14,11 @@ _NOT_ADDING |= dict.fromkeys(
     ("--sort", "--columns", "--group", "--y", "--by", "--seed-by"), "Give one list, with commas between the names."
 )
 _NOT_ADDING |= dict.fromkeys(
-    ("--x", "--grep", "--command", "--collate", "--validate", "--before-point", "--after-point"), "Give one of them."
+    (
+        *("--x", "--grep", "--command", "--commands", "--parse", "--collate", "--validate"),
+        *("--before-point", "--after-point"),
+    ),
+    "Give one of them.",
 )
 
 

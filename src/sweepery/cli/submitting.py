@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweepery.cli.references import joiner, references_in
 from sweepery.cli.shared import hint, open_client
@@ -18,41 +18,59 @@ from sweepery.tasks.batches import collators
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.loading import load_function
 from sweepery.tasks.errors import InputError, SweeperyError
+from sweepery.tasks.inputs.command_files import read_commands
 from sweepery.tasks.ledger.shapes import Needs
 from sweepery.tasks.programs.command import Command
+from sweepery.tasks.programs.lines import LINE, Lines
 from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.references import Reference
 from sweepery.tasks.recipes.size_rules import as_number
 from sweepery.tasks.scripts.script import TARGET, ScriptFunction
-from sweepery.tasks.spaces.arguments import space_from_arguments
+from sweepery.tasks.spaces import REPEAT, Space
+from sweepery.tasks.spaces.arguments import space_from_arguments, space_of_lines
 from sweepery.tasks.spaces.axes import parse_values
 from sweepery.tasks.submitting.submission import submit
 from sweepery.workers.local import check_fit
 
+if TYPE_CHECKING:
+    from sweepery.tasks.submitting.preview import Preview
+
+References = dict[str, Reference]
 Flags = dict[str, Any]  # only those that were given
 
 _ASSIGNMENT = re.compile(r"[\w.-]+=")
 
 
-def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[str]]:
-    """Submit the sweep. Returns the batch, and the name of its collator if it has one."""
-    client, recipe, assignments = _target(words, flags)
-    options = recipe.options
-    references = references_in(flags, client)
-    recipe = replace(recipe, references=tuple(references))
-    space = space_from_arguments(
+def _space(client: Client, recipe: Recipe, assignments: Sequence[str], references: References, flags: Flags) -> Space:
+    if "commands" in flags:
+        space = space_of_lines(LINE, read_commands(flags["commands"]), flags.get("where"))
+        if "repeat" in flags and REPEAT in space.names:
+            raise InputError("Some commands are given more than once, which repeats them already. Drop --repeat.")
+        return space
+    return space_from_arguments(
         assignments,
         points=[Path(each) for each in flags.get("points", ())],
         zips=flags.get("zip", ()),
         sample=flags.get("sample"),
         method=flags.get("method", "random"),
         seed=flags.get("seed", 0),
+        derive=flags.get("derive", ()),
         where=flags.get("where"),
         names=_parameter_names(recipe),
-        defaults=recipe.defaults() if "where" in flags else None,
+        defaults=recipe.defaults() if "where" in flags or "derive" in flags else None,
         for_program=isinstance(recipe.work, Command),
         join=joiner(client, references) if references and {"where", "derive"} & flags.keys() else None,
     )
+
+
+def _checked(words: Sequence[str], flags: Flags) -> tuple[Client, Recipe, Space, References, Any]:
+    """What to submit, and the collate function if there is one."""
+    client, recipe, assignments = _target(words, flags)
+    options = recipe.options
+    references = references_in(flags, client)
+    recipe = replace(recipe, references=tuple(references))
+    space = _space(client, recipe, assignments, references, flags)
     if "after_failure" in flags and not options.after and "table_of" not in flags:
         raise InputError("--after-failure has a meaning only with --after or --table-of. Add one, or leave it out.")
     if collate := "collate" in flags and _function(flags["collate"]):
@@ -60,7 +78,20 @@ def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[st
     if flags.get("slots"):
         needs = Needs(python=PYTHON, cores=options.cores, memory=options.memory or 0, gpus=options.gpus)
         check_fit(options.name or recipe.label, {**needs, "ranks": options.ranks or 1}, flags["slots"])
-    spawn = _spawner(client, options, flags) if "spawn" in flags else None
+    return client, recipe, space, references, collate
+
+
+def preview_sweep(words: Sequence[str], flags: Flags) -> "Preview":
+    from sweepery.tasks.submitting.preview import preview
+
+    client, recipe, space, references, _ = _checked(words, flags)
+    return preview(client, recipe, [space], references)
+
+
+def submit_sweep(words: Sequence[str], flags: Flags) -> tuple[OpenBatch, list[str]]:
+    """Submit the sweep. Returns the batch, and the name of its collator if it has one."""
+    client, recipe, space, references, collate = _checked(words, flags)
+    spawn = _spawner(client, recipe.options, flags) if "spawn" in flags else None
 
     batch = submit(client, recipe, [space], references)
     try:
@@ -85,6 +116,10 @@ def _target(words: Sequence[str], flags: Flags) -> tuple[Client, Recipe, Sequenc
         )
     if "interpreter" in flags:
         raise InputError("--interpreter has a meaning only with FILE.m:FUNCTION or FILE.R:FUNCTION. Leave it out.")
+    if "commands" in flags:
+        if words:
+            raise InputError(f"With --commands the lines say all that is to run, so it cannot honour {words[0]}.")
+        return open_client(), Recipe(Lines(flags["commands"]), Options.parse(given)), words
     if "command" in flags:
         if named and ":" in words[0]:
             raise InputError(f"Both {words[0]} and --command say what to run. Give one of them.")
@@ -127,7 +162,7 @@ def _mention_other_ledger(client: Client) -> None:
 
 def _options(flags: Flags) -> dict[str, Any]:
     given = {name: value for name, value in flags.items() if name in NAMES}
-    for name in ("prepare", "before_point", "after_point", "validate"):
+    for name in ("prepare", "parse", "before_point", "after_point", "validate"):
         if name in given:
             given[name] = _function(given[name])
     if "seed_by" in given:
