@@ -39,7 +39,7 @@ from sweepery.workers.runner.signals import LONG_SECONDS, Signals
 from sweepery.workers.runner.watch import BRIEF_SECONDS, Watch
 
 _NOTHING = b"\xc0"
-_HOOKS = {"before_point", "after_point", "validate"}  # without these, a program is isolated as it is
+_HOOKS = {"parser", "before_point", "after_point", "validate"}  # without these, a program is isolated as it is
 _FAILURES_A_STACK = 256  # each is a record of its own in the commit
 
 
