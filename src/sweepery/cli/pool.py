@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 # The flags of `sweepery run` that belong to a task, and not to one sweep of it.
 _TASK_FLAGS = [
     flag
-    for section in ("Programs", "What a point needs", "Failures", "Placing", "Verifying")
-    for flag in SECTIONS[section]
+    for title, flags in SECTIONS.items()
+    if title.startswith(("Programs", "What a point needs", "Failures", "Placing", "Verifying"))
+    for flag in flags
     if flag.name not in ("after", "after_failure", "diary")
 ]
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")

@@ -29,6 +29,7 @@ from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.scripts.script import ScriptFunction
 
 ORIGIN = "the published task "
 
@@ -220,7 +221,7 @@ def _defaults(defaults: dict[str, object]) -> tuple[dict[str, bytes], dict[str, 
 
 
 def _about(recipe: Recipe) -> str:
-    if isinstance(recipe.work, Command):
+    if isinstance(recipe.work, Command | ScriptFunction):
         return ""
     text = inspect.getdoc(getattr(recipe.work, "func", recipe.work)) or ""
     return " ".join(text.partition("\n\n")[0].split())
