@@ -17,7 +17,7 @@ local page = batch.written or 0
 local last = math.min(page + 8, math.ceil(batch.total / PAGE))
 while page < last do
   local letters = page >= (batch.freed_pages or 0) and page_states(batch, page) or ''
-  for from in string.gmatch(UNSTARTED, '.') do
+  for from in string.gmatch(UNSTARTED .. 's', '.') do -- stranded ones too, which no review has followed since the stop
     if string.find(letters, from, 1, true) then
       local count
       letters, count = string.gsub(letters, from, 'c')
@@ -30,5 +30,4 @@ end
 batch.written, batch.changed = page, true
 if page * PAGE < batch.total then return reply({more = true}) end
 batch.written, batch.stopped = nil, nil
-if batch.references then queue_review(batch, 0, batch.total) end -- none of its points was while it was stopped
 return reply({})

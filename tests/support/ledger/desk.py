@@ -88,6 +88,7 @@ class Desk:
 
     def submit(self, batch, size, *, seen=None, layout="first", after=None, uploaded=(), name=None, **settings):
         owner, memory = settings.pop("owner", "ann"), settings.pop("memory", 0)
+        references = settings.pop("references", None)
         shape = {"queue": "celery", "python": "3", "cores": 1, "memory": memory, "gpus": 0, "owner": owner}
         return self.run(
             "submit",
@@ -103,6 +104,7 @@ class Desk:
             settings={"spec": "spec", "code": "code", "priority": 5, "shape": shape} | settings,
             unset=[name for name, value in settings.items() if value is None],
             after=after,
+            references=references,
         )
 
     def heartbeat(self, worker, held=(), patience=LEASE_SECONDS, **more):
