@@ -8,8 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from support.ledger.desk import Desk, own_redis
+from support.ledger.wired import wire
 from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.wiring import Groups, Wiring
 
 MOST_MILLISECONDS, REPEATS = 50, 3
 CASES = {}
@@ -153,6 +157,25 @@ def chain(desk):
     desk.run("stop", batch="b0", reason="asked")
     _beat_to_the_end(desk, [])
     assert desk.header("b999")["stopped"]
+
+
+@case("Submit stages over 1 million points, in order, shuffled and in groups; commit a page, let run and withdraw")
+def stages(desk):
+    size, hold = 10**6, ["token", 60]
+    _leases(desk, 0)
+    desk.submit("up", size, stack=PAGE)
+    lease, shuffled = desk.claim("w", only=["up"])["lease"], np.random.default_rng(0).permutation(size)
+    groups = Groups(np.arange(0, size + 1, 1000), np.arange(size).reshape(1000, -1).T.ravel())
+    yield
+    wire(desk, "ordered", "up", Wiring(np.arange(size)))
+    wire(desk, "shuffled", "up", Wiring(shuffled))
+    wire(desk, "grouped", "up", Wiring(np.arange(1000), groups))
+    desk.commit(lease, "d" * PAGE)
+    desk.run_steps("review")
+    desk.run("hold", token=hold[0], seconds=hold[1])
+    desk.run("move", batch="ordered", page=0, runs=[0, PAGE], to="b", afresh=True, hold=hold, **{"from": "pw"})
+    desk.run("move", batch="up", page=0, runs=[0, 512], to="p", afresh=True, hold=hold, **{"from": "d"})
+    desk.run_steps("review", lift=hold[0])
 
 
 class TimedDesk(Desk):
