@@ -146,3 +146,40 @@ print(f.sweep(cfg=Config(lr=1.0{more})).wait().values(), len(f.app.batch("{tmp_p
     assert run(source(kind), "") == "[(100.0, None)] 1"
     later = run(source(kind, 2, DROPOUT), ", dropout=0.0", if_changed="rerun", backfill={"cfg.dropout": 0.0})
     assert later == "[(2.0, 0.0)] 1"
+
+
+NESTED = """
+import dataclasses
+@dataclasses.dataclass
+class Layer:
+    width: int
+{more}
+@dataclasses.dataclass
+class Config:
+    layers: list
+    def scale(self): return sum(layer.width for layer in self.layers)
+    lr: float = 1.0
+"""
+
+
+def test_a_field_of_nested_configs_is_backfilled_by_its_path(task, define, capsys):
+    def made(more="", **fields):
+        config = define(NESTED.format(more=more))
+        return config([sys.modules["settings"].Layer(width, **fields) for width in (1, 2)])
+
+    task.sweep(cfg=made()).wait()
+    grown = made("    bias: bool = True", bias=False)
+    with pytest.raises(sweepery.InputError, match=r"cfg\.layers\.bias"):
+        task.sweep(cfg=grown)
+    batch = task.options(backfill={"cfg.layers.bias": False}).sweep(cfg=grown)
+    assert capsys.readouterr().err.endswith("1 point, 0 new\n")
+    assert batch[0].params == {"cfg": grown}
+
+
+def test_a_backfilled_field_survives_export_and_import(task, define, pool, tmp_path):
+    task.sweep(cfg=define(source("attrs"))(lr=1.0)).wait()
+    grown = define(source("attrs", more=DROPOUT))(1.0, 0.0)
+    task.options(backfill={"cfg.dropout": 0.0}).sweep(cfg=grown).wait()
+    pool.run("sweepery", "export", tmp_path.name, tmp_path / "export")
+    pool.run("sweepery", "import", tmp_path / "export", "--name", name := f"{tmp_path.name}-copy")
+    assert pool.app.batch(name)[0].params == {"cfg": grown}
