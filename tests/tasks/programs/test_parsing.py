@@ -3,6 +3,7 @@
 import pytest
 
 import sweepery
+from support.waiting import until
 from sweepery.tasks.errors import CodeChangedError, InputError
 
 
@@ -28,10 +29,13 @@ class Solver:
         self.app, self.name, self.log = project.app, folder.name[-60:], folder / "runs"
         self.log.touch()
 
-    def sweep(self, parse, x=(1, 2), script="echo {x} > out.txt", **options):
+    def sweep(self, *args, **options):
+        return self.submit(*args, **options).wait(workers=0)
+
+    def submit(self, parse, x=(1, 2), script="echo {x} > out.txt", **options):
         command = f"printf . >> {self.log}; {script}"
         program = self.app.command(command, shell=True, name=self.name, parse=parse, **options)
-        return program.sweep(x=list(x)).wait(workers=0)
+        return program.sweep(x=list(x))
 
     @property
     def runs(self):
@@ -137,3 +141,31 @@ def test_a_worker_apart_from_the_home_parses_again(tmp_path, monkeypatch, pool):
 def test_a_function_cannot_be_parsed(pool):
     with pytest.raises(InputError, match="parse reads a program's files"):
         pool.app.task(parse=number)(lambda x: x).sweep(x=[1])
+
+
+@pytest.mark.parametrize("old", [number, misspelt])
+def test_a_running_program_outlasts_a_change_of_parser(solver, tmp_path, old):
+    script = f"until test -d {tmp_path}/go; do sleep 0.05; done; echo {{x}} > out.txt"
+    solver.submit(old, [3], script)
+    until(lambda: solver.runs, "the program")
+    batch = solver.submit(doubled, [3], script)
+    (tmp_path / "go").mkdir()
+    assert (ys(batch.wait(workers=0)), solver.runs) == ([6], 1)
+
+
+def test_the_whole_folder_comes_back_from_scratch(solver):
+    solver.sweep(number, scratch=True)
+    assert (ys(solver.sweep(doubled, scratch=True)), solver.runs) == ([2, 4], 2)
+
+
+def test_a_later_stage_runs_again_after_a_new_parser(solver):
+    later = solver.app.task(lambda row: row["y"] + 100).options(name="later")
+    stage = later.sweep(row=sweepery.result_of(solver.sweep(number))).wait(workers=0)
+    solver.submit(doubled)
+    assert ([point.value for point in stage.wait(workers=0)], solver.runs) == ([102, 104], 2)
+
+
+def test_debug_runs_only_the_parser(solver, pool):
+    solver.sweep(misspelt, [1])
+    assert "oops.txt" in pool.run("sweepery", "debug", solver.name, 0, status=1, input="").stderr
+    assert solver.runs == 1
