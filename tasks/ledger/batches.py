@@ -52,11 +52,13 @@ class Batches:
         uploaded: Sequence[str] = (),
         references: Sequence[StoredReference] | None = None,
         hold: Hold | None = None,
+        same_program: bool = False,
     ) -> bool:
         """Create a batch, or change one whose layout token is still `seen`. False if something came between.
 
         `after` replaces the batches that it starts after. `uploaded` are the blobs that must be whole in Redis.
         `references` replace those of a stage. Raises HoldNeededError if `hold` has lapsed.
+        With `same_program`, new code differs only in its parser, and voids no lease.
         """
         reply = self._connection.run(
             "submit",
@@ -74,6 +76,7 @@ class Batches:
             after=after,
             uploaded=uploaded,
             references=references,
+            same_program=same_program,
             hold=hold,
         )
         if reply.get("unheld"):

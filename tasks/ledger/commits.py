@@ -80,3 +80,4 @@ class Commit:
     resumable: bool  # the points keep checkpoints
     unfit: bool  # the worker could not even load the code
     observed: Observed = field(default_factory=Observed)
+    parsed_by: str | None = None  # with `parse`: the outcomes are accepted only while this is the batch's code

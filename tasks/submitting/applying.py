@@ -149,6 +149,7 @@ def _submit(
         data=data,
         after=after,
         references=references,
+        same_program=bool(plan.former and spec.program and plan.former.spec.program == spec.program),
         hold=hold,
         uploaded=sorted(store.uploaded),
     )

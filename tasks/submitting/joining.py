@@ -110,7 +110,7 @@ def joined(drawn: Sequence[Drawn], own: Space) -> Space:
         return offering(rows.as_space() * own, inherited)
     check_size(own.size, "The axes of this sweep have")
     rows = _join(rows, Listing.of_space(own, own.names), ", ".join(map(str, drawn)), "this sweep's own axes")
-    return Space(rows.columns, rows.as_space().boxes, typed=own.typed, offered=own.offered.union(inherited))
+    return Space(rows.columns, rows.as_space().boxes, (), own.typed, own.offered.union(inherited), own.derived)
 
 
 def _check_names(drawn: Sequence[Drawn], own: Space) -> None:

@@ -72,6 +72,7 @@ class Handover:
         self._pack_folders(ended)
         positions = range(self.committed, self.committed + len(ended.seconds))
         self.curves.before_commit(runner.journal.reports, self.leased, ended.notes, positions)
+        parsed_by = self._check_parser(ended)
         stamp = Stamp(
             *(shift.settings.id, shift.host, self._spec.code, self._terms.generation, lease.booking.memory_of_each),
             conditions=self._terms.conditions or {},
@@ -100,6 +101,7 @@ class Handover:
             peak=peak,
             resumable=any("checkpoint" in note for note in ended.notes.values()) or runner.journal.head[RESUMABLE] > 0,
             unfit=unfit,
+            parsed_by=parsed_by,
             observed=gather(runner.journal, self.committed, self.committed + size, partial(cut_runs, self._terms.runs)),
         )
         lease.committing = True
@@ -136,6 +138,17 @@ class Handover:
                 if "failure" in note and note["failure"]["ending"] in ("error", "crash"):
                     note["failure"] = {"ending": "lost"}
         return Ended(cut_runs(self._terms.runs, first, end), memoryview(seconds), values, notes, logs, peak)
+
+    def _check_parser(self, ended: Ended) -> str | None:
+        """The code whose parser gave these outcomes. If the batch now has another, they wait for that instead."""
+        if not self._spec.program:
+            return None
+        header = self._lease.insist(lambda: self._shift.ledger.header(self._lease.batch))
+        if not header or header.code == self._spec.code:
+            return self._spec.code
+        for position in range(len(ended.seconds)):
+            ended.notes.setdefault(position, Note())["failure"] = {"ending": "lost", "error": "Its parser was replaced"}
+        return None
 
     def _rescue_folders(self, ended: Ended) -> None:
         """Bring back what failed points left in scratch. A point whose worker is ending has no time for that."""

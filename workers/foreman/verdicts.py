@@ -169,7 +169,7 @@ def _attempt(failure: Failure, note: Note, seconds: float, memory: int, stamp: S
         ended=time.time(),
         seconds=seconds,
         memory=memory,
-        error="Lost: its worker was stopped" if failure["ending"] == "lost" else failure.get("error"),
+        error=failure.get("error", "Lost: its worker was stopped" if failure["ending"] == "lost" else None),
         traceback=failure.get("traceback"),
         exception=failure.get("exception"),
         folder=note.get("folder"),

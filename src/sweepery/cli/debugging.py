@@ -61,7 +61,9 @@ class _Attempt:
         self.seed = int(stored.layout().seeds(np.array([index]), *stored.seeding(None))[0])
         self.attempt = max(1, batch.point(index).attempts)
         self.tries: dict[str, Any] = {}
-        self.blobs = stored.store
+        self.blobs, self.batch_folder = stored.store, stored.store.folder
+        history = batch.point(index).history  # a parser is debugged on the files that the program has written
+        self.earlier_folders = [each.folder for each in reversed(history) if each.folder]
         self.dir = scratch / "point"
         self.checkpoint = scratch / "checkpoint"
         self.folder, self.checkpoint_path = str(self.dir), str(self.checkpoint)
@@ -186,6 +188,7 @@ def _as_it_is_now(stored: StoredBatch, spec: Spec, function: str) -> tuple[Spec,
     spec = replace(
         spec, kind="celery" if recipe.celery_task else "function", positional=positional, origin=recipe.origin
     )
+    spec = replace(spec, withheld=replace(recipe, offered=frozenset(spec.withheld)).withheld)
     return spec, hooks | recipe._hooks() | {"function": recipe.celery_task or recipe.work}
 
 

@@ -4,6 +4,7 @@
 --       conditions, delay}...); blobs (all that the block names); uploaded (those of them that are in Redis);
 --       seconds, longest, measured, peak, resumable, unfit; votes (results that went into verification);
 --       observed (findings and inputs, each {id = text}; written (names); runs ({id = the points that it concerns}))
+--       parsed_by (the code whose parser gave the outcomes: a lease outlasts a change of that)
 -- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`.
 
 for i = 1, #args.states, 2 do check_change('r', args.states[i]) end
@@ -11,7 +12,8 @@ local lease = load_lease(args.token)
 if not lease then return reply({}) end
 if lease.taken ~= args.taken then return reply({accepted = lease.taken > args.taken, repeated = true}) end
 local batch = load_batch(lease.batch)
-if not is_current(lease, batch) or not are_whole(args.uploaded) or call('HEXISTS', P .. 'aside', lease.worker) == 1 then
+local is_wanted = is_current(lease, batch) and (args.parsed_by or batch.code) == batch.code
+if not is_wanted or not are_whole(args.uploaded) or call('HEXISTS', P .. 'aside', lease.worker) == 1 then
   release(lease, false)
   return reply({})
 end

@@ -3,6 +3,7 @@
 --       settings (header fields to set), unset (those to remove), after (batches), data (names),
 --       uploaded (blobs that it has sent to Redis)
 --       references (those of a stage), hold (under which points were withdrawn for them)
+--       same_program (only the parser is new, so running programs go on)
 -- ARGV[3...]: the segments, then a value for each of `data`.
 
 local full_name = args.owner .. '/' .. args.name
@@ -30,7 +31,7 @@ local was_varied, resized = batch.varied, false
 local was_settled, relaid = batch.settled, batch.layout ~= args.layout
 if was_settled then batch.old_failures = batch.failed end
 local new_code = batch.code and args.settings.code and batch.code ~= args.settings.code
-if new_code then -- what is running with the old code is void
+if new_code and not args.same_program then -- what is running with the old code is void
   batch.generation = batch.generation + 1
   batch.mean, batch.longest, batch.measured, batch.resumable = nil, nil, 0, nil
   if batch.running > 0 then call('PUBLISH', P .. 'check', '') end
