@@ -44,7 +44,7 @@ def sizes(site: Site, plan: Plan) -> Figures:
         def memory(x: int) -> str:
             return f"{(1 + x % distinct) * 4 * 2**30 // distinct}B"
 
-        batch = site.task(workloads.noop, memory=memory, stack=1).sweep(x=range(points))
+        batch = site.task(workloads.nap, memory=memory, stack=1).sweep(x=range(points), seconds=0)
         worker = Worker(
             id=new_id(), name="w", host="h", python=PYTHON, machine="m", speed=1, slots=1, total=room, queues=["celery"]
         )

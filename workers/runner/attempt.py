@@ -113,7 +113,7 @@ class RunningAttempt:
     def dir(self) -> Path:
         return Path(self.folder)
 
-    def leave_scratch(self, work: Any) -> None:
+    def leave_scratch(self, work: Any, *, is_parsed: bool) -> None:
         """Bring back the declared outputs of this function or program, and drop the other files."""
         source, self._scratch, spec = self._scratch, None, self._stack.spec
         if not source or not os.path.isdir(source):
@@ -123,6 +123,8 @@ class RunningAttempt:
         if spec.kind == "command":
             own = {"_seed": self.seed, "_index": self.index, "_attempt": self.attempt}
             names |= work.contents.declared(source, self.params | own)
+            if is_parsed and not work.contents.outputs:  # a later parser may want any of them
+                names.update(os.listdir(source))
         if names:
             scratch.copy_outputs(source, names, self.folder)
         scratch.remove(source)

@@ -310,7 +310,7 @@ class Execution:
     def _leave_scratch(self) -> Failure | None:
         """The foreman brings back the folder of a point that fails, since its runner may not live to do so."""
         try:
-            self.attempt().leave_scratch(self._objects["function"])
+            self.attempt().leave_scratch(self._objects["function"], is_parsed="parser" in self._objects)
         except (OSError, SweeperyError) as error:
             return {"ending": "error", "error": f"Its outputs could not be brought back from scratch: {error}"}
         return None

@@ -54,6 +54,29 @@ def test_a_program_works_on_the_nodes_disk_and_only_its_declared_outputs_come_ba
     assert (point.dir / "out-7").read_text() == "7\n"
 
 
+@pytest.mark.parametrize(("outputs", "kept"), [([], {"a", "b"}), (["a"], {"a"})])
+def test_a_parser_sees_the_whole_folder_which_is_kept_unless_outputs_are_declared(node, outputs, kept):
+    def parse(folder):
+        return (folder / "b").exists()
+
+    task = node.app.command("touch a b", name=f"parsed{len(kept)}", outputs=outputs, parse=parse, scratch=True)
+    (point,) = task.sweep().wait()
+    assert point.value is True and {"a", "b"} & {*os.listdir(point.dir)} == kept
+
+
+@needs("mpirun")
+def test_the_files_of_every_rank_come_back(node):
+    def on_each_rank():
+        from mpi4py import MPI
+
+        if rank := MPI.COMM_WORLD.rank:
+            time.sleep(0.2)
+        (sweepery.current().dir / f"{rank}.h5").write_text(str(sweepery.current().dir))
+
+    (point,) = node.app.task(on_each_rank, ranks=2, scratch=["*.h5"]).sweep().wait()
+    assert sorted(os.listdir(point.dir)) == ["0.h5", "1.h5"] and "/disk/" in (point.dir / "1.h5").read_text()
+
+
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_function_keeps_the_files_that_it_lists(node, isolate):
     (point,) = node.app.task(work, name=f"kept{isolate}", scratch=["*.h5"], isolate=isolate).sweep(ending="well").wait()
