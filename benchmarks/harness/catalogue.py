@@ -61,7 +61,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         with engines.peer(subject, plan) as engine:
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
-    from harness import curves, scale
+    from harness import curves, scale, sizes
     from harness.scripts import scripts
 
     whole = {

@@ -14,7 +14,7 @@ _ONLY_WITH = {
     "spawn": ("backend", "profile"),
     "sample": ("method",),
 }
-_NOT_WITH_COMMANDS = ("command", "input", "template", "collect", "points", "zip", "sample", "derive")
+_NOT_WITH_COMMANDS = ("scratch", "command", "input", "template", "collect", "points", "zip", "sample", "derive")
 
 
 @click.command(cls=SectionedCommand)

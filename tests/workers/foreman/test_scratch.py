@@ -1,6 +1,7 @@
 """The option `scratch`: where a point works, what comes back, and that nothing stays on the node."""
 
 import os
+import shutil
 import signal
 import time
 
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 import sweepery
+from support.needs import need
 from support.projects import Project
 from support.waiting import until
 from sweepery.workers.base import scratch
@@ -64,8 +66,9 @@ def test_a_parser_sees_the_whole_folder_which_is_kept_unless_outputs_are_declare
     assert point.value is True and {"a", "b"} & {*os.listdir(point.dir)} == kept
 
 
-@needs("mpirun")
 def test_the_files_of_every_rank_come_back(node):
+    need(shutil.which("mpirun"), "mpirun is not installed")
+
     def on_each_rank():
         from mpi4py import MPI
 
