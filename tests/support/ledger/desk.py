@@ -9,6 +9,7 @@ from support.servers import users_redis
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.ledger import unpack
 from sweepery.tasks.ledger.scripts import script
+from sweepery.tasks.ledger.sizes import PageSizes, least
 
 ROOM = {"cores": 4096, "memory": 2**40, "gpus": 0}
 LEASE_SECONDS = 20
@@ -90,16 +91,21 @@ class Desk:
         owner, memory = settings.pop("owner", "ann"), settings.pop("memory", 0)
         references = settings.pop("references", None)
         shape = {"queue": "celery", "python": "3", "cores": 1, "memory": memory, "gpus": 0, "owner": owner}
+        sizes, data = settings.pop("sizes", None), {}  # of all its points, if they have one each
+        for first in range(0, len(sizes or ()), self.page):
+            data |= PageSizes.of(sizes[first : first + self.page]).data(first // self.page)
+        shape, settings["varied"] = (least(sizes).shape(shape), True) if sizes else (shape, None)
         return self.run(
             "submit",
             *[self.new_id("segment")] * bool(size),
+            *data.values(),
             id=batch,
             name=name or batch,
             owner=owner,
             seen=seen,
             layout=layout,
             sizes=[size] * bool(size),
-            data=[],
+            data=list(data),
             uploaded=uploaded,
             settings={"spec": "spec", "code": "code", "priority": 5, "shape": shape} | settings,
             unset=[name for name, value in settings.items() if value is None],

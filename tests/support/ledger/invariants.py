@@ -74,9 +74,16 @@ def _check_points(keys, batch, header, leases, page):
             held.update({lease["page"] * page + offset: share for offset in offsets_of(lease["runs"])})
     assert held == dict.fromkeys(having("r"), 1), "a running point has one lease, or two that are each other's hedge"
     if not batch.stopped:
-        assert {str(index // page) for index in having("p")} <= _texts(keys, f"b:{batch.id}:open")
+        unindexed = {index for index in having("p") if not _is_indexed_by_size(keys, batch, index, page)}
+        assert {str(index // page) for index in unindexed} <= _texts(keys, f"b:{batch.id}:open")
         later = map(unpack, keys.get(f"b:{batch.id}:later", ()))
         assert having("w") <= {item["page"] * page + each for item in later for each in offsets_of(item["runs"])}
+
+
+def _is_indexed_by_size(keys, batch, index, page):
+    entries = keys.get(f"b:{batch.id}:fitting", ())
+    starts = (2**32 - 1 - int.from_bytes(each[32:36]) for each in entries if each[:32] == batch.sizes[index].pack())
+    return any(index - index % page <= start <= index for start in starts)
 
 
 def _check_outcomes(keys, batch, page):

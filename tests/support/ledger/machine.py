@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from support.ledger import invariants
-from support.ledger.desk import LEASE_SECONDS, as_runs, offsets_of
+from support.ledger.desk import LEASE_SECONDS, ROOM, as_runs, offsets_of
 from support.ledger.model import Batch, Lease, Model
+from sweepery.tasks.ledger.sizes import PointSize
 
 PAGE = 8
 
@@ -20,12 +21,14 @@ submissions = st.fixed_dictionaries(
         "hedge": st.sampled_from([True, None]),
         "despite_failure": st.sampled_from([None, True]),
         "memory": st.sampled_from([0, 1]),
+        "ranks": st.sampled_from([None, (1, 3), None, (2, None, 2, 4)]),  # of its points, in turn
+        "max_running": st.sampled_from([None, None, None, 1, 3]),
     }
 )
 
 
 def plain(**given):
-    return {"stack": 3, "hedge": None, "despite_failure": None, "memory": 0} | given
+    return {"stack": 3, "hedge": None, "despite_failure": None, "memory": 0, "ranks": None, "max_running": None} | given
 
 
 def pick(items, number):
@@ -37,7 +40,7 @@ class Ledger(RuleBasedStateMachine):
     def __init__(self, desk, met):
         super().__init__()
         desk.clear()
-        self.desk, self.met, self.model, self.granted = desk, met, Model(), []
+        self.desk, self.met, self.model, self.granted = desk, met, Model(lambda: desk.now), []
 
     @initialize(first=submissions, transient=rarely)
     def begin(self, first, transient):
@@ -61,6 +64,8 @@ class Ledger(RuleBasedStateMachine):
         layout = desk.new_id("layout") if size or new_code else batch.layout
         given |= {"name": name, "owner": batch.owner, "code": code, "transient": batch.transient or None}
         given |= {"seen": batch.layout, "layout": layout, "after": [each.id for each in earlier]}
+        ranks, indices = given.pop("ranks"), range(len(batch.letters) + size)
+        given["sizes"] = ranks and [PointSize(ranks=ranks[index % len(ranks)]) for index in indices]
         if batch.stopped and size:
             assert desk.submit(batch.id, size, **given) == {"conflict": True}
         self._resume(batch)
@@ -72,6 +77,7 @@ class Ledger(RuleBasedStateMachine):
         batch.letters += "p" * size
         batch.code, batch.layout = code, layout
         batch.hedge, batch.despite_failure = given["hedge"], given["despite_failure"]
+        batch.sizes, batch.max_running = given["sizes"], given["max_running"]
         model.wait_for(batch, earlier)
         model.refresh(batch)
         self.met["after"] += bool(batch.blockers)
@@ -83,20 +89,33 @@ class Ledger(RuleBasedStateMachine):
                 self.model.release(lease)
                 self._claim(worker, lease.token)
 
-    def _claim(self, worker, token=None):
-        desk, model = self.desk, self.model
-        reply = desk.claim(worker, token)
+    @rule(worker=workers, cores=st.integers(1, 3))
+    def claim_on_a_small_machine(self, worker, cores):
+        self._claim(worker, cores=cores)
+
+    def _claim(self, worker, token=None, cores=ROOM["cores"]):
+        desk, model, room = self.desk, self.model, ROOM | {"cores": cores}
+        reply = desk.claim(worker, token, free=room, total=room)
         assert reply.get("unknown", False) == (worker not in model.workers)
         if "lease" not in reply:
             for batch in model.live() if worker in model.workers.keys() - model.aside else ():
                 shunned = desk.redis.hget(f"s:b:{batch.id}:standing", worker) == b"aside"
-                assert shunned or not (batch.is_runnable and batch.count("p")), "a pending point can be claimed"
+                pending = [index for index, letter in enumerate(batch.letters) if letter == "p"]
+                fits = any(not batch.sizes or batch.sizes[index].all_cores <= cores for index in pending)
+                if batch.is_runnable and fits and not shunned:
+                    assert model.is_at_limit(batch), "a pending point that fits can be claimed"
+                    self.met["at limit"] += 1
             return None
         terms = reply["lease"]
         batch = model.batches[terms["batch"]]
         points = [terms["page"] * PAGE + offset for offset in offsets_of(terms["runs"])] if "runs" in terms else []
         lease = Lease(terms, batch, points, batch.generation)
         assert worker not in model.aside and not batch.deleted
+        if lease.is_stack:
+            assert not model.is_at_limit(batch)
+            ranks = {batch.sizes[index].ranks for index in points} if batch.sizes else {None}
+            assert ranks == {reply["shape"].get("ranks")} and (ranks.pop() or 1) <= cores
+            self.met["sized"] += bool(batch.sizes)
         if not lease.is_stack:
             assert batch.settled
             lease.content = batch.content

@@ -36,6 +36,9 @@ class Batch:
     code: str = "code"
     layout: str | None = None
     generation: int = 0
+    sizes: list | None = None  # of each point, if they have one each
+    max_running: int | None = None
+    ending: dict = field(default_factory=dict)  # token -> until when a lease that was taken away keeps its place
     hedge: bool = False
     despite_failure: bool = False
     stopped: bool = False
@@ -85,7 +88,8 @@ class Lease:
 
 
 class Model:
-    def __init__(self):
+    def __init__(self, clock):
+        self.clock = clock
         self.batches = {}  # until they are purged
         self.leases = {}  # those that stand
         self.workers = {}  # id -> when it counts as lost
@@ -97,6 +101,15 @@ class Model:
 
     def held_by(self, worker):
         return [lease for lease in self.leases.values() if lease.worker == worker]
+
+    def is_at_limit(self, batch):
+        held = sum(lease.batch is batch for lease in self.leases.values())
+        ending = sum(until > self.clock() for until in batch.ending.values())
+        return bool(batch.max_running) and held + ending >= batch.max_running
+
+    def keep_place(self, lease):
+        if lease.batch.max_running and lease.is_stack:
+            lease.batch.ending[lease.token] = self.clock() + 3
 
     def stop(self, batch):
         if not batch.stopped and not batch.settled:
@@ -125,6 +138,7 @@ class Model:
 
     def release(self, lease):
         del self.leases[lease.token]
+        self.keep_place(lease)
         if lease.hedge:
             lease.hedge.hedge = None
         elif lease.is_stack and not lease.batch.deleted:
@@ -137,9 +151,13 @@ class Model:
         if lease.token not in self.leases:
             return False
         if not lease.is_current or (lease.hedge and letters != "d" and (letters or not keep)):
+            ending = lease.batch.ending.copy()
             self.release(lease)
+            if lease.is_current:  # it has yielded to its hedge, and so has ended by itself
+                lease.batch.ending = ending
             return False
         if lease.hedge and letters:
+            self.keep_place(lease.hedge)
             del self.leases[lease.hedge.token]
         for index, letter in zip(lease.points, letters, strict=False):
             assert batch.letters[index] == "r" and index not in batch.outcomes

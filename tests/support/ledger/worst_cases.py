@@ -13,6 +13,7 @@ import numpy as np
 from support.ledger.desk import Desk, own_redis
 from support.ledger.wired import wire
 from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.ledger.sizes import PointSize
 from sweepery.tasks.ledger.wiring import Groups, Wiring
 
 MOST_MILLISECONDS, REPEATS = 50, 3
@@ -136,6 +137,16 @@ def slow_worker(desk):
     desk.heartbeat("w")
     yield
     desk.claim("w")
+
+
+@case("Submit, claim from and resize a page of 16,384 points of as many sizes")
+def many_sizes(desk):
+    sizes = [PointSize(memory=number, time_limit=number) for number in range(1, PAGE + 1)]
+    desk.heartbeat("w")
+    yield
+    desk.submit("b", PAGE, sizes=sizes)
+    desk.claim("w", seconds_left=10)
+    desk.submit("b", 0, seen="first", sizes=sizes[::-1])
 
 
 @case("Settle a batch that 1,000 others wait for")

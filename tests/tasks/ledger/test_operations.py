@@ -35,6 +35,11 @@ def test_a_history_with_every_hard_case_agrees_with_the_model(client):
         (machine.race_a_hedge, "w2", 0, "d", 0),
         (machine.a_new_worker_finishes_everything,),
         (machine.a_worker_fails_everything, "w3", "d"),
+        (machine.submit, "c", plain(size=9, ranks=(1, 3), max_running=2), False, None, False),
+        (machine.claim_on_a_small_machine, "w1", 2),
+        (machine.a_new_worker_finishes_everything,),
+        (machine.submit, "c", plain(size=9, ranks=(2, None), max_running=2), False, None, False),
+        (machine.claim, "w2", 4, False),
         (machine.end, 0, "purge"),
         (machine.a_new_worker_finishes_everything,),
     ]
@@ -42,7 +47,8 @@ def test_a_history_with_every_hard_case_agrees_with_the_model(client):
         step(*arguments)
         machine.redis_agrees_with_the_model()
     commits = {"void commit", "late commit", "repeated commit", "failure undone", "collation", "late collation"}
-    assert set(+met) == commits | {"after", "hedge", "deferred", "second page", "reaped", "resumed", "purged"}
+    limits = {"sized", "at limit"}
+    assert set(+met) == commits | limits | {"after", "hedge", "deferred", "second page", "reaped", "resumed", "purged"}
 
 
 def test_any_history_of_operations_agrees_with_the_model(client, pytestconfig):
