@@ -38,6 +38,7 @@ COMMANDS = {
     "condor": ("condor_submit", "condor_q", "condor_rm"),
 }
 """Submit, query and cancel."""
+_REACH = {"lsf": "blaunch", "pbs": "pbs_tmrsh", "torque": "pbsdsh"}
 SSH_HOSTS = {"node1": 8, "node2": 8}
 _PROBES = {"slurm": ("sinfo",), "sge": ("qconf", "-sql"), "condor": ("condor_q",)}
 _CONDOR_USER = "hpctest"
@@ -178,6 +179,8 @@ def open_site(backend, login_node=False):
             shutil.chown(root, user, user)
         for command in COMMANDS.get(backend, ()):
             site.wrap(command, _stand_in(site, command) if is_stand_in(backend) else [shutil.which(command)])
+        if is_stand_in(backend):
+            site.wrap(_REACH[backend], _stand_in(site, _REACH[backend]))
         if backend == "ssh" or login_node:
             config = stack.enter_context(sshd(site.root / "sshd", site.env["PATH"]))
             site.wrap("ssh", [shutil.which("ssh"), "-F", config])

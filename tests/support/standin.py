@@ -147,7 +147,10 @@ def bsub(arguments):
 
     def variables(number, index):
         cores = options.get("-n", "1")
-        return {**os.environ, "LSB_JOBID": str(number), "LSB_JOBINDEX": str(index), "LSB_DJOB_NUMPROC": cores}
+        own = {"LSB_JOBID": str(number), "LSB_JOBINDEX": str(index), "LSB_DJOB_NUMPROC": cores}
+        each = int("".join(re.findall(r"ptile=(\d+)", options.get("-R", ""))) or cores)
+        own["LSB_MCPU_HOSTS"] = "".join(f"host{at} {each} " for at in range(int(cores) // each))
+        return {**os.environ, **own}
 
     seconds = int(options.get("-W", 0)) * 60
     indices = range(1, int(size or 0) + 1)
@@ -197,6 +200,11 @@ def qsub(arguments):
             own = {"NCPUS": resources["ncpus"], "OMP_NUM_THREADS": resources["ncpus"], "PBS_ARRAY_INDEX": index}
         else:
             own = {"PBS_NUM_PPN": resources["ppn"], "PBS_WALLTIME": seconds, "PBS_ARRAYID": index}
+        nodes = int(resources.get("select") or resources.get("nodes") or 1)
+        each = int(resources.get("mpiprocs") or resources.get("ppn") or 1)
+        (listing := STATE / f"{id}.nodes").write_text("".join(f"host{at}\n" * each for at in range(nodes)))
+        if nodes > 1:
+            own |= {"PBS_NODEFILE": listing, "PATH": f"{STATE.parent / 'bin'}:{common['PATH']}"}
         return common | {name: str(value) for name, value in own.items() if value}
 
     indices = range(1, int(options.get(array_flag, "0").rpartition("-")[2]) + 1)
@@ -251,10 +259,26 @@ def qdel(ids):
     return delete(ids, unknown, ("qdel 2.pbshost", "2.pbshost"))
 
 
+def blaunch(arguments):
+    """Like the next two, after its manual: no transcript has them. The other host is this one."""
+    os.execlp("sh", "sh", "-c", " ".join(arguments[1:]))
+
+
+def pbs_tmrsh(arguments):
+    os.chdir(STATE)
+    os.execve(arguments[1], arguments[1:], {"HOME": USER.pw_dir, "PATH": "/bin:/usr/bin"})
+
+
+def pbsdsh(arguments):
+    pairs, command = getopt.getopt(arguments, "h:")
+    return pbs_tmrsh([dict(pairs)["-h"], *command])
+
+
 def lsid(arguments):
     return replay("lsid")
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (bsub, bjobs, bkill, lsid, qsub, qstat, qdel)}
+    known = (bsub, bjobs, bkill, blaunch, lsid, qsub, qstat, qdel, pbs_tmrsh, pbsdsh)
+    commands = {command.__name__: command for command in known}
     sys.exit(commands[sys.argv[3]](sys.argv[4:]))
