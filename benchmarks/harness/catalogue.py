@@ -21,7 +21,7 @@ _FLEETS = {
 SUBJECTS = {
     "sweepery": ("noops", "efficiency", "stack", "isolate", "command", "spread"),
     **_PEERS,
-    **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "scripts", "batches")},
+    **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "scripts", "mpi", "batches")},
     **{name: (name,) for name in ("reports", "verdicts", "asha")},
     **{name: (name,) for name in ("mixed", "sizes")},
     "100": ("status",),
@@ -62,6 +62,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
     from harness import curves, scale, sizes
+    from harness.mpi import mpi
     from harness.scripts import scripts
 
     whole = {
@@ -71,6 +72,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         "scripts": scripts,
         "mixed": sizes.mixed,
         "sizes": sizes.sizes,
+        "mpi": mpi,
         "submit": scale.submit,
         "batches": scale.batches,
         "reports": curves.reports,

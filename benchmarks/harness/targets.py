@@ -111,6 +111,7 @@ TARGETS = [
     Target("The same with a fork for each point", _figure("scripts", "forked.m", "forked.R"), seconds, most=0.005),
     Target("MPI jobs of 1 to 8 ranks: cores booked while work waits", _figure("mixed", "booked"), percent, least=0.9),
     Target("A claim among 8,000 sizes, over one among 4", _many_over_few("sizes", "seconds"), times, most=SAME),
+    Target("An MPI point, over a bare `mpirun`", _ratio("mpi", "seconds", "bare_seconds"), times, most=1.2),
     Target("A 100 MB constant: copies stored", _ratio("constant", "stored_bytes", "bytes"), number, most=1.05),
     Target("A 100 MB constant: fetches a worker", _figure("constant", "fetches_a_worker"), number, most=1.05),
     Target("A 100 MB constant: largest worker process", _figure("constant", "worker_peak_bytes"), size, most=500e6),

@@ -195,7 +195,7 @@ class Staged:
     def _missing_file(self, argv: list[str], params: dict[str, object], output: str, folder: str) -> str:
         words = [word.rpartition("=")[2] for word in argv[1:]] + [v for v in params.values() if isinstance(v, str)]
         for word in [*words, *(word.strip("'\"‘’`:,") for word in output.split())]:  # noqa: RUF001
-            placed = word in self.contents.named or word in self.contents.inputs
+            placed = word == self.name or word in self.contents.named or word in self.contents.inputs
             here, there = os.path.join(self.folder, word), os.path.join(folder, word)
             if not placed and os.path.isfile(here) and not os.path.exists(there):
                 return (

@@ -16,6 +16,13 @@ from sweepery.tasks.programs.mpi.placement import LAUNCHER_VARIABLE, Placement, 
 from sweepery.tasks.programs.process import Process
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE", "SLURM_PROCID")
+# What a launcher takes for rsh. Open MPI's daemons are shielded from SIGTERM like their launcher, where `env` can.
+_AGENT = """#!/bin/bash
+node=$1 shield=
+shift
+if [[ $* =~ (orted|prted)\\  ]] && env --block-signal=TERM true 2>/dev/null; then shield=--block-signal=TERM; fi
+exec /bin/bash {reach} "$node" "exec env $shield {mark} /bin/bash -c $(printf %q "$*")"
+"""
 _SIGNALLED = re.compile(rb"exited on signal (\d+) \(|EXIT STRING: .*\(signal (\d+)\)")
 
 
@@ -54,7 +61,14 @@ class Launch(Process):
                 if not has_launcher:
                     argv = [*self._line(argv[0], files, own), "/bin/bash", self._script(argv, folder, files, own)]
             encoded = {os.fsencode(name): os.fsencode(text) for name, text in told.items()}
-            super().__init__(argv, argv[0], folder, encoded, on_terminal)
+            # Slurm and PBS send SIGTERM to all of a job's processes. Open MPI's launcher would then kill the ranks
+            # within a second, while they are still saving. It does not pass the mask on to them.
+            self._is_shielded = not (on_terminal or has_launcher) and lines.maker(argv[0]) == "Open MPI"
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM] if self._is_shielded else [])
+            try:
+                super().__init__(argv, argv[0], folder, encoded, on_terminal)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         except BaseException:
             self._folders.close()
             raise
@@ -79,8 +93,7 @@ class Launch(Process):
     def _place(self, files: str) -> dict[str, str]:
         """Write the files that tell a launcher of the nodes, and return the variables that name them."""
         token, reach = self._placement["token"], shlex.quote(f"{self._placement['shared']}/reach")
-        mark = marks.mark(token, "$node")
-        agent = f'#!/bin/sh\nnode=$1\nshift\nexec /bin/bash {reach} "$node" "export {marks.MARK}={mark}; $*"\n'
+        agent = _AGENT.format(reach=reach, mark=f"{marks.MARK}={marks.mark(token, '$node')}")
         return {marks.MARK: marks.mark(token, self._node)} | variables.for_launcher(
             self._placement,
             _write(f"{files}/hosts", "".join(f"{host}\n" for host in self._hosts(of_slurm=False))),
@@ -109,9 +122,15 @@ class Launch(Process):
 
     def stop(self, *, children: bool) -> None:
         """Ask the ranks on this node to end. Those on others are asked by their nodes' workers."""
-        if self.status is None and not self.stopped and marks.stop(self._placement["token"], self._node):
+        if self.status is not None or self.stopped:
+            return
+        if marks.stop(self._placement["token"], self._node):
             self.stopped = True
-        super().stop(children=children)
+        elif self._is_shielded:  # no rank has started, so there is nothing to save
+            self.stopped = True
+            self._send(signal.SIGKILL)
+        else:
+            super().stop(children=children)
 
     def wait(self, look: Callable[[], None] = lambda: None, *, may_redirect: bool = False) -> None:
         with self._folders:

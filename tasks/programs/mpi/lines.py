@@ -55,12 +55,12 @@ def choose(executable: str, site_line: str | None) -> list[str]:
     beside = None if folder in ("/bin", "/usr/bin") else shutil.which("mpirun", path=folder)
     library, unsuited = _library(executable), None
     for path in filter(None, [beside, *map(shutil.which, _NAMES)]):
-        if not library or _maker(path) in (None, library):
+        if not library or maker(path) in (None, library):
             return [path, "-n", "{ranks}"]
         unsuited = unsuited or path
     if unsuited:  # each rank would run the whole problem alone, and report success
         raise ProgramError(
-            f"{os.path.basename(executable)} is built with {library}, and {unsuited} is {_maker(unsuited)}'s. "
+            f"{os.path.basename(executable)} is built with {library}, and {unsuited} is {maker(unsuited)}'s. "
             "Put the matching mpirun on PATH, or name it as `launcher` in a profile."
         )
     if "SLURM_JOB_ID" in os.environ and (path := shutil.which("srun")):
@@ -71,9 +71,10 @@ def choose(executable: str, site_line: str | None) -> list[str]:
     )
 
 
-def _maker(launcher: str) -> str | None:
+def maker(launcher: str) -> str | None:
+    """Which MPI a launcher belongs to, if that shows."""
     name = os.path.basename(os.path.realpath(launcher))
-    return next((maker for maker, pattern in _LAUNCHERS.items() if re.fullmatch(pattern, name)), None)
+    return next((mpi for mpi, pattern in _LAUNCHERS.items() if re.fullmatch(pattern, name)), None)
 
 
 @functools.lru_cache(64)
@@ -84,5 +85,5 @@ def _library(executable: str) -> str | None:
             head = file.read(_HEAD_BYTES) if file.read(4) == b"\x7fELF" else b""
     except OSError:
         return None
-    found = [maker for maker, pattern in _LIBRARIES.items() if re.search(pattern, head)]
+    found = [mpi for mpi, pattern in _LIBRARIES.items() if re.search(pattern, head)]
     return found[0] if len(found) == 1 else None
