@@ -1,5 +1,6 @@
 """What `sweepery status` says: about every batch, and about one."""
 
+import contextlib
 import math
 import time
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import provenance
 from sweepery.tasks.ledger.fleet import Worker
+from sweepery.tasks.ledger.header import BatchGoneError
 
 if TYPE_CHECKING:
     from sweepery.cli.best import BestSoFar
@@ -68,10 +70,13 @@ class Overview:
 
     def _warnings(self) -> list[str]:
         headers = sorted((each.header for each in self._statuses), key=lambda each: each.settled or math.inf)
-        for header in (latest := headers[-_CHECKED_BATCHES:]):
-            self._doubts.setdefault(header.id, self._client.open(header).doubts)
-        name = self._client.full_name
-        return [f"{name(each)}: warning: {line}" for each in latest for line in self._doubts[each.id].lines(name(each))]
+        found = []
+        for header in headers[-_CHECKED_BATCHES:]:
+            name = self._client.full_name(header)
+            with contextlib.suppress(BatchGoneError):  # as a stream's is at any moment
+                doubts = self._doubts.setdefault(header.id, self._client.open(header).doubts)
+                found += [f"{name}: warning: {line}" for line in doubts.lines(name)]
+        return found
 
 
 class BatchReport:

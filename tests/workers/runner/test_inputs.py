@@ -265,6 +265,7 @@ def test_status_and_retry_name_a_changed_input_also_after_an_export(pool, sweep,
     pool.run("sweepery", "import", tmp_path / "file", "--name", "imported")
     write(**{"a.txt": 5})
     assert "a.txt, used by 1 finished point" in pool.run("sweepery", "status", "imported").stdout
+    assert "imported: warning: an input has changed" in pool.run("sweepery", "status").stdout
     (found,) = json.loads(pool.run("sweepery", "status", here.name, "--json").stdout)["changed_inputs"]
     assert found == {"name": str(here / "a.txt"), "kind": "file", "points": 1}
     assert "a.txt, used by 1 finished point" in pool.run("sweepery", "retry", here.name).stderr
