@@ -6,6 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from sweepery.tasks.base import folders
+from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import stages
 from sweepery.tasks.batches.full_disk import making_room
 from sweepery.tasks.batches.stored import StoredBatch
@@ -84,11 +86,15 @@ def withdrawing(
 
     So no point is ever done while one that it drew on is not. If this is cut short, they only run again.
     """
+    from sweepery.tasks.batches.reading import having
+
     seconds = LEASE_SECONDS
     while True:
         try:
             with ledger.stages.holding(seconds) as hold:
                 for stage, indices in reversed(find()):
+                    if stage.header.done and (count := len(having(stage, indices, "done"))):
+                        say(f"{stage.header.name}: {plural(count, 'point')} to compute again, after the earlier stage.")
                     _move(stage, indices, BLOCK, hold)
                     while _start_over(stage, indices, WITHDRAW, hold)[1]:
                         pass

@@ -37,8 +37,11 @@ class Drawing:
             for link in self._links
         ]
 
-    def call(self, function: Callable[..., Any], index: int, params: dict[str, Any]) -> Any:
-        """Call it with the parameters of the point at `index`, and with what that draws on."""
+    def around(self, index: Callable[[], int], function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of a point's parameters, which adds what the point at `index()` draws on."""
+        return lambda **params: self._call(function, index(), params)
+
+    def _call(self, function: Callable[..., Any], index: int, params: dict[str, Any]) -> Any:
         files = None
         try:
             for link, accepted in zip(self._links, self._accepted, strict=True):

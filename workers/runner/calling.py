@@ -4,7 +4,7 @@ import inspect
 import os
 import signal
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sweepery.tasks.base.places import Move
 from sweepery.tasks.codec import File, preview
@@ -12,9 +12,6 @@ from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.runner import seeding
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError
-
-if TYPE_CHECKING:
-    from sweepery.tasks.batches.drawing import Drawing
 
 Call = Callable[..., Any]
 Now = Callable[[], RunningAttempt]
@@ -37,9 +34,12 @@ def _awaited(value: Any) -> Any:
 
 
 def build(
-    spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str, drawing: "Drawing | None" = None
+    spec: Spec, objects: dict[str, Any], now: Now, batch: str, host: str, draw: Callable[[Call], Call] | None = None
 ) -> Call:
-    """A function of a point's parameters. With no option in use, it is the user's function itself."""
+    """A function of a point's parameters. With no option in use, it is the user's function itself.
+
+    `draw` adds the arguments that a stage's point draws on: see `Drawing.around`.
+    """
     options = spec.options
     call = _base(spec, objects["function"], now, batch, host)
     if "parser" in objects:
@@ -51,8 +51,8 @@ def build(
         call = _without(call, frozenset(spec.withheld))
     if "before_point" in objects or "after_point" in objects:
         call = _with_hooks(call, objects.get("before_point"), objects.get("after_point"))
-    if drawing:
-        call = _with_references(call, drawing, now)
+    if draw:
+        call = draw(call)
     if spec.files_move:
         call = _with_moved_files(call, Move(*spec.files_move))
     if options.seeds_generators and spec.kind != "command":
@@ -92,10 +92,6 @@ def _base(spec: Spec, function: Any, now: Now, batch: str, host: str) -> Call:
 
 def _without(call: Call, withheld: frozenset[str]) -> Call:
     return lambda **params: call(**{name: value for name, value in params.items() if name not in withheld})
-
-
-def _with_references(call: Call, drawing: "Drawing", now: Now) -> Call:
-    return lambda **params: drawing.call(call, now().index, params)
 
 
 def _with_hooks(call: Call, before: Call | None, after: Call | None) -> Call:

@@ -7,6 +7,7 @@ import resource
 import termios
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from sweepery.tasks import context
@@ -80,6 +81,10 @@ class Execution:
             self._attempt = RunningAttempt(self._stack, index, reader, offset, dict(self._params))
         return self._attempt
 
+    def _index(self) -> int:
+        """The running point's, at less cost than its `attempt`."""
+        return self._rows.locate(self.journal.head[ENDED])[0]
+
     def put(self, parts: Iterable[Bytes]) -> str:
         return self.attempt().put(parts)
 
@@ -130,13 +135,13 @@ class Execution:
                 self.watch.loaded(self._objects)
                 os.fchdir(self._folder)
             self._stack = RunningStack(job, spec, self.journal, self.blobs, self._objects["prepared"])
-            drawing = None
+            draw = None
             if spec.references:
                 from sweepery.workers.runner.stages import drawing_for
 
                 step = "reading what it draws on"
-                drawing = drawing_for(job, spec)
-            call = calling.build(spec, self._objects, self.attempt, job.batch, job.host, drawing)
+                draw = partial(drawing_for(job, spec).around, self._index)
+            call = calling.build(spec, self._objects, self.attempt, job.batch, job.host, draw)
             return self.reporter.wrap(call, spec, job.batch, self._objects.get("prune"), lambda: self.attempt().index)
         except BaseException as error:
             self._fail_all(unfit(error, step))
