@@ -86,6 +86,8 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
             f"warning: {sum(taken.values()):,} of these points were first submitted from {folders}. Finished ones keep "
             "the results that they got there, and the others now run here. For a table of each folder, use --name."
         )
+    if plan.added and (stages := sorted((batch.header.feeds or {}).values())):
+        yield f"for {', '.join(stages)} to draw on the new points too, submit {'those' if stages[1:] else 'it'} again."
     unmet = list(_new_demands(plan, was, former, batch))
     if unmet and (unchecked := min(was.done, batch.header.done)):
         yield (

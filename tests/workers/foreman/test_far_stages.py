@@ -13,8 +13,9 @@ def test_a_large_value_and_a_folder_reach_another_worker_through_redis(project, 
     def use(array, run):
         return float(array.sum()), (run / "size").read_text()
 
-    far_worker(queues=["making"])
+    first = far_worker()
+    made = project.app.task(make).sweep(n=10**5).wait(workers=0)
+    first.end()
     far_worker()
-    made = project.app.task(make).options(queue="making").sweep(n=10**5)
     used = project.app.task(use).sweep(array=sweepery.result_of(made), run=sweepery.folder_of(made))
     assert used.wait(workers=0).values() == [(1e5, "100000")]
