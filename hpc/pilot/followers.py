@@ -27,6 +27,7 @@ from sweepery.workers.base import devices
 UNREACHED = "It lost its part on the node"
 _REACH = """# Usage: reach NODE COMMAND. Runs a line of bash on another node of the job, with the pilot's variables.
 shared=$(dirname "$0")
+export PATH={path}
 node=$1
 case $node in {aliases} esac
 file=$(mktemp "$shared/command.XXXXXX") && printf -v quoted %q "$file" || exit
@@ -73,7 +74,9 @@ class Followers:
         carried = variables.for_other_nodes(os.environ) | {"SWEEPERY_JOB_ENDS": str(int(job.ends or 0) or "")}
         (shared / "variables").write_bytes(os.fsencode(variables.exports(carried)))
         aliases = " ".join(f"{shlex.quote(each.host)}) node={shlex.quote(each.name)};;" for each in self._nodes)
-        (shared / "reach").write_text(_REACH.format(aliases=aliases, reach=REACH[self._orders.backend]))
+        path = shlex.quote(os.environ.get("PATH", os.defpath))  # a launcher puts its own folder first
+        reach = _REACH.format(path=path, aliases=aliases, reach=REACH[self._orders.backend])
+        (shared / "reach").write_bytes(os.fsencode(reach))
         for node in self._nodes[1:]:
             # A scheduler that grants unequal nodes counts memory by the core.
             memory = job.memory_bytes

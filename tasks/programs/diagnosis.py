@@ -16,10 +16,13 @@ _GAP = " / "
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|^\[\d+,\d+\]<std(?:out|err)>:|^\[rank\d+\]: ?")
 # What follows many different failures, and so tells none from another.
 _NOISE_BLOCKS = re.compile(
-    r"^-{74}\n(?:Primary job|MPI_ABORT was|(?:mpirun|mpiexec|prterun|orterun) (?:det|not|has))(?:.*\n){1,40}?-{74}$"
+    r"^-{74}\n(?:Primary job|MPI_ABORT was|ORTE was unable"
+    r"|(?:mpirun|mpiexec|prterun|orterun) (?:det|not|has(?! detected an attempt)))(?:.*\n){1,40}?-{74}$"
     r"|^Exception ignored (?:in|on|while).*\nTraceback.*\n(?: .*\n)*.*$",
     re.MULTILINE,
 )
+# Open MPI's reason for starting nothing: the first sentence of a page.
+_REFUSAL = re.compile(r"-{74}\n(?!Primary job|MPI_ABORT|\w+ (?:noticed|detected that|has exited))([^.:]{10,300}[.:])")
 _NOISE_LINES = re.compile(
     "|".join(
         [
@@ -49,6 +52,8 @@ def evidence(stderr: bytes, stdout: bytes) -> str:
     errors, output = _lines(stderr), _lines(stdout)
     if telling := _reported(errors) or _reported(output):
         return telling
+    if not output and (refusal := _REFUSAL.match("\n".join(errors))):
+        return _one_line([refusal[1]])
     said, printed = _without_noise(errors), _without_noise(output)
     words = _last_words(said or printed)
     if said and not _marked(said) and (_marked(printed) or any(map(_BARE_STOP.match, errors))):

@@ -157,9 +157,12 @@ def _rank_script(placement: Placement, argv: Sequence[str], folder: str, environ
     """Bash that finds its rank, takes that rank's cores and devices, and becomes the program."""
     number = "".join(f"${{{name}:-" for name in _RANK_VARIABLES) + "}" * len(_RANK_VARIABLES)
     cases = "".join(f"{at})\n{_own_lines(placement, rank)};;\n" for at, rank in enumerate(placement["ranks"]))
+    # Open MPI puts its own folder first on PATH. That may be /usr/bin, whose python would hide the user's.
+    kept = (
+        variables.for_other_nodes(environment) if placement["shared"] else {"PATH": environment.get("PATH", os.defpath)}
+    )
     return (
-        (variables.exports(variables.for_other_nodes(environment)) if placement["shared"] else "")
-        + f"export {marks.RANK}={number} {marks.RANK}S={len(placement['ranks'])}\n"
+        variables.exports(kept) + f"export {marks.RANK}={number} {marks.RANK}S={len(placement['ranks'])}\n"
         f"case ${marks.RANK} in\n{cases}"
         f'*) echo "sweepery: the launcher gave this process no rank that was booked: ${marks.RANK}" >&2; exit 1;;\n'
         "esac\n"
