@@ -226,7 +226,8 @@ class _Walk(ABC):
         if generators.has_own_state(value):
             self.holds.add("generator")
         reducer = cloudpickle.Pickler.dispatch_table.get(kind)
-        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        by_name = content.member(value) if self._rules.format >= 2 else None
+        reduced = by_name or (reducer(value) if reducer else value.__reduce_ex__(4))
         if isinstance(reduced, str):  # a global that pickles by name, such as a ufunc or a function under lru_cache
             module = names.hashed_module(getattr(value, "__module__", None), reduced)
             self._items(b"global", (module, reduced, kind.__qualname__, getattr(value, "__wrapped__", None)))

@@ -261,7 +261,8 @@ class Walk:
             if type(value).__module__.partition(".")[0] == "pandas" or _is_plain_array(value):
                 return self._digest(value).hex()
             reducer = copyreg.dispatch_table.get(kind)
-            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+            by_name = content.member(value) if self._format >= 2 else None
+            reduced = by_name or (reducer(value) if reducer else value.__reduce_ex__(4))
         except RecursionError:
             raise
         except Exception:

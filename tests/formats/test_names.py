@@ -49,6 +49,8 @@ def cases():
 def test_identities_seeds_and_fingerprints_are_those_that_were_stored(cases, folder):
     stored, values = json.loads((HERE / folder / "digests.json").read_text()), cases.VALUES | cases.CHANGED_IN_2
     format = int(folder.removeprefix("study-"))
+    if format == 1 and values["enum"].__reduce_ex__(4)[0] is not getattr:
+        del stored["enum"]  # format 1 follows the pickle, which this Python makes otherwise
     assert {name: cases.digests(values[name], format=format) for name in stored} == stored
 
 

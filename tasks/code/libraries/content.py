@@ -1,5 +1,6 @@
 """What counts of a library's object in identities and fingerprints, from format 2 on. This is a stored format."""
 
+import enum
 import functools
 import sys
 from collections.abc import Callable
@@ -21,6 +22,13 @@ def content(value: Any) -> tuple[Any, ...] | None:
     for kind in type(value).__mro__:
         if kind is not Generic and (rule := _RULES.get(str(kind.__module__).partition(".")[0])):
             return rule(value)
+    return None
+
+
+def member(value: Any) -> tuple[Any, ...] | None:
+    """An enum's member as `__reduce__` would give it by name. Some versions of Python pickle it by value."""
+    if issubclass(type(value), enum.Enum) and value._name_ in type(value).__members__:
+        return getattr, (type(value), value._name_)
     return None
 
 
