@@ -73,7 +73,7 @@ def test_a_point_on_a_later_page_is_found_behind_a_page_of_points_that_do_not_fi
 )
 def test_thousands_of_sizes_cost_a_claim_few_commands(desk, size, free, more):
     desk.submit("b", 5000, sizes=[size(n) for n in range(1, 5001)])
-    desk.claim("other")
+    desk.claim("other", free=room(0), total=room(1, memory=0), seconds_left=0)  # it indexes them, and takes none
     before = desk.redis.info("stats")["total_commands_processed"]
     assert claimed(desk, free, **more) == [0]
     assert desk.redis.info("stats")["total_commands_processed"] - before < 120

@@ -1,6 +1,7 @@
 -- Which points of a varied batch a worker takes: the largest that fit, so that narrow ones fill the gaps.
 
 local MOST_STEPS = 24 -- of one search
+local INDEXED_AT_ONCE = PAGE / 4
 local ANY = string.rep('\255', 40) -- sorts after whatever may follow in an entry
 
 local function in_all(size, resource)
@@ -107,10 +108,15 @@ local function without_gpus(room)
   return rest
 end
 
-local function index_a_page(batch)
-  local page = tonumber(call('ZPOPMIN', batch_key(batch, 'open'))[1])
-  if not page then return end
-  index_sizes(batch, page, 0, page_states(batch, page))
+-- The fraction of a page's score in `open` is how far this has come in it.
+local function index_more(batch)
+  local found = call('ZPOPMIN', batch_key(batch, 'open'))
+  if not found[1] then return end
+  local page = tonumber(found[1])
+  local states, first = page_states(batch, page), (tonumber(found[2]) - page) * PAGE
+  local reached = first + INDEXED_AT_ONCE
+  index_sizes(batch, page, first, string.sub(states, first + 1, reached))
+  if reached < #states then call('ZADD', batch_key(batch, 'open'), page + reached / PAGE, page) end
   hold_back(0)
 end
 
@@ -121,7 +127,7 @@ local function take_fitting(batch)
   if is_shunned(batch, args.worker) then return hold_back(args.beat_seconds) end
   local page, runs, conditions, wide = take_waiting(batch, 1)
   if page then return page, runs, conditions, wide end
-  index_a_page(batch)
+  index_more(batch)
   local key, head = batch_key(batch, 'fitting'), nil
   local entry, size = largest(batch, args.free)
   if not wide then head, wide = largest(batch, args.total) end
