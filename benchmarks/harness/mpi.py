@@ -11,7 +11,7 @@ from harness.site import Site
 
 _SOURCE = Path(__file__).parents[2] / "examples" / "scaling" / "heat.c"
 _SIZE, _STEPS = 8, 1  # so small that nearly all the time is that of starting and ending
-_VARIABLES = {
+VARIABLES = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",  # the two slots may be threads of one core
@@ -24,7 +24,7 @@ def mpi(site: Site, plan: Plan) -> Figures:
     """The seconds of one job with a rank on each slot, when they run one after the other."""
     if not (shutil.which("mpirun") and shutil.which("mpicc")):
         raise NotInstalledError("Open MPI")
-    os.environ.update(_VARIABLES)
+    os.environ.update(VARIABLES)
     points = plan.size(40, 3)
 
     def bare() -> None:

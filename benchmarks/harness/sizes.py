@@ -1,10 +1,11 @@
 """Points that each have a size: how full they keep a worker, and what many sizes cost a claim."""
 
+import os
 import shutil
 import statistics
 import time
 
-from harness import workloads
+from harness import mpi, workloads
 from harness.plan import Figures, NotInstalledError, Plan, check
 from harness.site import Site
 from sweepery.tasks.base.version import PYTHON
@@ -20,6 +21,7 @@ def mixed(site: Site, plan: Plan) -> Figures:
     """The share of a worker's cores that MPI jobs of 1 to 8 ranks have booked, while others wait."""
     if not shutil.which("mpirun"):
         raise NotInstalledError("mpirun")
+    os.environ.update(mpi.VARIABLES)
     site.start_workers(slots=CORES)
 
     def booked() -> float:

@@ -1,7 +1,6 @@
 """The option `scratch`: where a point works, what comes back, and that nothing stays on the node."""
 
 import os
-import shutil
 import signal
 import time
 
@@ -9,7 +8,7 @@ import psutil
 import pytest
 
 import sweepery
-from support.needs import need
+from support import mpi
 from support.projects import Project
 from support.waiting import until
 from sweepery.workers.base import scratch
@@ -17,7 +16,7 @@ from sweepery.workers.base import scratch
 
 def start_worker(project):
     (project.folder / "disk").mkdir(exist_ok=True)
-    return project.worker(env={"TMPDIR": project.folder / "disk"})
+    return project.worker(env={"TMPDIR": project.folder / "disk", **mpi.VARIABLES})
 
 
 def left(project):
@@ -67,7 +66,7 @@ def test_a_parser_sees_the_whole_folder_which_is_kept_unless_outputs_are_declare
 
 
 def test_the_files_of_every_rank_come_back(node):
-    need(shutil.which("mpirun"), "mpirun is not installed")
+    mpi.need_mpi()
 
     def on_each_rank():
         from mpi4py import MPI
