@@ -54,7 +54,8 @@ class Post:
 class Followers:
     def __init__(self, orders: Orders, job: Allocation, nodes: list[GrantedNode]) -> None:
         self._orders, self._job, self._nodes = orders, job, nodes
-        self.shared = f"{os.environ['SWEEPERY_HOME']}/nodes/{job.name}" if len(nodes) > 1 else None
+        own = f"{job.name}-{os.urandom(4).hex()}"
+        self.shared = f"{os.environ['SWEEPERY_HOME']}/nodes/{own}" if len(nodes) > 1 else None
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     @property
@@ -69,7 +70,8 @@ class Followers:
         if not self.shared:
             return
         shared, job = Path(self.shared), self._job
-        shutil.rmtree(shared, ignore_errors=True)  # of a job that was requeued
+        for earlier in shared.parent.glob(f"{job.name}-*"):  # of a job that was killed and requeued
+            shutil.rmtree(earlier, ignore_errors=True)
         shared.mkdir(mode=0o700, parents=True)
         carried = variables.for_other_nodes(os.environ) | {"SWEEPERY_JOB_ENDS": str(int(job.ends or 0) or "")}
         (shared / "variables").write_bytes(os.fsencode(variables.exports(carried)))

@@ -54,7 +54,7 @@ class Crews:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def exchange(self, pilot: str, worker: str, own: Holdings, *, wake: bool, stop: str | None) -> CrewNews:
+    def exchange(self, crew: str, worker: str, own: Holdings, *, wake: bool, stop: str | None) -> CrewNews:
         """Tell and hear in one step, so that of two workers who book the same room, the second knows it."""
-        reply = self._connection.run("crew", json.dumps(own).encode(), pilot=pilot, worker=worker, wake=wake, stop=stop)
+        reply = self._connection.run("crew", json.dumps(own).encode(), crew=crew, worker=worker, wake=wake, stop=stop)
         return CrewNews({id: _decode(data) for id, data in reply.get("mates") or ()}, reply.get("stop"))

@@ -105,20 +105,24 @@ class Resources:
         self._lock = threading.Lock()
 
     def total(self) -> Room:
-        return _room([Vacancy(node) for node in (self.node, *(mate.node for mate in self.mates))])
+        return _room([Vacancy(node) for node in self._nodes(self.mates)])
+
+    def _nodes(self, mates: list[Holdings]) -> list[Node]:
+        """Its own first. A node has two workers while one that has died is not known to be lost."""
+        others = {mate.node.name: mate.node for mate in mates if mate.node.name != self.node.name}
+        return [self.node, *others.values()]
 
     def free(self) -> Room:
         return _room(self._vacancies())
 
     def _vacancies(self) -> list[Vacancy]:
-        """Of its own node first."""
         mates, by_node = self.mates, defaultdict(list)
         with self._lock:
             booked = list(self._parts.values())
         for parts in (*booked, *(parts for mate in mates for parts in ([mate.within], *mate.across.values()))):
             for part in parts:
                 by_node[part.node].append(part)
-        return [Vacancy(node, by_node[node.name]) for node in (self.node, *(mate.node for mate in mates))]
+        return [Vacancy(node, by_node[node.name]) for node in self._nodes(mates)]
 
     def held(self) -> tuple[Part, dict[str, list[Part]]]:
         """The bookings within its own node, together, and the others by lease."""

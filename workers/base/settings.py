@@ -30,6 +30,11 @@ class Settings:
     lifeline: bool = False  # it ends at once when its standard input closes
     report: str | None = None  # a file for JSON on how it ended: reason, busy_seconds (core seconds), points
 
+    @property
+    def crew(self) -> str | None:
+        """Not its pilot's name, which a job keeps when it is requeued."""
+        return self.shared and os.path.basename(self.shared)
+
     def environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
 

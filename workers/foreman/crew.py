@@ -46,7 +46,7 @@ class Crew:
             stop = f"{NODE_ENDS}, on {shift.host}: {stop}"
         own, telling = Holdings(resources.node, within, across, self._guests, self._leases), (set(across), stop)
         news = shift.ledger.crews.exchange(
-            shift.settings.pilot or "", shift.settings.id, own, wake=telling != self._told, stop=stop
+            shift.settings.crew or "", shift.settings.id, own, wake=telling != self._told, stop=stop
         )
         self._told = telling
         self._note_work(news.mates)

@@ -39,6 +39,7 @@ def describe_worker(shift: Shift, name: str, queues: list[str]) -> Worker:
         queues=None if settings.only else queues,
         only=settings.only,
         pilot=settings.pilot,
+        crew=settings.crew,
         deadline=settings.deadline,
         inbox=shift.ledger.broker.place(shift.inbox),
         started=time.time(),

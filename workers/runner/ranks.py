@@ -14,13 +14,12 @@ import msgpack
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.reporting import listening
-from sweepery.tasks.code import package
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.programs.diagnosis import evidence
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.mpi.launch import Launch, private_folder
 from sweepery.tasks.programs.mpi.placement import Placement
 from sweepery.tasks.programs.report_file import ReportFile
-from sweepery.tasks.recipes import pruners
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
@@ -65,11 +64,8 @@ def _launch_or_prune(
     """As `_launch`. A job that is pruned ends as if rank 0 had returned its last report."""
     try:
         launch = partial(_launch, job, spec, placement)
-        # A pruner of the user's own travels with the code, which is then loaded here after all.
-        is_own = spec.options.prune and spec.options.prune not in pruners.NAMED_PRUNERS
-        pruner = package.unpack(spec.manifest, execution.blobs)["prune"] if is_own else None
-        call = execution.reporter.wrap(launch, spec, job.batch, pruner, lambda: job.runs[0])
-    except Exception as error:  # such as that this worker lacks Optuna
+        call = execution.reporter.wrap(launch, spec, job.batch, None, lambda: job.runs[0])
+    except InputError as error:  # this worker lacks Optuna
         return {}, describe(error) | {"unfit": True}
     with listening(execution.reporter):
         ended = call()

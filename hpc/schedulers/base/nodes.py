@@ -20,7 +20,10 @@ REACH = {
         'SLURM_OVERLAP=1 SLURM_WHOLE=1 exec srun --nodes=1 --ntasks=1 --nodelist="$node" --mem=0 --mpi=none '
         '--cpu-bind=none --export=ALL --quiet /bin/bash "$file"'
     ),
-    "sge": 'exec qrsh -inherit -nostdin -noshell "$node" /bin/bash "$file"',
+    "sge": (  # a host refuses a task until it has noticed that the last one has left its slot
+        'for pause in 1 2 4 8 0; do qrsh -inherit -nostdin -noshell "$node" /bin/bash "$file" && exit\n'
+        'status=$?; [ -e "$file" ] || break; sleep $pause; done; exit $status'
+    ),
     "lsf": 'exec blaunch "$node" /bin/bash "$quoted"',
     "pbs": 'exec pbs_tmrsh "$node" /bin/bash "$file"',
     "torque": 'exec pbsdsh -h "$node" /bin/bash "$file"',

@@ -1,7 +1,7 @@
 -- Replaces what a worker holds on its pilot's nodes, and gives what the pilot's other workers hold.
--- args: pilot, worker, wake (the others should look now), stop (why the pilot ends). ARGV[3]: the holdings.
+-- args: crew, worker, wake (the others should look now), stop (why the pilot ends). ARGV[3]: the holdings.
 
-local key, mates = P .. 'crew:' .. args.pilot, {}
+local key, mates = P .. 'crew:' .. args.crew, {}
 if call('ZSCORE', P .. 'workers', args.worker) then -- or nothing would remove them
   call('HSET', key, args.worker, ARGV[3])
   if args.stop then call('SET', key .. ':stop', args.stop, 'NX') end

@@ -85,6 +85,13 @@ def test_a_worker_that_is_gone_holds_nothing(project, members):
     assert [node.cores for node in b.resources.free().nodes] == [4, 4]
 
 
+def test_a_node_counts_once_while_its_dead_worker_is_still_listed(members):
+    a, b, _ = members
+    b.crew.exchange()
+    a.resources.mates += b.resources.mates
+    assert [node.cores for node in a.resources.total().nodes] == [4, 4, 4]
+
+
 def test_one_workers_stop_reaches_the_others_even_after_it_has_left(project, members):
     a, b, _ = members
     a.shift.stop_reason = "walltime"

@@ -15,7 +15,7 @@
 -- workers, idle       zset    live workers by when they count as lost; those that wait to be woken
 -- fastest             zset    live workers by their relative speed
 -- neighbours:SPACE    set     the workers that see the same process numbers
--- crew:PILOT          hash    worker -> what it holds on the nodes of its pilot      crew:PILOT:stop   why that ends
+-- crew:CREW           hash    worker -> what it holds on the nodes of its pilot      crew:CREW:stop   why that ends
 -- aside               hash    worker -> why it gets no work
 -- worker:ID           string  packed description        worker:ID:leases   set of tokens
 -- lease:TOKEN         string  packed lease              lease:TOKEN:log    the end of its running point's output

@@ -135,7 +135,7 @@ local function remove_worker(id)
   if worker then
     call('HINCRBY', P .. 'meta', 'slots', -worker.slots)
     call('SREM', neighbours_key(worker), id)
-    local crew = worker.pilot and P .. 'crew:' .. worker.pilot
+    local crew = worker.crew and P .. 'crew:' .. worker.crew
     if crew and call('HDEL', crew, id) == 1 and call('EXISTS', crew) == 0 then call('DEL', crew .. ':stop') end
     if worker.inbox then call('UNLINK', P .. worker.inbox) end
   end
