@@ -114,7 +114,7 @@ def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> It
         yield workers
     finally:
         with contextlib.ExitStack() as closing:
-            interrupted = _has_running_points(ledger, batches[0])
+            interrupted = any(_has_running_points(ledger, each) for each in batches)
             for worker in workers:
                 closing.callback(worker.close, (GRACE_SECONDS + 2) * interrupted)
                 if interrupted:  # they get a moment to save

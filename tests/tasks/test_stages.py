@@ -123,7 +123,7 @@ def test_a_point_that_reads_a_folder_is_ended_before_the_folder_is_replaced(stag
 def test_a_failure_cancels_what_draws_on_it_and_is_named(study, tmp_path):
     (tmp_path / "fail-2-1").touch()
     models, scores, means = study()
-    assert (states(means.wait()), states(scores.wait())) == ("ddcc", "ddddddcc")
+    assert (states(means.wait()), states(scores)) == ("ddcc", "ddddddcc")
     assert scores[6].error == column(scores, "_error")[6]
     assert f"point 3 of {models.name} (lr=2, fold=1," in scores[6].error and scores[6].error.endswith("which failed")
     with pytest.raises(PointError, match=rf"point 6 of {scores.name} .* which is cancelled"):

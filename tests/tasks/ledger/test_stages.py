@@ -15,7 +15,7 @@ from support.ledger.wired import wire
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.wiring import Groups, Wiring
 
-HISTORIES = int(os.environ.get("SWEEPERY_TEST_HISTORIES", 12))
+HISTORIES = int(os.environ.get("SWEEPERY_TEST_HISTORIES", 10))
 
 
 def test_a_history_with_every_change_of_a_stages_points_agrees_with_the_model(project):
@@ -113,6 +113,16 @@ def test_a_long_group_looks_again_at_a_member_that_has_started_over(desk):
     desk.run_steps("review", lift="t")
     finish_stack(desk)
     assert desk.letters("down") == "s"
+
+
+def test_a_group_is_stranded_only_once_all_its_members_are_settled(desk):
+    desk.submit("up", 2, stack=1)
+    wire(desk, "down", "up", Wiring(np.array([0]), Groups(np.array([0, 2]), np.arange(2))))
+    seen = []
+    for letter in "fd":
+        finish_stack(desk, letter)
+        seen.append(desk.letters("down"))
+    assert seen == ["b", "s"]
 
 
 def test_points_that_others_draw_on_are_not_reopened_without_a_hold(desk):

@@ -46,35 +46,32 @@ local function review()
     return state == DONE and 'p' or (upstream.stopped or IS_SETTLED[state]) and 's' or 'b'
   end
 
-  -- Goes on from where the last look ended, and watches the member at which this one ends. Nil if it is cut short.
+  -- Goes on from where the last look ended, and watches a member that holds the group back. Nil if it is cut short.
   local function group_verdict(batch, number, reference, upstream, group)
     local first, stop = number_at(reference, reference.bounds + group), number_at(reference, reference.bounds + group + 1)
     local name, reopened, is_long = number .. ':' .. group, upstream.reopened or 0, stop - first > STRIDE
     local reached = is_long and unpacked(call('HGET', batch_key(batch, 'reached'), name))
-    local position, verdict = first, 'p'
-    if reached and reached[1] == reopened then position, verdict = reached[2], reached[3] end
-    local began, gathered = position, verdict
-    while position < stop do
-      if left <= 0 and position >= began + STRIDE then
-        verdict = nil
-        break
-      end
+    local position, lacking, awaited = first, nil, nil -- members: the first without a result, and one that is unsettled
+    if reached and reached[1] == reopened then position, lacking = reached[2], reached[3] end
+    local least = position + STRIDE
+    while position < stop and not awaited and (left > 0 or position < least) do
       local member = number_at(reference, reference.members + position)
       local own = point_verdict(upstream, member)
-      if own == 's' and batch.despite_failure then
-        verdict, gathered = 'partial', 'partial'
-      elseif own ~= 'p' then
-        call('ZADD', batch_key(batch, 'watched:' .. number), member, group .. ':' .. member)
-        verdict, left = own, left - 5
-        break
-      end
-      position, left = position + 1, left - 1
+      if own == 's' then lacking = lacking or member end
+      if own == 'b' then awaited = member else position = position + 1 end
+      left = left - 1
     end
-    if is_long then call('HSET', batch_key(batch, 'reached'), name, pack({reopened, position, gathered})) end
-    return verdict
+    if is_long then call('HSET', batch_key(batch, 'reached'), name, pack({reopened, position, lacking})) end
+    if position < stop and not awaited then return nil end
+    local watched = awaited or lacking
+    if not watched then return 'p' end
+    call('ZADD', batch_key(batch, 'watched:' .. number), watched, group .. ':' .. watched)
+    left = left - 5
+    return awaited and 'b' or batch.despite_failure and 'partial' or 's'
   end
 
-  local WEIGHT = {p = 1, partial = 2, b = 3, s = 4}
+  -- A point is stranded only once all its sources are settled, so that waiting for it waits for them.
+  local WEIGHT = {p = 1, partial = 2, s = 3, b = 4}
   local function verdict_on(batch, index, groups)
     local worst = 'p'
     for number, reference in ipairs(batch.references) do
