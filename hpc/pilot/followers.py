@@ -24,7 +24,8 @@ from sweepery.tasks.base import linux
 from sweepery.tasks.programs.mpi import variables
 from sweepery.workers.base import devices
 
-UNREACHED = "It lost its part on the node"
+UNREACHED = "It could not start on"
+_ARRIVED = "arrived-"  # and a node's name: the file that its follower makes
 _REACH = """# Usage: reach NODE COMMAND. Runs a line of bash on another node of the job, with the pilot's variables.
 shared=$(dirname "$0")
 export PATH={path}
@@ -97,13 +98,14 @@ class Followers:
     def loss(self) -> str | None:
         """Why the pilot must end, if a follower has."""
         for node, process in self._processes.items():
-            if process.poll() == 0:
-                return f"its part on {node} has ended"
-            if process.returncode is not None:
-                return (
-                    f"{UNREACHED} {node}, which ended with status {process.returncode}. The nodes must share the home, "
-                    "and be able to run commands on each other. See `hpc-spawn logs`."
-                )
+            if (status := process.poll()) is None:
+                continue
+            if not status or os.path.exists(f"{self.shared}/{_ARRIVED}{node}"):
+                return f"it lost its node {node}"
+            return (
+                f"{UNREACHED} {node} (status {status}): the nodes must share the home, and be able to run commands on "
+                "each other. `hpc-spawn logs` says more"
+            )
         return None
 
     def close(self, patience_seconds: float) -> None:
@@ -122,6 +124,7 @@ class Followers:
 def follow(post: Post, backend: str) -> Allocation:
     """In a follower: its node's part of the job."""
     job = allocation(backend, os.environ, GrantedNode(post.node, post.cores))
+    Path(post.shared, _ARRIVED + job.node).touch()
     if backend == "ssh":  # which has no scheduler to end what a job leaves, or to know that this host is taken
         threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
         identity = f"{os.getpid()}.{linux.birth(os.getpid())}{linux.boot_id()[:4]}"
