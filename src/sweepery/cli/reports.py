@@ -19,6 +19,7 @@ from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code import provenance
 from sweepery.tasks.ledger.fleet import Worker
 from sweepery.tasks.ledger.header import BatchGoneError
+from sweepery.tasks.recipes.size_rules import RESOURCES
 
 if TYPE_CHECKING:
     from sweepery.cli.best import BestSoFar
@@ -160,9 +161,13 @@ class BatchReport:
         return notes
 
     def _options(self) -> dict[str, object]:
-        """The options that differ from the defaults. Priority and expiry may have been set since the submission."""
+        """The options that differ from the defaults. Some may have been set since the submission."""
         spec, priority = self._stored.spec(), self._status.header.priority
-        options = {name: value for name, value in spec.settings.items() if name != "expire_after"}
+        options = {name: value for name, value in spec.settings.items() if name not in ("expire_after", "max_running")}
+        if self._status.header.max_running:
+            options["max_running"] = self._status.header.max_running
+        if self._status.header.varied:
+            options = {name: value for name, value in options.items() if name not in RESOURCES} | {"size": "per point"}
         return options | ({"priority": priority} if priority != spec.options.priority else {})
 
     def _places(self) -> dict[str, list[str]]:

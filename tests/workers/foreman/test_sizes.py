@@ -72,6 +72,7 @@ def test_status_names_the_points_that_fit_no_worker_while_the_others_run(node):
     assert Status.read(node.ledger, batch._stored.refresh()).notes == [
         "No worker can take point 1 (n=5000, x=0) or 1 other: it needs 5000 cores, and the worker has 4."
     ]
+    assert "size=per point" in node.run("sweepery", "status", "unfit").stdout
     with pytest.raises(sweepery.InputError, match=r"Point 1 \(n=5000, x=0\) of unfit needs 5000 cores"):
         batch.wait(workers=2)
 
@@ -144,6 +145,7 @@ def test_set_changes_max_running_and_the_same_sweep_leaves_it_so(node, tmp_path)
     until(lambda: len(os.listdir(folder)) == 3)
     task.sweep(x=range(6), folder=str(folder))
     assert batch._stored.refresh().max_running == batch.counts()["running"] == 3
+    assert "options  max_running=3" in node.run("sweepery", "status", "hold").stdout
     (tmp_path / "open").touch()
     assert batch.wait().counts()["done"] == 6
 
