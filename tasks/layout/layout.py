@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -188,20 +188,24 @@ class Layout:
 
         If `safe`, nothing is unpickled, and a large value is a label: a file would repeat it in every row.
         """
+        return self._columns(indices, self.names if only is None else only, partial(self._label, safe=safe))
+
+    def keys(self, indices: Ints, name: str) -> list[Key]:
+        """The stored keys of the values that `columns` lists for a parameter that holds objects."""
+        return list(self._columns(indices, [name], lambda _, cell: cell_key(cell))[name].values)
+
+    def _columns(self, indices: Ints, names: Sequence[str], label: Callable[[str, Any], Any]) -> dict[str, Labels]:
         import numpy as np
 
         from sweepery.tasks.layout import labels
 
-        names = self.names if only is None else only
         parts: dict[str, list[tuple[Ints | slice, labels.Picked]]] = {name: [] for name in names}
         for at, rows, offsets in self._by_segment(indices):
             box = self._box(at)
             picked = labels.pick(box, [name for name in names if name in box.factor_of], offsets)
             for name, own in parts.items():
                 own.append((rows, picked.get(name) or labels.Picked([ABSENT], np.zeros(len(offsets), np.int64))))
-        return {
-            name: labels.labels(own, len(indices), partial(self._label, name, safe=safe)) for name, own in parts.items()
-        }
+        return {name: labels.labels(own, len(indices), partial(label, name)) for name, own in parts.items()}
 
     def seeds(self, indices: Ints, seed: int, seed_by: Sequence[str] | None) -> Ints:
         import numpy as np

@@ -218,7 +218,7 @@ def _as_it_is_now(space: Space) -> Space:
     """The space with its keys taken afresh, since the user's own objects in it may have changed."""
 
     def forgotten(name: str, column: Given) -> Given:
-        if isinstance(column, Listed) and not column.types <= _IMMUTABLE:
+        if type(column) is Listed and not column.types <= _IMMUTABLE:
             return Listed(name, column.items)
         return Numbers(column.array) if isinstance(column, Numbers) else column
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from sweepery.tasks.code.identity import FORMAT, digest, float_bytes, python_scalar
+from sweepery.tasks.code.identity import FORMAT, Digest, digest, float_bytes, python_scalar
 from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.spaces import indexes
@@ -153,6 +153,25 @@ class Listed(Given):
     def take(self, rows: Indexes) -> Given:
         keys = None if self._keys is None else list(map(self._keys.__getitem__, rows))
         return Listed(self.name, list(map(self.items.__getitem__, rows)), keys)
+
+
+class Inherited(Listed):
+    """Values that were loaded from another batch, with the keys that they have there.
+
+    A function that has been through a pickle would get another, which may even differ from one loading to the next.
+    """
+
+    @staticmethod
+    def of(name: str, values: list[Any], stored: Sequence[Key]) -> "Inherited":
+        keys = keys_of(name, values)
+        for row, (key, own) in enumerate(zip(keys, stored, strict=True)):
+            if isinstance(key, Digest) and isinstance(own, bytes) and key != own:
+                keys[row] = kept = Digest(own)
+                kept.files, kept.configs, kept.holds = key.files, key.configs, key.holds
+        return Inherited(name, values, keys)
+
+    def take(self, rows: Indexes) -> Given:
+        return Inherited(self.name, [self.items[row] for row in rows], [self.keys[row] for row in rows])
 
 
 def keys_of(name: str, values: Iterable[Any], format: int = FORMAT) -> list[Key]:

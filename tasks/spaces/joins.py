@@ -1,6 +1,6 @@
 """Listed points as arrays: joining them on shared parameters, grouping them, and making a space of them again."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,18 @@ from numpy.typing import NDArray
 from sweepery.tasks.base.outcomes import Labels
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box, Factor
-from sweepery.tasks.spaces.columns import Given, Key, Listed, Steps, bits, from_array, kind_of, listed
+from sweepery.tasks.spaces.columns import (
+    Given,
+    Inherited,
+    Key,
+    Listed,
+    Steps,
+    bits,
+    from_array,
+    kind_of,
+    listed,
+    plain_key,
+)
 from sweepery.tasks.spaces.limits import check_listed
 from sweepery.tasks.spaces.space import Space
 
@@ -30,8 +41,12 @@ class Listing:
     size: int
 
     @staticmethod
-    def of_labels(columns: Mapping[str, Labels], size: int) -> "Listing":
-        coded = {name: Coded(_given(name, each.values), each.codes.astype(np.int32)) for name, each in columns.items()}
+    def of_labels(columns: Mapping[str, Labels], size: int, stored_keys: Callable[[str], Sequence[Key]]) -> "Listing":
+        """`stored_keys` gives those of a parameter's values."""
+        coded = {
+            name: Coded(_given(name, each.values, stored_keys), each.codes.astype(np.int32))
+            for name, each in columns.items()
+        }
         return Listing(coded, size)
 
     @staticmethod
@@ -97,9 +112,10 @@ def _is_whole(value: Any) -> bool:
     return type(value) is int or (type(value) is float and value.is_integer())
 
 
-def _given(name: str, values: "list[Any] | NDArray[Any]") -> Given:
+def _given(name: str, values: "list[Any] | NDArray[Any]", stored_keys: Callable[[str], Sequence[Key]]) -> Given:
     if isinstance(values, list):
-        return listed(name, values)
+        is_plain = all(plain_key(value) is not None for value in values)
+        return listed(name, values) if is_plain else Inherited.of(name, values, stored_keys(name))
     is_small = values.dtype.kind == "i" and values.min() > -(2**62) and values.max() < 2**62
     if is_small and isinstance(steps := indexes.from_numpy(values), range):
         return Steps(steps)
@@ -116,9 +132,8 @@ def _coded(space: Space, name: str) -> Coded:
         before += column.size
     if len(columns) == 1:
         return Coded(columns[0], codes[0])
-    return Coded(
-        listed(name, (value for each in columns for value in each.values(0, each.size))), np.concatenate(codes)
-    )
+    values = [value for each in columns for value in each.values(0, each.size)]
+    return Coded(Listed(name, values, [key for each in columns for key in each.keys]), np.concatenate(codes))
 
 
 def _identities(columns: Sequence[Given]) -> tuple[list[Positions], int]:

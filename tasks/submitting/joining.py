@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,11 +61,11 @@ def _resolve(client: Client, name: str, reference: Reference) -> Drawn:
                 f"{name} is grouped by {column!r}, which is not a parameter of {batch.name}."
                 f"{suggest(column, layout.names)} Its parameters are: {', '.join(layout.names) or 'none'}."
             )
+    names = reference.by if reference.kind == "table" else None
+    columns = upstream.decoding(lambda: layout.columns(indices, safe=False, only=names))
+    rows = Listing.of_labels(columns, view.size, partial(layout.keys, indices))
     if reference.kind != "table":
-        rows = Listing.of_labels(upstream.decoding(lambda: layout.columns(indices, safe=False)), view.size)
         return Drawn(name, reference, upstream, rows, indices, None)
-    columns = upstream.decoding(lambda: layout.columns(indices, safe=False)) if reference.by else {}
-    rows = Listing.of_labels({column: columns[column] for column in reference.by}, view.size)
     firsts, numbers = rows.groups()
     groups = Groups(np.append(0, np.cumsum(np.bincount(numbers))), indices[np.lexsort((indices, numbers))])
     return Drawn(name, reference, upstream, rows.take(firsts), np.arange(len(firsts)), groups)

@@ -284,6 +284,21 @@ def anything(**arguments):
     return 0
 
 
+def test_a_function_among_the_upstream_parameters_stays_the_same_point(project):
+    script = """
+        import sweepery
+        app = sweepery.App()
+        def negative(x): return -x
+        def up(act): return act(1)
+        def down(x): return x + EDIT
+        ups = app.task(up).sweep(act=[negative, abs])
+        print(len(app.task(down).sweep(x=sweepery.result_of(ups), act=negative)), len(app.batch("down")))
+    """
+    for edit in "01":
+        project.write("study.py", script.replace("EDIT", edit))
+        assert project.run(sys.executable, "study.py").stdout == "1 1\n"
+
+
 REFUSALS = {
     "There is no batch 'nowhere'": lambda up: {"x": result_of("nowhere")},
     "takes what sweep": lambda up: {"x": result_of(anything)},
