@@ -32,6 +32,7 @@ _NOISE_LINES = re.compile(
             r"stack backtrace:|note: .*RUST_BACKTRACE|Execution halted",
             r"\[[\w.-]+:\d+\] (?:\*\*\* |Signal|Failing at|\[ ?\d+\] |\[\[|\d+ more process|Set MCA|PMIX ERROR)",
             r"srun: (?:error: \S+: tasks? |Job step aborted|Terminating)|slurmstepd: error: \*\*\* ",
+            r"srun: cluster configuration lacks support for cpu binding",
             r"Abort\(\d+\) on node|application called MPI_Abort|\[(?:mpiexec|proxy)[@:]",
             r"=   [A-Z]|YOUR APPLICATION TERMINATED|This typically refers to a problem|Please see the FAQ page",
             r"make(?:\[\d+\])?: (?:\*\*\* \[|Leaving)",

@@ -1,7 +1,9 @@
 """Pilots of several nodes run real MPI jobs across them."""
 
 import json
+import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -136,6 +138,32 @@ def test_ranks_on_both_nodes_save_when_their_pilot_is_cancelled_and_go_on_in_the
     spawn(lab, "--cores", 1, "--idle", "1s")
     assert [row["result"] for row in lab.rows("resume")] == [2]
     assert [attempt.ending for attempt in history(lab, "resume")] == ["lost", "done"]
+
+
+@pytest.mark.long
+def test_a_walltime_ends_every_rank_and_spends_no_retry(lab_on):
+    lab = lab_on("ssh")
+    lab.write("parallel.py", mpi.FUNCTIONS)
+    lab.submit("parallel.py:trouble", "how=wait", "tag=late", "--ranks", 2)
+    spawn(lab, "--cores", 1, "--time", "30s")
+    (pilot,) = lab.reach("ended")
+
+    assert pilot.reason == "walltime"
+    assert (len(mpi.started(lab.folder, "late")), mpi.living(lab.folder, "late")) == (2, [])
+    assert [attempt.ending for attempt in history(lab, "trouble")] == ["lost"]
+
+
+def test_a_pilot_that_loses_a_node_ends_with_all_its_ranks(lab_on):
+    lab = lab_on("ssh")
+    spawn(lab, "--cores", 1)
+    lab.submit("parallel.py:trouble", "how=wait", "tag=lost", "--ranks", 2)
+    until(lambda: len(mpi.living(lab.folder, "lost")) == 2, "the ranks to start")
+    (taken,) = lab.home.glob("logs/pilots/*.node2.pid")
+    os.kill(int(taken.read_text().partition(".")[0]), signal.SIGKILL)
+
+    (pilot,) = lab.reach("ended")
+    assert "node2" in pilot.reason
+    until(lambda: not mpi.living(lab.folder, "lost"), "the ranks to end")
 
 
 def test_srun_as_the_sites_launcher_places_ranks_on_the_booked_nodes(lab_on):
