@@ -66,7 +66,7 @@ def read_curves(batch: StoredBatch, indices: Indices) -> Curves:
 def _stored(batch: StoredBatch, indices: Indices) -> dict[int, bytes]:
     """The records of those that have any, by their place among `indices`."""
     found: dict[int, bytes] = {}
-    lineage = batch.spec().checkpoints
+    lineage = batch.spec().lineage
     for number, rows, offsets in by_page(indices):
         heads = batch.ledger.curves.heads(batch.id, number, offsets.tolist())
         places = {offset: row for offset, row in zip(offsets.tolist(), rows.tolist(), strict=True) if offset in heads}

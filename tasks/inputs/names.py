@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from sweepery.tasks.base.outcomes import META
+from sweepery.tasks.base.outcomes import META, PRUNED
 from sweepery.tasks.errors import InputError
 
-_BOOKKEEPING = frozenset({*META, "_repeat"})
+_BOOKKEEPING = frozenset({*META, PRUNED, "_repeat"})
 
 
 def tidy(name: str) -> str:

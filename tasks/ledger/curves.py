@@ -33,7 +33,7 @@ class Addition:
 
 class CurveHead(NamedTuple):
     pieces: int
-    lineage: str  # `Spec.checkpoints`: an attempt continues a curve only if it could have resumed from its checkpoint
+    lineage: str  # `Spec.lineage`
 
     def encode(self) -> bytes:
         data: bytes = msgpack.packb(self)

@@ -41,6 +41,11 @@ class Spec:
         return self.kept_checkpoints or self.code
 
     @property
+    def lineage(self) -> str:
+        """An attempt goes on with a curve only if this is the same. Parsing a run again leaves its curve."""
+        return self.program or self.checkpoints
+
+    @property
     def loading(self) -> tuple[Any, ...]:
         """Specs that are equal in this may share a warm runner."""
         options = self.options

@@ -53,6 +53,9 @@ def _resolve(client: Client, name: str, reference: Reference) -> Drawn:
         raise InputError(f"{batch.name} is in {batch.ledger.endpoint.describe()}, and a stage must be in the same.")
     if upstream.header.transient:
         raise InputError(f"{batch.name} is a stream or an executor, which keeps no results to draw on.")
+    if upstream.prunes:
+        given = "their rows have a step in _pruned" if reference.kind == "table" else "they did not run to their end"
+        say(f"warning: {name} also draws on the pruned points of {batch.name}: {given}.")
     check_size(view.size, f"{batch.name} has")
     indices, layout = view.indices(0, view.size), upstream.layout()
     for column in reference.by:

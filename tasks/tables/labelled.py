@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sweepery.tasks.base.outcomes import PRUNED
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, objects
@@ -16,7 +17,7 @@ from sweepery.tasks.tables.survey import confusable
 if TYPE_CHECKING:
     import xarray as xr
 
-_COORDINATES = ("_index", "_state")
+_COORDINATES = ("_index", "_state", PRUNED)
 
 
 def to_xarray(source: Source, columns: Names = None, where: str | None = None) -> "xr.Dataset":
@@ -43,7 +44,8 @@ def to_xarray(source: Source, columns: Names = None, where: str | None = None) -
             places.append(place)
     cell = _cells_of(places, sizes, len(starts), chosen.scanned if where else len(starts))
     for name in _COORDINATES:
-        coordinates[name] = _variable(name, rows[name].take(starts), cell, sizes)
+        if name in rows.columns:
+            coordinates[name] = _variable(name, rows[name].take(starts), cell, sizes)
     if len(starts) < rows.length:
         counts = np.diff(starts, append=rows.length)
         dimension = "row"

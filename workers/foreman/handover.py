@@ -44,7 +44,7 @@ class Handover:
         self._terms = lease.claim.lease
         self._log_sent = 0, 0
         self.verifier = Verifier(lease, spec, lease.claim.tries) if (spec.options.verify or 1) > 1 else None
-        self.curves = CurveSender(lease, spec.checkpoints, self.index)
+        self.curves = CurveSender(lease, spec.lineage, self.index)
         self.committed, self.leased = 0, self._terms.size
         self.scratch: str | None = None  # as in `Job`
         self.done = 0

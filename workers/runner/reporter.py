@@ -34,6 +34,7 @@ class Reporter:
         self._warned: set[str] = set()  # in this stack
         self._lock = threading.RLock()
         self._is_program = False
+        self._may_have_reported = False  # in an earlier attempt, whose run is only parsed again
         self._next_wait = 0.0
         self._rivals: _Rivals | None = None
         self._pruning: _Pruning | None = None  # of the running point
@@ -41,6 +42,7 @@ class Reporter:
     def wrap(self, call: Call, spec: Spec, batch: str, pruner: Any, index: Callable[[], int]) -> Call:
         """The call for a stack's points. Without the option `prune`, it is `call` itself."""
         self._is_program = spec.kind == "command"
+        self._may_have_reported = bool(spec.program)
         self._warned.clear()
         if not spec.options.prune:
             return call
@@ -94,7 +96,7 @@ class Reporter:
                     f"No report had {pruning.column!r}, so nothing could be pruned. Report it under that name: "
                     f"the points reported {', '.join(pruning.latest):.300}."
                 )
-            elif not (has_failed or self._journal.head[RESUMABLE]):
+            elif not (has_failed or self._may_have_reported or self._journal.head[RESUMABLE]):
                 self.warn(
                     "Points ended without a report, so they could not be pruned. Call sweepery.report(step, "
                     f"{pruning.column}=...) as they go, or append to $SWEEPERY_REPORT in a program."

@@ -244,3 +244,23 @@ def test_a_pruned_mpi_job_ends_with_the_last_report_of_rank_0(task, pool):
 
     batch = task(parallel, ranks=2, minimize="loss", prune="asha").sweep(x=[0, 1]).wait()
     assert batch.values() == [{"loss": 0}, {"loss": 1, "rank": 0}] and batch.curves()["rank"].tolist() == [0, 0]
+
+
+def test_xarray_shows_which_points_were_pruned(task):
+    batch = task(train, minimize="loss", prune=optuna.pruners.ThresholdPruner(lower=0.3)).sweep(x=[0, 1]).wait()
+    assert batch.to_xarray()["loss"].coords["_pruned"].fillna(0).values.tolist() == [4, 0]
+
+
+def test_a_stage_says_that_it_draws_on_pruned_points(task, pool, capsys):
+    models = task(train, minimize="loss", prune=optuna.pruners.ThresholdPruner(lower=0.3)).sweep(x=[0, 1])
+    count = pool.app.task(lambda rows: int(rows["_pruned"].notna().sum())).options(name="count")
+    assert count.sweep(rows=sweepery.table_of(models)).values() == [1]
+    assert "also draws on the pruned points" in capsys.readouterr().err
+
+
+def test_a_run_that_is_parsed_again_keeps_its_curve(pool, task):
+    text = """echo '{{"step": 1, "y": '{x}'}}' >> $SWEEPERY_REPORT"""
+    assert command(pool, task, text, parse=lambda folder: 1).sweep(x=5).values() == [1]
+    batch = command(pool, task, text, parse=lambda folder: 2).sweep(x=5)
+    assert batch.values() == [2] and "did not run again" in batch[0].log
+    assert batch.curves()["y"].tolist() == [5]
