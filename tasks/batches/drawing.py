@@ -25,11 +25,20 @@ class _Accepted(NamedTuple):
 class Drawing:
     """For the points at `indices`, whose sources it reads together. Those stay done for as long as a lease stands.
 
-    `names` are `Spec.references`. A program gets paths as text, and a table as a file.
+    `names` are `Spec.references`. A program gets paths as text, and a table as a file, which is kept only if
+    `tables` names a folder for it.
     """
 
-    def __init__(self, stage: StoredBatch, names: Sequence[str], indices: Indices, *, for_program: bool) -> None:
-        self._stage, self._for_program = stage, for_program
+    def __init__(
+        self,
+        stage: StoredBatch,
+        names: Sequence[str],
+        indices: Indices,
+        *,
+        for_program: bool,
+        tables: Path | None = None,
+    ) -> None:
+        self._stage, self._for_program, self._tables = stage, for_program, tables
         self._links = stages.links(stage)
         self._fields = [name for name in names if name not in (link.reference["name"] for link in self._links)]
         self._accepted = [
@@ -81,6 +90,10 @@ class Drawing:
         """In the batch's folder, where all of a point's nodes see it, and only for as long as the point runs."""
         from sweepery.tasks.tables.writers import write
 
+        if self._tables:
+            write(self._rows(link, index, "safe"), None, path := self._tables / f"{link.reference['name']}.csv")
+            yield str(path)
+            return
         folders.make_in_batch(parent := self._stage.store.folder / "tables")
         with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
             write(self._rows(link, index, "safe"), None, path := Path(folder, f"{link.upstream.header.name}.csv"))

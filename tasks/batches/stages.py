@@ -69,6 +69,12 @@ def with_all_downstream(ledger: Ledger, header: Header) -> list[Header]:
     return _reach(ledger, [header], lambda each: each.feeds or ())[::-1]
 
 
+def study_of(ledger: Ledger, header: Header) -> list[Header]:
+    """This batch and all that references connect it with, each after those that it draws on."""
+    connected = _reach(ledger, [header], lambda each: [*upstream_ids(each), *(each.feeds or ())])
+    return _reach(ledger, sorted(connected, key=lambda each: each.created), upstream_ids)
+
+
 def _reach(ledger: Ledger, headers: Iterable[Header], following: Callable[[Header], Iterable[str]]) -> list[Header]:
     """Each after all that follow it."""
     found: list[Header] = []

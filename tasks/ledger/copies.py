@@ -82,7 +82,9 @@ class Copies:
     def put_page(self, batch: str, number: int, letters: bytes, owners: bytes) -> None:
         self._connection.run("restore", letters, owners, batch=batch, page=number)
 
-    def finish(self, header: Header, progress: Sequence[bytes]) -> bool:
-        """Bring the batch into sight, settled. False if its name is taken."""
-        reply = self._connection.run("restore", msgpack.packb(header.stored()), *progress, batch=header.id, finish=True)
-        return not reply.get("conflict")
+    def finish(self, batches: Sequence[tuple[Header, Sequence[bytes]]]) -> str | None:
+        """Bring batches into sight, settled and with their progress: all or none. Returns a name that is taken."""
+        parts = [part for header, progress in batches for part in (msgpack.packb(header.stored()), *progress)]
+        samples = [len(progress) for _, progress in batches]
+        taken: str | None = self._connection.run("restore", *parts, batch=batches[0][0].id, finish=samples).get("taken")
+        return taken

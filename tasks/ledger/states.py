@@ -117,7 +117,7 @@ TABLE: dict[StoredState, Row] = {
         meaning="Something that it draws on is failed or cancelled",
         reads_as="cancelled",
         counted="cancelled",
-        exported_as="cancelled",
+        exported_as="stranded",
         becomes={"blocked": "that is retried", "pending": "that is done after all", "cancelled": "discarded"},
     ),
 }

@@ -9,10 +9,10 @@ import re
 import tarfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, get_type_hints
+from typing import Any, get_type_hints
 
 import msgpack
 
@@ -54,13 +54,13 @@ class _WrongError(Exception):
     """A record that no export holds."""
 
 
-def _need(condition: object, why: str) -> None:
+def need(condition: object, why: str) -> None:
     if not condition:
         raise _WrongError(why)
 
 
 def _need_name(name: str | None) -> None:
-    _need(name is None or _NAME.fullmatch(name), f"the name {name!r} would lead out of its folder")
+    need(name is None or _NAME.fullmatch(name), f"the name {name!r} would lead out of its folder")
 
 
 def _fits(value: object, kind: Any) -> bool:
@@ -68,7 +68,7 @@ def _fits(value: object, kind: Any) -> bool:
     return isinstance(value, kind) or (type(value) is int and isinstance(0.0, kind))
 
 
-def _objection(check: Callable[..., None], *record: Any) -> str | None:
+def objection(check: Callable[..., None], *record: Any) -> str | None:
     try:
         check(*record)
     except (_WrongError, SweeperyError) as error:
@@ -81,7 +81,7 @@ def _objection(check: Callable[..., None], *record: Any) -> str | None:
 def check_archive(archive: Path, source: Path) -> None:
     """A point's folder may travel as a tar file, which early releases of Python 3.11 unpack wherever it says."""
     try:
-        why = _objection(_archive, archive)
+        why = objection(_archive, archive)
     except (tarfile.TarError, EOFError):
         why = f"the folder in {archive.name} is corrupt"
     if why:
@@ -94,24 +94,25 @@ def _archive(path: Path) -> None:
         for member in archive:
             place, why = PurePosixPath(member.name), f"the path {member.name!r} would lead out of its folder"
             parent = seen.get(place.parent) if place.parts else member
-            _need(parent and parent.isdir() and not place.is_absolute() and ".." not in place.parts, why)
-            _need(place not in seen, f"it holds {member.name!r} twice")
-            _need(not (member.ischr() or member.isblk()), f"{member.name!r} is a device")
+            need(parent and parent.isdir() and not place.is_absolute() and ".." not in place.parts, why)
+            need(place not in seen, f"it holds {member.name!r} twice")
+            need(not (member.ischr() or member.isblk()), f"{member.name!r} is a device")
             if member.islnk():
-                _need((original := seen.get(PurePosixPath(member.linkname))) and original.isfile(), why)
+                need((original := seen.get(PurePosixPath(member.linkname))) and original.isfile(), why)
             seen[place] = member
 
 
 class Checker:
-    """`header` is set by the first record. Once `read` is exhausted, it counts the points that the file really has."""
+    """Of one batch. `header` is set by the first record; after `finish`, it counts the points that the file has."""
 
     header: Header
 
     def __init__(self) -> None:
-        self._begun = False
         self.progress: list[bytes] = []
         self.codes: Counter[str] = Counter()
         self.collators = 0
+        self.digests: set[str] = set()  # of the blobs that are named by their content
+        self.arguments: set[str] = set()  # those that its code expects from other batches
         self._data: set[str] = set()
         self._sizes: dict[str, bytes] = {}
         self._points, self._page_number = 0, -1
@@ -120,21 +121,9 @@ class Checker:
         self._takes_pieces = False
         self._content: tuple[str, Any] | None = None
 
-    def read(self, file: IO[bytes], path: Path) -> Iterator[list[Any]]:
-        source = records.read(file, path)
-        for record in source:
-            if why := _objection(self._check, record):
-                for _ in source:  # if the checksum fails, that is the better explanation
-                    pass
-                raise records.DamagedError(path, why)
-            yield record
-        if why := _objection(self._finish):
-            raise records.DamagedError(path, why)
-
-    def _check(self, record: list[Any]) -> None:
+    def check(self, record: list[Any]) -> None:
         kind, *values = record
-        _need(tuple(map(type, values)) == _TYPES.get(kind), "it holds a record of an unknown form")
-        _need((kind == "batch") != self._begun, "it does not begin with one batch")
+        need(tuple(map(type, values)) == _TYPES.get(kind), "it holds a record of an unknown form")
         if kind != "piece":
             self._end_content()
             self._takes_pieces = kind in ("file", "blob")
@@ -146,19 +135,19 @@ class Checker:
         assert header  # `deleted` is a local field
         for name, kind in get_type_hints(Header).items():
             if name in stored and name != "shape":
-                _need(_fits(stored[name], kind), f"its header's {name} is {stored[name]!r}")
+                need(_fits(stored[name], kind), f"its header's {name} is {stored[name]!r}")
         shape = {"ranks": 1} | dict(header.shape) | {"owner": ""}
-        _need(all(_fits(shape[name], kind) for name, kind in get_type_hints(Shape).items()), "its shape is malformed")
-        _need(0 <= header.total <= MAX_POINTS and len(progress) <= 4000, "its size is impossible")
-        _need(all(len(unpack(sample)) == 3 for sample in progress), "its progress is malformed")
+        need(all(_fits(shape[name], kind) for name, kind in get_type_hints(Shape).items()), "its shape is malformed")
+        need(0 <= header.total <= MAX_POINTS and len(progress) <= 4000, "its size is impossible")
+        need(all(len(unpack(sample)) == 3 for sample in progress), "its progress is malformed")
         check_name(header.name, "its name")
         _need_name(header.table)
         _need_name(header.code)
         self.header = replace(header, running=0, done=0, failed=0, cancelled=0)
-        self.progress, self._begun = progress, True
+        self.progress = progress
 
     def _field(self, part: str, name: str, value: bytes) -> None:
-        _need(part in BATCH_PARTS, f"a batch has no part {part!r}")
+        need(part in BATCH_PARTS, f"a batch has no part {part!r}")
         self.collators += part == "collators"
         if part == "data":
             self._data.add(name)
@@ -167,25 +156,26 @@ class Checker:
             if name.startswith("spec:"):
                 _need_name((spec := Spec.decode(value)).code)
                 _need_name(spec.checkpoints)
+                self.arguments |= {each for each in spec.references if "." not in each}
         elif part == "reported":
-            _need(value.isdigit(), "a reported number has no place")
+            need(value.isdigit(), "a reported number has no place")
         elif part == "inputs":
-            _need(all(type(text) is str for each in decode_inputs(value) for text in each), "an input is not text")
+            need(all(type(text) is str for each in decode_inputs(value) for text in each), "an input is not text")
 
     def _segment(self, start: int, data: bytes) -> None:
-        _need(start == self._points, "its points are not consecutive")
+        need(start == self._points, "its points are not consecutive")
         self._points += Segment.decode(data).size
 
     def _page(self, number: int, states: bytes, owners: bytes) -> None:
         import numpy as np
 
         self._end_page()
-        _need(number > self._page_number, "its pages are out of order")
-        _need(0 < len(states) == min(PAGE, self.header.total - number * PAGE), f"page {number} has the wrong size")
+        need(number > self._page_number, "its pages are out of order")
+        need(0 < len(states) == min(PAGE, self.header.total - number * PAGE), f"page {number} has the wrong size")
         page = PageStates(first=0, letters=states, owners=owners)
-        _need(page.is_as_exported(), f"page {number} holds an unknown state")
+        need(page.is_as_exported(), f"page {number} holds an unknown state")
         self._page_number = number
-        done, failed, cancelled = page.having("done"), page.having("failed"), page.having("cancelled")
+        done, failed, cancelled = page.having("done"), page.having("failed"), page.having("cancelled", "stranded")
         self.header = replace(
             self.header,
             done=self.header.done + int(done.sum()),
@@ -197,10 +187,10 @@ class Checker:
         self._missing |= {("tries", str(offset)) for offset in np.flatnonzero(failed).tolist()}
 
     def _end_page(self) -> None:
-        _need(not self._missing, f"page {self._page_number} lacks some of its outcomes")
+        need(not self._missing, f"page {self._page_number} lacks some of its outcomes")
 
     def _entry(self, part: str, name: str, value: bytes) -> None:
-        _need(part in PAGE_PARTS and self._page_number >= 0, f"a page has no part {part!r}")
+        need(part in PAGE_PARTS and self._page_number >= 0, f"a page has no part {part!r}")
         awaited = (part, name) in self._missing
         self._missing.discard((part, name))
         if part == "blocks" and name != "last":
@@ -210,16 +200,16 @@ class Checker:
             count, code, blobs, observed = BlockUse.decode(value)
             for runs in (observed or {}).values():
                 spans = list(zip(runs[::2], runs[1::2], strict=True))
-                _need(bool(spans) and all(0 <= at < at + size <= PAGE for at, size in spans), "a block is out of range")
+                need(bool(spans) and all(0 <= at < at + size <= PAGE for at, size in spans), "a block is out of range")
             self.codes[code] += count
             for blob in blobs:
                 _need_name(blob)
         elif part == "curves":
             head = CurveHead.decode(value)
-            _need(0 <= int(name) < PAGE and 0 < head.pieces < 2**24, "a curve is out of range")
+            need(0 <= int(name) < PAGE and 0 < head.pieces < 2**24, "a curve is out of range")
             self._missing |= {("pieces", piece) for piece in piece_names({int(name): head})}
         elif part == "pieces":
-            _need(len(value) % RECORD.size == 0, "a curve is malformed")
+            need(len(value) % RECORD.size == 0, "a curve is malformed")
         elif part == "history":
             _need_name(Attempt.decode(value).folder)
         elif part == "tries" and awaited:
@@ -230,7 +220,7 @@ class Checker:
         self._folders.append(path)
 
     def _link(self, path: bytes, target: bytes) -> None:
-        _need(target and b"\0" not in target, "a link has no target")
+        need(target and b"\0" not in target, "a link has no target")
         self._member(path)
 
     def _file(self, path: bytes, mode: int, time: int) -> None:
@@ -239,12 +229,12 @@ class Checker:
     def _member(self, path: bytes, *, is_folder: bool = False) -> None:
         """Its parent must be a folder that the file has just made, so nothing is ever written through a link."""
         parts, why = path.split(b"/"), f"the path {os.fsdecode(path)!r} would lead out of its folder"
-        _need(parts[0] in _OF_A_POINT and b"\0" not in path and not {b"", b".", b".."} & {*parts}, why)
-        _need(is_folder or len(parts) > _OF_A_POINT[parts[0]], why)
+        need(parts[0] in _OF_A_POINT and b"\0" not in path and not {b"", b".", b".."} & {*parts}, why)
+        need(is_folder or len(parts) > _OF_A_POINT[parts[0]], why)
         parent = path.rpartition(b"/")[0]
         while self._folders and self._folders[-1] != parent:
             self._folders.pop()
-        _need(self._folders or path == b"checkpoints" or parent == b"points", why)
+        need(self._folders or path == b"checkpoints" or parent == b"points", why)
 
     def _blob(self, name: str) -> None:
         _need_name(name)
@@ -252,22 +242,22 @@ class Checker:
         self._content = (name, hashlib.sha256()) if DIGEST.fullmatch(name) else None
 
     def _piece(self, piece: bytes) -> None:
-        _need(self._takes_pieces, "it holds content that belongs to nothing")
+        need(self._takes_pieces, "it holds content that belongs to nothing")
         if self._content:
             self._content[1].update(piece)
 
     def _end_content(self) -> None:
         if content := self._content:
-            _need(content[0] == content[1].hexdigest(), f"the blob {content[0][:12]} is not what its name says")
+            need(content[0] == content[1].hexdigest(), f"the blob {content[0][:12]} is not what its name says")
+            self.digests.add(content[0])
         self._content = None
 
-    def _finish(self) -> None:
-        _need(self._begun, "it holds no batch")
+    def finish(self) -> None:
         self._end_content()
         self._end_page()
-        _need(self._points == self.header.total, "some of its points are missing")
+        need(self._points == self.header.total, "some of its points are missing")
         for page in range(-(-self.header.total // PAGE) if self.header.varied else 0):
             sizes = PageSizes.decode(*(self._sizes[name] for name in data_names(page)))
-            _need(len(sizes.numbers) >= min(PAGE, self.header.total - page * PAGE), "some points have no size")
+            need(len(sizes.numbers) >= min(PAGE, self.header.total - page * PAGE), "some points have no size")
         codes = {f"code:{code}" for code in (self.header.code, *self.codes)}
-        _need({f"spec:{self.header.spec}", *codes} <= self._data, "its code is missing")
+        need({f"spec:{self.header.spec}", *codes} <= self._data, "its code is missing")

@@ -1,7 +1,9 @@
-"""Writing a batch to an export file, while it may be running.
+"""Writing a batch or a study to an export file, while it may be running.
 
 Each page is taken at one moment, with its running points as pending. What a page names never changes, but a retry may
 remove it; then, or if the batch is submitted again, the export starts over.
+
+A stage is taken before its upstream. Its done points' sources are then done too, unless they are reopened meanwhile.
 """
 
 import os
@@ -9,11 +11,12 @@ import stat
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import PIECE_BYTES
 from sweepery.tasks.base.drafts import replacing
+from sweepery.tasks.batches.stages import study_of
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
@@ -34,8 +37,17 @@ class _MissingError(Exception):
     """Something went away between being named and being read."""
 
 
-def export_batch(client: Client, name: str, target: Path, *, overwrite: bool = False) -> dict[str, int]:
-    """Returns how many points the file holds: `total`, `done` and `failed`. It appears whole or not at all."""
+class Exported(NamedTuple):
+    """How many points of one batch the file holds."""
+
+    name: str
+    total: int
+    done: int
+    failed: int
+
+
+def export_batch(client: Client, name: str, target: Path, *, overwrite: bool = False) -> list[Exported]:
+    """With the rest of its study, if any. The file appears whole or not at all."""
     batch = StoredBatch(client.ledger, client.header(name))
     if batch.header.transient:
         raise InputError(f"{name} is a stream or an executor, which keeps no results. Only a sweep can be exported.")
@@ -54,13 +66,13 @@ def export_batch(client: Client, name: str, target: Path, *, overwrite: bool = F
     return counts
 
 
-def _write(batch: StoredBatch, file: IO[bytes]) -> dict[str, int]:
+def _write(batch: StoredBatch, file: IO[bytes]) -> list[Exported]:
     for _ in range(_TRIES):
         file.seek(0)
         file.truncate()
         writer = records.Writer(file)
         try:
-            return _Export(batch, writer).run()
+            return _write_study(batch, writer)
         except _MissingError as error:
             missing = error
         finally:
@@ -71,6 +83,21 @@ def _write(batch: StoredBatch, file: IO[bytes]) -> dict[str, int]:
     )
 
 
+def _write_study(named: StoredBatch, writer: records.Writer) -> list[Exported]:
+    headers = study_of(named.ledger, named.refresh())[::-1]
+    ids, names = [each.id for each in headers], [each.name for each in headers]
+    if len(set(names)) < len(names):  # the importer will own them all
+        names = [f"{each.owner}-{each.name}" for each in headers]
+    if len(ids) > 1:
+        writer.write("study", names, ids.index(named.id))
+    exports = [_Export(StoredBatch(named.ledger, each), writer) for each in headers]
+    written = [export.run(header, ids) for export, header in zip(exports, headers, strict=True)]
+    for export, header in zip(exports, headers, strict=True):
+        export.check_unchanged(header)
+    writer.write("end")
+    return written[::-1]
+
+
 class _Export:
     def __init__(self, batch: StoredBatch, writer: records.Writer) -> None:
         self._batch, self._ledger, self._store = batch, batch.ledger, batch.store
@@ -78,11 +105,12 @@ class _Export:
         self._blocks: dict[int, array[int]] = {}  # by page
         self._counts = {"done": 0, "failed": 0}
 
-    def run(self) -> dict[str, int]:
+    def run(self, header: Header, study: list[str]) -> Exported:
         copies, batch = self._ledger.copies, self._batch.id
-        header = self._batch.refresh()
         portable = {name: value for name, value in header.stored().items() if name not in LOCAL_FIELDS}
         self._write("batch", portable, copies.progress(batch))
+        if references := header.references:
+            self._write("references", [each | {"batch": str(study.index(each["batch"]))} for each in references])
         for part in BATCH_PARTS:
             for name, value in copies.part(batch, part).items():
                 self._write("field", part, name, value)
@@ -93,9 +121,7 @@ class _Export:
                 self._page(copy)
         self._tree(self._store.checkpoints, b"checkpoints")
         self._blobs()
-        self._check_unchanged(header)
-        self._write("end")
-        return {"total": header.total, **self._counts}
+        return Exported(header.name, header.total, **self._counts)
 
     def _page(self, copy: PageCopy) -> None:
         page = copy.page
@@ -221,10 +247,12 @@ class _Export:
             raise _MissingError("a stored value was removed while it was read")
         return piece
 
-    def _check_unchanged(self, then: Header) -> None:
+    def check_unchanged(self, then: Header) -> None:
         now = self._batch.refresh()
         if now.layout != then.layout:
             raise _MissingError("it was submitted again")
+        if now.reopened != then.reopened:
+            raise _MissingError("a point that others draw on started over")
         if then.table and now.table != then.table:
             raise _MissingError("its table was written again")
         for number, blocks in self._blocks.items():

@@ -2,7 +2,9 @@
 
 | Record | Meaning |
 |---|---|
-| `["batch", header, progress]` | first; the ledger's header without what ties it to one ledger |
+| `["study", names, named]` | first, if there are several batches; `named` is the position of the one asked for |
+| `["batch", header, progress]` | begins each, a stage before its upstream; without what ties it to one ledger |
+| `["references", list]` | of a stage, with positions in the file for the ids of batches |
 | `["field", part, name, value]` | of the batch's hashes that `ledger.copies.BATCH_PARTS` lists |
 | `["segment", first index, data]` | in order |
 | `["page", number, states, owners]` | ascending; a page that is left out is all pending |

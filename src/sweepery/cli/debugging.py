@@ -22,6 +22,7 @@ from sweepery.cli.shared import name_of, short_path, show
 from sweepery.tasks import codec, context
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.messages import say
+from sweepery.tasks.batches import waits
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.client.client import OpenBatch
@@ -88,6 +89,8 @@ def debug_point(batch: OpenBatch, index: int, *, current: bool, function: str | 
             "A program is debugged as it was stored. Leave the flag out: the command that is printed names your files "
             "as they are now, and can be run by hand."
         )
+    if stored.header.references and (chain := waits.chain(stored, index)):
+        raise InputError(f"Its inputs are not there: {waits.describe(stored, index, chain)}.")
     if function and (path := function.rpartition(":")[0]) and os.path.isfile(path):
         function = os.path.abspath(path) + function[len(path) :]
     function = function or (_locate(stored, spec) if current else None)
@@ -151,7 +154,8 @@ def _run(stored: StoredBatch, spec: Spec, attempt: Any, function: str | None) ->
         attempt.prepared = calling.prepare(spec, objects)
         params = stored.decoding(lambda: stored.layout().params(attempt.index, safe=False))
         attempt.params = {name: value for name, value in params.items() if name != "_repeat"}
-        value = calling.build(spec, objects, lambda: attempt, stored.id, os.uname().nodename)(**attempt.params)
+        draw = _drawing(stored, spec, attempt) if spec.references else None
+        value = calling.build(spec, objects, lambda: attempt, stored.id, os.uname().nodename, draw)(**attempt.params)
     except BaseException as error:
         failure = error.cause if isinstance(error, context.RetryRequest) else error
     else:
@@ -160,6 +164,17 @@ def _run(stored: StoredBatch, spec: Spec, attempt: Any, function: str | None) ->
         return 0
     _post_mortem(failure)
     return INTERRUPTED if isinstance(failure, KeyboardInterrupt) else SOME_POINT_FAILED
+
+
+def _drawing(stored: StoredBatch, spec: Spec, attempt: _Attempt) -> Callable[[calling.Call], calling.Call]:
+    """A program's tables stay beside its folder, so that its command can be run by hand."""
+    import numpy as np
+
+    from sweepery.tasks.batches.drawing import Drawing
+
+    index, is_program = attempt.index, spec.kind == "command"
+    drawing = Drawing(stored, spec.references, np.array([index]), for_program=is_program, tables=attempt.dir.parent)
+    return lambda call: drawing.around(lambda: index, call)
 
 
 def _as_it_is_now(stored: StoredBatch, spec: Spec, function: str) -> tuple[Spec, dict[str, Any]]:

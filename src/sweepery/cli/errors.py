@@ -12,6 +12,7 @@ from sweepery.tasks.base.units import plural
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.causes import Cause
+    from sweepery.tasks.batches.origins import Origin
     from sweepery.tasks.client.client import OpenBatch
 
 _USUAL_CAUSES = 10
@@ -27,7 +28,8 @@ _LISTED_RUNS = 8
 def errors(name: str, limit: int | None, as_json: bool) -> None:
     """Group a batch's failures by cause, the commonest first.
 
-    Each has a count, one traceback, and the region of parameters in which it lies, where that is clear.
+    Each has a count, one traceback, and the region of parameters in which it lies, where that is clear. For a stage,
+    it also shows the failures in earlier batches that have cancelled its points.
 
     \b
     Examples:
@@ -35,16 +37,47 @@ def errors(name: str, limit: int | None, as_json: bool) -> None:
       sweepery errors train --json
     """
     from sweepery.tasks.batches.causes import causes
+    from sweepery.tasks.batches.origins import first_causes
     from sweepery.tasks.client.progress import summary
 
     batch = shared.open_batch(name)
-    found = causes(batch)
+    found, origins = causes(batch), first_causes(batch)
     if as_json:
-        shared.show(json.dumps([_as_json(cause) for cause in found[:limit]]))
+        earlier = [each for origin in origins for each in _origin_as_json(batch, origin)]
+        shared.show(json.dumps([*map(_as_json, found), *earlier][:limit]))
         return
-    if not found:
+    if found:
+        _show(batch, name, found, limit)
+    else:
         shared.show(f"{name}: no point has failed ({summary(batch.counts())}).")
-        return
+    for origin in origins:
+        _show_origin(batch, origin, limit)
+
+
+def _show_origin(batch: "OpenBatch", origin: "Origin", limit: int | None) -> None:
+    upstream = batch.client.open(origin.batch.header)
+    parts = [f"{plural(len(origin.failed), 'failed point')}"] if len(origin.failed) else []
+    parts += [f"{plural(len(origin.cancelled), 'cancelled point')}"] if len(origin.cancelled) else []
+    shared.show(
+        f"\n{shared.name_of(batch)}: {plural(origin.count, 'point')} cancelled by {' and '.join(parts)} of "
+        f"{shared.name_of(upstream)}. {shared.hint('retry', upstream)} runs those again, and then these.\n"
+        f"  {origin.example}."
+    )
+    if found := origin.causes():
+        shared.show()
+        _show(upstream, shared.name_of(upstream), found, limit)
+
+
+def _origin_as_json(batch: "OpenBatch", origin: "Origin") -> list[dict[str, object]]:
+    """`batch` says whose points the indices are."""
+    found = [_as_json(cause) for cause in origin.causes()]
+    if count := len(origin.cancelled):
+        facts = {"ending": "cancelled", "message": "cancelled", "wordings": 1, "indices": origin.cancelled.tolist()}
+        found.append({"count": count, **facts, **dict.fromkeys(("place", "region", "example"))})
+    return [{"batch": batch.client.full_name(origin.batch.header)} | each for each in found]
+
+
+def _show(batch: "OpenBatch", name: str, found: "list[Cause]", limit: int | None) -> None:
     failed, limit = sum(cause.count for cause in found), limit or _USUAL_CAUSES
     shared.show(f"{name}: {failed:,} of {plural(len(batch), 'point')} failed, with {plural(len(found), 'cause')}.")
     if stopped := batch.stored.header.stopped:

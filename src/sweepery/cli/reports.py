@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from sweepery.cli import studies
 from sweepery.cli.finishing import current_collators, how_to_get_workers, verdict
 from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path, show
 from sweepery.tasks.base.messages import say
@@ -47,15 +48,18 @@ class Overview:
         return False
 
     def as_json(self) -> list[dict[str, object]]:
-        return [status.as_json() for status in self._statuses]
+        headers = {status.header.id: status.header for status in self._statuses}
+        return [each.as_json() | studies.links_as_json(self._client, each.header, headers) for each in self._statuses]
 
     def lines(self) -> list[str]:
         rows, notes = [["batch", "total", *_COLUMNS, "rate", "left"]], []
-        for status in self._statuses:
+        statuses = {status.header.id: status for status in self._statuses}
+        for header, branch in studies.tree(self._client, [status.header for status in self._statuses]):
+            status = statuses[header.id]
             name, going = self._client.full_name(status.header), not status.header.settled
             rate = progress.format_rate(status.rate) if status.rate and going else ""
             counts = (f"{count:,}" for count in (status.header.total, *(status.counts[state] for state in _COLUMNS)))
-            rows.append([name, *counts, rate, format_seconds(status.eta) if status.eta else ""])
+            rows.append([branch, *counts, rate, format_seconds(status.eta) if status.eta else ""])
             own = [note for note in status.notes if self._workers or not note.startswith(NO_WORKER)]
             notes += [f"{name}: {note}" for note in own + _pilots_misfit(self._client, status)]
         notes += self._warnings()
@@ -101,6 +105,7 @@ class BatchReport:
         table = self._batch.table_path
         return self._status.as_json() | {
             **({"best": self._best.as_json()} if self._best else {}),
+            **studies.as_json(self._batch),
             "options": self._options(),
             "table": table and str(table),
             "code": self._status.header.code,
@@ -120,6 +125,7 @@ class BatchReport:
         facts: dict[str, Sequence[str | None]] = {
             "warning": self._warnings(),
             "note": self._notes(),
+            **studies.facts(self._batch),
             "best": self._best.lines() if self._best else [],
             "workers": _workers(status.workers) if status.workers else [],
             "used": [progress.usage(status)],

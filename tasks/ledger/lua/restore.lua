@@ -3,7 +3,8 @@
 --   part, page (if the part is a page's), names: sets these fields of a hash to ARGV[3...]
 --   starts: adds the segments ARGV[3...]
 --   page alone: its states and owners are ARGV[3] and ARGV[4]
---   finish: ARGV[3] is the header, the rest is the progress. Nothing of the batch is offered to workers.
+--   finish: for each batch of a study, how many samples of progress follow its header in ARGV[3...]. Nothing of them is
+--           offered to workers.
 local ABANDONED_SECONDS = 86400
 local batch = {id = args.batch}
 if load_batch(batch.id) then return reply({}) end -- a repeated last step
@@ -25,14 +26,19 @@ elseif args.page then
   call('SET', staged_key('states'), ARGV[3])
   if #ARGV[4] > 0 then call('SET', staged_key('owners'), ARGV[4]) end
 elseif args.finish then
-  batch = unpacked(ARGV[3])
-  if call('HSETNX', P .. 'names', batch.owner .. '/' .. batch.name, batch.id) == 0 then
-    return reply({conflict = true})
+  local starts, at = {}, 3
+  for number, samples in ipairs(args.finish) do
+    batch, starts[number], at = unpacked(ARGV[at]), at, at + samples + 1
+    if call('HEXISTS', P .. 'names', batch.owner .. '/' .. batch.name) == 1 then return reply({taken = batch.name}) end
   end
-  for i = 4, #ARGV do call('RPUSH', batch_key(batch, 'progress'), ARGV[i]) end
-  batch.settled, batch.changed = batch.settled or now, true
-  headers[batch.id] = batch
-  call('UNLINK', batch_key(batch, 'keys'))
-  call('ZREM', P .. 'trash', batch.id)
+  for number, start in ipairs(starts) do
+    batch = unpacked(ARGV[start])
+    call('HSET', P .. 'names', batch.owner .. '/' .. batch.name, batch.id)
+    for i = 1, args.finish[number] do call('RPUSH', batch_key(batch, 'progress'), ARGV[start + i]) end
+    batch.settled, batch.changed = batch.settled or now, true
+    headers[batch.id] = batch
+    call('UNLINK', batch_key(batch, 'keys'))
+    call('ZREM', P .. 'trash', batch.id)
+  end
 end
 return reply({})
