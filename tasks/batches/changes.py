@@ -27,9 +27,12 @@ T = TypeVar("T")
 _RUNS_AT_ONCE = 512
 _TRIED_AT_ONCE = 512
 
+_WITHDRAWN_AT_ONCE = 2**20
+
 
 def reopen(batch: StoredBatch, parts: "Iterable[Indices]", *, afresh: bool = False) -> int:
     """Make failed and cancelled points pending. `afresh` takes done and running ones too, and drops all they had."""
+    parts = _gathered(parts) if batch.header.feeds else parts
     moved = sum(_unsettle(batch, part, START_OVER if afresh else RETRY) for part in parts)
     if moved:
         withdraw_table(batch)
@@ -59,6 +62,20 @@ def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
     withdraw_table(batch)
     batch.ledger.sync()
     return count
+
+
+def _gathered(parts: "Iterable[Indices]") -> "Iterator[Indices]":
+    """In fewer parts, since each means a search of the later stages."""
+    import numpy as np
+
+    held: list[Indices] = []
+    for part in parts:
+        held.append(part)
+        if sum(map(len, held)) >= _WITHDRAWN_AT_ONCE:
+            yield np.concatenate(held)
+            held = []
+    if held:
+        yield np.concatenate(held)
 
 
 def _unsettle(batch: StoredBatch, indices: "Indices", move: Move) -> int:
