@@ -24,6 +24,7 @@ SUBJECTS = {
     **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "scripts", "mpi", "batches")},
     **{name: (name,) for name in ("reports", "verdicts", "asha")},
     **{name: (name,) for name in ("mixed", "sizes")},
+    **dict.fromkeys(("commands", "snakemake", "no-ops", "million"), ("stages",)),
     "100": ("status",),
     "100k": ("growth", "results", "delete"),
     "1m": ("growth", "results", "dataframe", "delete"),
@@ -54,9 +55,12 @@ def select(names: list[str]) -> dict[str, list[str]]:
 
 
 def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tuple[str, Figures]]:
-    from harness import engines, fleet, footprint, simulation
+    from harness import engines, fleet, footprint, simulation, stages
     from harness.site import Site
 
+    if subject == "snakemake":
+        yield parts[0], stages.snakemake(folder, plan)
+        return
     if subject in _PEERS:
         with engines.peer(subject, plan) as engine:
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
@@ -78,6 +82,9 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         "reports": curves.reports,
         "verdicts": curves.verdicts,
         "asha": curves.asha,
+        "commands": stages.chains,
+        "no-ops": stages.chained,
+        "million": stages.wide,
         "simulated": simulation.simulated,
         **{name: partial(fleet.real, **shape) for name, shape in _FLEETS.items()},
     }

@@ -107,6 +107,20 @@ TARGETS = [
         )
         for order in ("random", "rising", "falling")
     ),
+    Target(
+        "Chains of two commands, over Snakemake's rate",
+        _rate_over("stages:commands", "stages:snakemake"),
+        times,
+        least=10,
+    ),
+    Target(
+        "Two chained stages of no-ops: points a second", _figure("stages:no-ops", "per_second"), number, least=20_000
+    ),
+    Target("Submitting a stage over 1 million points: time", _figure("stages:million", "seconds"), seconds, most=2),
+    Target("Submitting a stage over 1 million points: memory", _figure("stages:million", "bytes"), size, most=200e6),
+    Target(
+        "Its longest Lua call, also as all start over", _figure("stages:million", "lua_seconds"), seconds, most=0.05
+    ),
     Target("A warm Octave or R point that does nothing", _figure("scripts", "plain.m", "plain.R"), seconds, most=0.005),
     Target("The same with a fork for each point", _figure("scripts", "forked.m", "forked.R"), seconds, most=0.005),
     Target("MPI jobs of 1 to 8 ranks: cores booked while work waits", _figure("mixed", "booked"), percent, least=0.9),

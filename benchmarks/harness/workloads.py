@@ -28,6 +28,10 @@ def number(a: int, b: int) -> float:
     return (a * 1000 + b) / 7
 
 
+def double(value: float) -> float:
+    return 2 * value
+
+
 def pick(x: int, data: Any) -> int:
     time.sleep(0.002)  # long enough that every worker takes part
     return int(data[-x])
