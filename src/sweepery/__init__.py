@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         points,
         sample,
         uniform,
+        vary,
         zipped,
     )
 
@@ -54,14 +55,14 @@ _MODULES = {
     "tasks.recipes.references": ("folder_of", "result_of", "table_of"),
     "tasks.spaces": (
         *("Space", "choice", "chunk", "file", "files", "fixed", "grid", "integer", "loguniform", "points", "sample"),
-        *("uniform", "zipped"),
+        *("uniform", "vary", "zipped"),
     ),
 }
 
 __all__ = [
     "App", "Batch", "CodeChangedError", "InputError", "Point", "PointError", "SchedulerError", "ServerError", "Space",
     "Submitter", "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "folder_of", "grid", "hpc",
-    "integer", "loguniform", "points", "report", "result_of", "sample", "table_of", "uniform", "zipped",
+    "integer", "loguniform", "points", "report", "result_of", "sample", "table_of", "uniform", "vary", "zipped",
 ]  # fmt: skip
 
 

@@ -5,6 +5,7 @@ from sweepery.tasks.spaces.limits import MAX_LISTED, MAX_POINTS
 from sweepery.tasks.spaces.markers import chunk, file, files, fixed
 from sweepery.tasks.spaces.sampling import choice, integer, loguniform, sample, uniform
 from sweepery.tasks.spaces.space import REPEAT, Space
+from sweepery.tasks.spaces.varying import vary
 
 __all__ = [
     "MAX_LISTED",
@@ -24,5 +25,6 @@ __all__ = [
     "points",
     "sample",
     "uniform",
+    "vary",
     "zipped",
 ]

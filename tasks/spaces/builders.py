@@ -1,10 +1,11 @@
 """Spaces from axes and from rows, and what the arguments of a sweep mean."""
 
 import array
+import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
-from functools import cache
+from functools import cache, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from sweepery.tasks.spaces.columns import ABSENT, Given, Key, Listed, Numbers, S
 from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed, check_points
 from sweepery.tasks.spaces.markers import marked_again, whole
 from sweepery.tasks.spaces.space import REPEAT, Space, has_gaps, without
+from sweepery.tasks.spaces.varying import Varied
 
 _RESERVED = {REPEAT, *META}
 _IMMUTABLE = {int, float, str, File, bool, bytes, complex, type(None), type(ABSENT)}
@@ -30,11 +32,23 @@ def grid(**axes: Any) -> Space:
 
     A list, range or one-dimensional array is an axis. Anything else is one value, which every point gets.
     """
+    if any(isinstance(value, Varied) for value in axes.values()):
+        parts = (_varied(name, v) if isinstance(v, Varied) else grid(**{name: v}) for name, v in axes.items())
+        return reduce(operator.mul, parts)
     factors = [Factor({name: _axis(name, value) or listed(name, [value])}) for name, value in axes.items()]
     space = Space(axes, [Box(factors)])
     for factor in factors:
         _refuse_repeated_value(factor)
     return space
+
+
+def _varied(name: str, varied: Varied) -> Space:
+    fields = grid(**varied.fields) if isinstance(varied.fields, Mapping) else points(varied.fields)
+    if not fields.size:
+        raise InputError(f"vary() for {name} has no points: where() kept none. Check its condition.")
+    values = varied.columns(check_name(name), fields.names, fields)
+    factor = table({each: listed(each, column) for each, column in values.items()}, f"vary() for {name}")
+    return Space(values, [Box([factor])], offered=values.keys() - {name})
 
 
 def zipped(**axes: Any) -> Space:
