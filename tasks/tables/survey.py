@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sweepery.tasks.base.outcomes import META
+from sweepery.tasks.base.outcomes import META, PRUNED
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Column
 from sweepery.tasks.tables.comparable import Units
@@ -12,7 +12,7 @@ from sweepery.tasks.tables.rows import Role, Rows, in_order, merge_roles
 
 # These have one type in every table, even an empty one.
 META_KINDS = (
-    dict.fromkeys(META, Kind("int"))
+    dict.fromkeys((*META, PRUNED), Kind("int"))
     | dict.fromkeys(("_state", "_error", "_host", "_code"), Kind("text"))
     | {"_seconds": Kind("float")}
 )

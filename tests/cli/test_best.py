@@ -3,6 +3,8 @@
 import pandas as pd
 import pytest
 
+from support.waiting import until
+
 pytestmark = pytest.mark.usefixtures("trained")
 
 
@@ -29,7 +31,7 @@ def test_the_table_shows_which_points_were_pruned(trained):
 
 
 def test_the_collated_table_has_the_pruned_steps(pool):
-    table = pd.read_parquet(pool.app.batch("train").wait().table_path)
+    table = pd.read_parquet(until(lambda: pool.app.batch("train").table_path))
     assert table["_pruned"].fillna(0).tolist() == [0, 1, 0, 1]
 
 

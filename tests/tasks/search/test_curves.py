@@ -132,12 +132,14 @@ def test_a_crash_loses_no_report(task):
     assert batch[0].state == "failed" and rows(batch, "step") == [(1,), (2,), (3,)]
 
 
-def test_a_point_that_resumes_on_another_worker_continues_its_curve(project, tmp_path):
-    first = project.worker(slots=1)
-    batch = project.app.task(resuming).sweep(folder=str(tmp_path))
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_a_point_that_resumes_on_another_worker_continues_its_curve(project, tmp_path, is_killed):
+    first = project.worker(slots=1, grace_seconds=0)
+    batch = project.app.task(resuming, minimize="attempt", prune="asha").sweep(folder=str(tmp_path))
     until((tmp_path / "pid").exists)
     foreman = psutil.Process(int((tmp_path / "pid").read_text())).parent().parent()
-    foreman.send_signal(signal.SIGKILL)
+    if is_killed:
+        foreman.send_signal(signal.SIGKILL)
     first.end()
     batch.wait(workers=1)
     assert rows(batch, "step", "attempt") == [(1, 1), (2, 1), (3, 1), (4, 2), (5, 2), (6, 2), (7, 2)]

@@ -1,14 +1,13 @@
 import importlib.util
 import os
 import random
-import shutil
 import sys
 
 import optuna
 import pytest
 
 import sweepery
-from support.needs import need
+from support import mpi
 from support.waiting import until
 from sweepery.tasks.base.objectives import Objective
 from sweepery.tasks.recipes.options import Options
@@ -219,7 +218,7 @@ def test_a_program_reports_through_its_file(pool, task, capsys):
         [2, 3, -1],
     ]
     assert "were left out of the curves" in capsys.readouterr().err
-    assert "nonsense" in batch[0].log and not batch[0].dir.exists()
+    assert "nonsense" in batch[0].log and not os.listdir(batch[0].dir)
 
 
 @pytest.mark.parametrize("redirection", ["", "true; exec > log 2> log;"])
@@ -232,8 +231,9 @@ def test_a_pruned_program_is_ended(pool, task, redirection):
     until(lambda: not os.path.exists(f"/proc/{batch[0].value['pid']}/cwd"), "the program to end")
 
 
-def test_a_pruned_mpi_job_ends_with_the_last_report_of_rank_0(task, pool):
-    need(shutil.which("mpirun") and importlib.util.find_spec("mpi4py"), "MPI and mpi4py")
+def test_a_pruned_mpi_job_ends_with_the_last_report_of_rank_0(project):
+    mpi.need_mpi()
+    project.worker(env=mpi.VARIABLES)
 
     def parallel(x):
         from mpi4py import MPI
@@ -242,7 +242,7 @@ def test_a_pruned_mpi_job_ends_with_the_last_report_of_rank_0(task, pool):
         until(lambda: x == 0, timeout=600)
         return {"loss": x}
 
-    batch = task(parallel, ranks=2, minimize="loss", prune="asha").sweep(x=[0, 1]).wait()
+    batch = project.app.task(parallel, ranks=2, minimize="loss", prune="asha").sweep(x=[0, 1]).wait()
     assert batch.values() == [{"loss": 0}, {"loss": 1, "rank": 0}] and batch.curves()["rank"].tolist() == [0, 0]
 
 
