@@ -1,0 +1,116 @@
+"""What a batch stores of its searches. It has one for each combination of the axes that are not searched."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import msgpack
+
+from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.layout import View
+from sweepery.tasks.layout.views import Part
+
+RECORD = "searches"  # among the batch's data, as are the two below
+PAUSE_SECONDS = 30  # for which a client may hold proposals back. If it is killed, they then go on by themselves.
+Asked = Mapping[str, tuple[int, int]]  # by key, the `n` and `repeat` that one sweep gave its searches
+
+
+@dataclass(kw_only=True)
+class StoredSearch:
+    key: str  # a digest of its other parameters
+    label: str  # those, for messages; empty if it is its sweep's only search
+    package: str  # the name of the data that holds its method, distributions and other parameters
+    position: int  # of its other parameters among the package's
+    terms: dict[str, str]  # its objectives and distributions as text, by which a change is noticed
+    n: int
+    repeat: int
+    trials: list[list[int]] = field(default_factory=list)  # the indices of each one's repeats, as they were proposed
+    is_exhausted: bool = False  # its distributions have no other point
+    is_unchecked: bool = False  # its latest trial is a point that the batch had, and may have to run again
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.is_exhausted and len(self.trials) < self.n
+
+    @property
+    def title(self) -> str:
+        return f"The search for {self.label}" if self.label else "The search"
+
+    def indices(self) -> list[int]:
+        return [index for trial in self.trials[: self.n] for index in trial[: self.repeat]]
+
+    @property
+    def lacking(self) -> int:
+        """How many points are still to be proposed."""
+        trials = min(self.n, len(self.trials)) if self.is_exhausted else self.n
+        return trials * self.repeat - len(self.indices())
+
+
+def state_name(first: int) -> str:
+    """Of the data in which samplers keep what they know of the trials of the segment that begins at this index."""
+    return f"sampled:{first}"
+
+
+def encode(searches: Iterable[StoredSearch]) -> bytes:
+    return bytes(msgpack.packb([vars(each) for each in searches]))
+
+
+def read(batch: StoredBatch) -> list[StoredSearch]:
+    """As of `batch.header`: trials that were proposed since are left out."""
+    if not batch.header.searched:
+        return []
+    found = [StoredSearch(**each) for each in batch.value(RECORD, [])]
+    for each in found:
+        kept = ([index for index in trial if index < batch.header.total] for trial in each.trials)
+        trials = list(filter(None, kept))
+        each.trials, each.is_exhausted = trials, each.is_exhausted and len(trials) == len(each.trials)
+    return found
+
+
+def chosen(batch: StoredBatch, asked: Asked) -> list[StoredSearch]:
+    """The searches of one sweep, cut to what it asked for."""
+    by_key = {each.key: each for each in read(batch)}
+    return [
+        replace(by_key[key], n=min(n, by_key[key].n), repeat=min(repeat, by_key[key].repeat))
+        for key, (n, repeat) in asked.items()
+        if key in by_key
+    ]
+
+
+def view_of(searches: Iterable[StoredSearch]) -> View:
+    """Their trials so far, one search after another."""
+    runs: list[list[int]] = []
+    for index in (index for each in searches for index in each.indices()):
+        if runs and sum(runs[-1]) == index:
+            runs[-1][1] += 1
+        else:
+            runs.append([index, 1])
+    return View(Part.consecutive(start, size) for start, size in runs)
+
+
+def to_come(batch: StoredBatch, asked: Asked) -> int:
+    """How many points of these searches will yet be proposed."""
+    return min(batch.header.unproposed, sum(each.lacking for each in chosen(batch, asked)))
+
+
+def revive(batch: StoredBatch) -> int:
+    """Go on with the searches that were cancelled, imported unfinished or gave up. Returns the points that it adds."""
+    if batch.refresh().unproposed or not (lacking := sum(each.lacking for each in read(batch))):
+        return 0
+    batch.ledger.batches.resume(batch.id)
+    batch.ledger.searches.revive(batch.id, lacking)
+    return lacking
+
+
+def exhaustion(search: StoredSearch) -> str:
+    return f"{search.title} ends after {len(search.trials):,} of {search.n:,} trials: there is no other point to try."
+
+
+def notes(batch: StoredBatch) -> list[str]:
+    """Why a batch that has settled has fewer trials than were asked for."""
+    header = batch.header
+    if header.search_note:
+        return [header.search_note]
+    if header.settled and (lacking := sum(each.lacking for each in read(batch))):
+        return [f"Its search lacks {plural(lacking, 'point')}; `sweepery retry {header.name}` goes on with it."]
+    return []

@@ -1,0 +1,177 @@
+"""Planning a search. A submission stores what is to be searched, and a worker proposes the points."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sweepery.tasks.base.blobs import Blobs
+from sweepery.tasks.base.units import plural
+from sweepery.tasks.batches import searches
+from sweepery.tasks.batches.searches import Asked, StoredSearch
+from sweepery.tasks.batches.view import BatchView
+from sweepery.tasks.code import package
+from sweepery.tasks.code.identity import FORMAT, digest
+from sweepery.tasks.codec import describe_params
+from sweepery.tasks.errors import CodeChangedError, InputError
+from sweepery.tasks.layout import View
+from sweepery.tasks.ledger.header import BatchSettings
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.size_rules import SizeRule
+from sweepery.tasks.spaces import REPEAT
+from sweepery.tasks.spaces.searching import MOST_TRIALS, Search
+from sweepery.tasks.submitting.request import Request
+
+_MOST_SEARCHES = 1000
+_GOAL, _PARAMETERS = "the objective", "the parameters"  # the terms that are no distribution
+
+
+@dataclass(frozen=True)
+class Package:
+    """What a proposer needs of one submission."""
+
+    search: Search
+    others: list[dict[str, Any]]  # each combination of the parameters that are not searched
+    names: tuple[str, ...]  # of all parameters, in the table's order
+    is_repeated: bool
+    rules: Mapping[str, SizeRule]
+
+
+@dataclass(frozen=True)
+class Searching:
+    """What a submission changes of its batch's searches."""
+
+    asked: Asked
+    view: View  # the trials that they have already
+    to_come: int  # their points that are still to be proposed
+    shape: str  # as in `data 2 x 200 trials`
+    data: dict[str, bytes]
+    settings: BatchSettings
+
+
+def check(recipe: Recipe, search: Search, *, is_stage: bool) -> None:
+    objectives = recipe.options.objectives
+    if not objectives:
+        raise InputError("A search must know what makes a point good. Add minimize= or maximize= (--minimize COLUMN).")
+    if len(objectives) > 1 and isinstance(search.method, str) and search.method == "cmaes":
+        raise InputError("The method 'cmaes' takes one objective. For several, use 'tpe', 'nsga2' or 'gp'.")
+    if recipe.options.first:
+        raise InputError("--first cannot be honoured in a search. Ask for fewer trials: a larger number goes on later.")
+    if is_stage:
+        raise InputError(
+            "A search cannot draw on another batch. Pass what it needs as a parameter, or as a file with after=."
+        )
+
+
+def check_others(request: Request, keys: Asked) -> None:
+    """Refuse a sweep that would upset the batch's unfinished searches, apart from those that it has itself."""
+    if not request.old or not request.old.header.unproposed:
+        return
+    ours = _shared_terms(request)
+    for each in searches.read(request.old):
+        for name, text in ours.items() if each.lacking and each.key not in keys else ():
+            if each.terms[name] != text:
+                raise InputError(
+                    f"{request.name!r} has a search under way with {name} {each.terms[name]}, and this sweep has "
+                    f"{text or 'none'}. Give it the same or another name, or first `sweepery cancel {request.name}`."
+                )
+
+
+def plan_search(request: Request, search: Search, blobs: Blobs) -> Searching:
+    old, options = request.old, request.options
+    if old and old.header.format < FORMAT:
+        raise InputError(f"{request.name!r} was made by an earlier version, and cannot search. Give another name.")
+    others = _combinations(request, search)
+    repeat, had = options.repeat or 1, {each.key: each for each in (searches.read(old) if old else ())}
+    asked = dict.fromkeys(others, (search.n, repeat))
+    check_others(request, asked)
+    stored = Package(search, list(others.values()), request.space.names, bool(options.repeat), options.rules)
+    manifest = package.pack({"search": stored}, blobs)
+    name = f"search:{hashlib.sha256(manifest).hexdigest()[:16]}"
+    terms = _shared_terms(request) | dict(_distributions(search))
+    varying = [each for each in stored.others[0] if len({digest(own[each]) for own in stored.others}) > 1]
+    ours = []
+    for position, (key, params) in enumerate(others.items()):
+        label = describe_params({each: params[each] for each in varying})
+        new = StoredSearch(key=key, label=label, package=name, position=position, terms=terms, n=search.n, repeat=repeat)
+        ours.append(_continued(request, had[key], new) if key in had else new)
+    # The others stay as they are: a search that was cancelled does not come back with this one.
+    rest = [each for key, each in had.items() if key not in others]
+    if old and not old.header.unproposed:
+        rest = [replace(each, n=min(each.n, len(each.trials))) for each in rest]
+    unproposed = sum(each.lacking for each in (*rest, *ours))
+    total = (old.header.total if old else 0) + unproposed
+    if total > MOST_TRIALS:
+        raise InputError(f"A batch with a search has at most {MOST_TRIALS:,} points, and this would have {total:,}.")
+    request.recipe.admit(total)
+    settings: BatchSettings = {"searched": True, "unproposed": unproposed or None, "search_failed": None}
+    if unproposed or not any(each.is_cut_short for each in ours):
+        settings["search_note"] = None
+    cut = [replace(each, n=search.n) for each in ours]
+    factors = [plural(len(ours), "combination")] * (len(ours) > 1) + [plural(search.n, "trial")]
+    return Searching(
+        asked=asked,
+        view=searches.view_of(cut),
+        to_come=sum(each.lacking for each in cut),
+        shape="a search of " + " x ".join(factors + [f"repeat {repeat}"] * (repeat > 1)),
+        data={name: manifest, searches.RECORD: searches.encode([*rest, *ours])},
+        settings=settings,
+    )
+
+
+def _combinations(request: Request, search: Search) -> dict[str, dict[str, Any]]:
+    """By key, each combination of the parameters that are not searched."""
+    left_out = {*search.names, REPEAT}
+    found: dict[str, dict[str, Any]] = {}
+    for point in request.space:
+        params = {name: value for name, value in point.items() if name not in left_out}
+        found.setdefault(digest(params).hex()[:24], params)
+        if len(found) > _MOST_SEARCHES:
+            raise InputError(
+                f"Each combination of the other axes is a search of its own, and a sweep has at most "
+                f"{_MOST_SEARCHES:,}. Move axes into the search as choices, or make several batches."
+            )
+    return found
+
+
+def _shared_terms(request: Request) -> dict[str, str]:
+    return {_GOAL: goal(request.options), _PARAMETERS: ", ".join(sorted(set(request.space.names) - {REPEAT}))}
+
+
+def goal(options: Options) -> str:
+    return ", ".join(f"{each.direction} {each.column}" for each in options.objectives)
+
+
+def _distributions(search: Search) -> Iterator[tuple[str, str]]:
+    for name, each in search.dimensions.items():
+        are_plain = all(isinstance(value, int | float | None) for value in each.choices)
+        is_whole = are_plain or all(isinstance(value, str) and repr(value) in str(each) for value in each.choices)
+        yield f"the distribution of {name}", str(each) if is_whole else f"{each} #{digest(each.choices).hex()[:6]}"
+
+
+def _continued(request: Request, had: StoredSearch, new: StoredSearch) -> StoredSearch:
+    """The search with the earlier trials that stand. Raises CodeChangedError if that is for the user to say."""
+    assert request.old
+    if had.terms == new.terms:
+        # A smaller n does not cut short what an earlier sweep waits for, unless that has ended.
+        n = max(had.n, new.n) if request.old.header.unproposed else new.n
+        return replace(new, n=n, trials=had.trials, is_exhausted=had.is_exhausted and new.n <= had.n)
+    if request.options.if_changed == "rerun":
+        return new
+    done = had.trials and BatchView(request.old, searches.view_of([had])).counts()["done"]
+    if request.options.if_changed == "keep":
+        return replace(new, trials=had.trials)
+    if not done:
+        return new
+    changed = [name for name in had.terms | new.terms if had.terms.get(name) != new.terms.get(name)]
+    listing = "".join(
+        f"\n  {name} was {had.terms.get(name, 'none')}, and is {new.terms.get(name, 'none')}" for name in changed
+    )
+    raise CodeChangedError(
+        f"The search of {request.name!r} has changed since {plural(done, 'point')} finished:{listing}\n"
+        "Nothing was submitted. Say what becomes of its trials:\n"
+        "  --if-changed keep    they stay and count, and only the others are proposed in the new way\n"
+        f"  --if-changed rerun   the search starts over, with {plural(new.n, 'trial')}\n"
+        "In Python that is options(if_changed=...). Another --name keeps the two tables apart."
+    )
