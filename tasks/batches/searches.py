@@ -9,6 +9,7 @@ from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.layout import View
 from sweepery.tasks.layout.views import Part
+from sweepery.tasks.ledger.ledger import new_id
 
 RECORD = "searches"  # among the batch's data, as are the two below
 PAUSE_SECONDS = 30  # for which a client may hold proposals back. If it is killed, they then go on by themselves.
@@ -100,6 +101,28 @@ def revive(batch: StoredBatch) -> int:
     batch.ledger.batches.resume(batch.id)
     batch.ledger.searches.revive(batch.id, lacking)
     return lacking
+
+
+def cut_short(batch: StoredBatch, asked: Asked) -> int:
+    """End these searches with the trials that they have, while others go on. Returns the points that they lose."""
+    ledger = batch.ledger
+    while batch.refresh().unproposed:
+        ledger.searches.pause(batch.id, PAUSE_SECONDS)
+        header, had = batch.refresh(), read(batch)
+        kept = [replace(each, n=min(each.n, len(each.trials))) if each.key in asked else each for each in had]
+        lost = sum(each.lacking for each in had) - (lacking := sum(each.lacking for each in kept))
+        if ledger.batches.submit(
+            batch.id,
+            owner=header.owner,
+            name=header.name,
+            seen=header.layout,
+            layout=new_id(),
+            settings={"unproposed": lacking or None},
+            data={RECORD: encode(kept)},
+        ):
+            ledger.searches.pause(batch.id, 0)
+            return lost
+    return 0
 
 
 def exhaustion(search: StoredSearch) -> str:

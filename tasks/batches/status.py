@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
-from sweepery.tasks.batches import fitting
+from sweepery.tasks.batches import fitting, searches
 from sweepery.tasks.batches.stages import upstream_ids
+from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger.conditions import Conditions
 from sweepery.tasks.ledger.fleet import REPUTATIONS, Worker
 from sweepery.tasks.ledger.header import Header
@@ -37,6 +38,7 @@ class Status:
             finished = header.done + header.failed - header.old_settled
             notes = [f"Stopped: {header.stopped}."] if header.stopped and header.stopped != "it was cancelled" else []
             notes += [f"Its table could not be written: {header.collation_error}"] if header.collation_error else []
+            notes += searches.notes(StoredBatch(ledger, header))
             rate = finished / elapsed if elapsed and finished > 0 else None
             return Status(header, counts, rate, None, elapsed, [], notes + _outvoted(ledger, header))
 
@@ -53,6 +55,7 @@ class Status:
         notes = _holdups(ledger, header, live, able, [why for why in misfits.values() if why], now)
         notes += [f"{each.name} is set aside: {misfits[each.id]}." for each in live if standing.get(each.id) == "aside"]
         notes += [f"{each.name} cannot run points: {each.trouble}" for each in able if each.trouble][:3]
+        notes += [header.search_note] if header.search_note else []
         return Status(header, counts, rate, eta, elapsed, able, notes + _outvoted(ledger, header))
 
     def as_json(self) -> dict[str, object]:
@@ -60,7 +63,7 @@ class Status:
         return {
             "name": header.name,
             "owner": header.owner,
-            "total": header.total,
+            "total": header.total + header.unproposed,
             **{str(state): count for state, count in self.counts.items()},
             "rate": self.rate,
             "eta": self.eta,

@@ -56,6 +56,10 @@ class StoredBatch:
             )
         return self._layout[1]
 
+    def use_layout(self, layout: Layout) -> None:
+        """Read with this one, which need hold only the points that are read, until the header's changes."""
+        self._layout = self.header.layout, layout
+
     def _constant(self, name: str) -> bytes:
         if name not in self._data:
             data = self.ledger.batches.data(self.id, name)

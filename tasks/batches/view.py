@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.messages import say
-from sweepery.tasks.base.outcomes import DONE, STATES, Chunk, State
+from sweepery.tasks.base.outcomes import DONE, PENDING, STATES, Chunk, State
 from sweepery.tasks.base.units import plural
-from sweepery.tasks.batches import changes, stages
+from sweepery.tasks.batches import changes, searches, stages
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
@@ -36,6 +36,7 @@ class BatchView:
         self.stored = stored
         self.ledger = stored.ledger
         self.chosen = chosen
+        self.asked: searches.Asked | None = None  # in place of `chosen`: searches, whose trials it has as they come
         self._codes = {*codes}
 
     @property
@@ -45,7 +46,15 @@ class BatchView:
     def view(self) -> View:
         """Also reads the header again."""
         total = self.stored.refresh().total
+        if self.asked:
+            return searches.view_of(searches.chosen(self.stored, self.asked))
         return self.chosen or View.everything(total)
+
+    def to_come(self) -> int:
+        """How many of its points a search has yet to propose, as of the last `view`."""
+        if self.asked and self.stored.header.unproposed:
+            return searches.to_come(self.stored, self.asked)
+        return 0 if self.chosen else self.stored.header.unproposed
 
     def __len__(self) -> int:
         return self.view().size
@@ -63,13 +72,17 @@ class BatchView:
         return in_parts(self.view())
 
     def counts(self) -> dict[State, int]:
-        if self.view().is_everything(self.stored.header.total):
-            return self.stored.header.counts()
+        view, header, to_come = self.view(), self.stored.header, self.to_come()
+        if view.is_everything(header.total):
+            return header.counts() | {"pending": header.counts()["pending"] - header.unproposed + to_come}
         import numpy as np
 
         from sweepery.tasks.batches.reading import states
 
-        found = np.sum([np.bincount(states(self.stored, part), minlength=len(STATES)) for part in self.parts()], axis=0)
+        found = np.zeros(len(STATES), np.int64)
+        found[PENDING] = to_come
+        for part in in_parts(view):
+            found += np.bincount(states(self.stored, part), minlength=len(STATES))
         return dict(zip(STATES, found.tolist(), strict=True))
 
     def values(self, *, must_be_done: bool) -> list[Any]:
@@ -78,6 +91,10 @@ class BatchView:
 
         view = self.view()
         self._mention_other_code()
+        if must_be_done and (count := self.to_come()):
+            raise InputError(
+                f"The search of {self.name} has {plural(count, 'point')} still to propose. Call wait() first."
+            )
         values: list[Any] = []
         for part in outcomes(self.stored, view.indices, 0, view.size, "objects"):
             if must_be_done and len(missing := part.index[part.state != DONE]):
@@ -115,7 +132,8 @@ class BatchView:
 
         def reopen() -> int:
             parts = self.parts() if where is None else self.matching(where)
-            return changes.reopen(self.stored, parts, afresh=where is not None)
+            count = changes.reopen(self.stored, parts, afresh=where is not None)
+            return count + (searches.revive(self.stored) if where is None and not self.chosen else 0)
 
         count = self.ledger.durably(reopen)
         if count and (edited := edited_files(self.stored)):
@@ -130,9 +148,11 @@ class BatchView:
         ledger = self.ledger
 
         def cancel() -> int:
-            if where is None and self.view().is_everything(self.stored.header.total):
+            is_all = self.view().is_everything(self.stored.header.total)
+            if where is None and is_all and self.to_come() == self.stored.header.unproposed:
                 return ledger.batches.stop(self.stored.id, "it was cancelled")
-            return changes.cancel(self.stored, self.parts() if where is None else self.matching(where))
+            dropped = searches.cut_short(self.stored, self.asked) if self.asked and where is None else 0
+            return dropped + changes.cancel(self.stored, self.parts() if where is None else self.matching(where))
 
         count = ledger.durably(cancel)
         if self.stored.header.feeds:

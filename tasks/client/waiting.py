@@ -89,14 +89,22 @@ def _print_diary(batch: OpenBatch) -> None:
 def as_completed(batch: OpenBatch, workers: int | None, timeout: float | None) -> "Generator[StoredPoint, None, None]":
     import numpy as np
 
-    from sweepery.tasks.batches.reading import by_page, states
+    from sweepery.tasks.batches.reading import Indices, by_page, states
     from sweepery.tasks.ledger import PAGE
 
-    stored, view = batch.stored, batch.view()
-    left = {number: offsets + number * PAGE for number, _, offsets in by_page(view.indices(0, view.size))}
+    stored = batch.stored
+    left: dict[int, Indices] = {}
+    known, is_growing = np.zeros(0, np.int64), True
     seen: dict[int, tuple[int | None, str | None]] = {}
     with Watch(batch.client, stored, workers, timeout, pause_seconds=0.01) as watch:
         for _ in watch:
+            if is_growing:
+                view, is_growing = batch.view(), bool(batch.to_come())
+                every = view.indices(0, view.size)
+                for number, _, offsets in by_page(np.setdiff1d(every, known) if len(known) else every):
+                    left[number] = np.append(left.get(number, known[:0]), offsets + number * PAGE)
+                    seen.pop(number, None)
+                known = every if is_growing else np.zeros(0, np.int64)
             stopped = stored.refresh().stopped
             versions = stored.ledger.points.versions(stored.id)
             for number, indices in list(left.items()):
@@ -108,6 +116,10 @@ def as_completed(batch: OpenBatch, workers: int | None, timeout: float | None) -
                     left[number] = indices[np.logical_not(settled)]
                     yield from (batch.point(index) for index in indices[settled].tolist())
             left = {number: indices for number, indices in left.items() if len(indices)}
-            if not left and not (watch.local and stored.header.settled and not stored.header.is_collated):
+            if (
+                not left
+                and not is_growing
+                and not (watch.local and stored.header.settled and not stored.header.is_collated)
+            ):
                 batch.warn()
                 return

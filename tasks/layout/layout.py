@@ -221,13 +221,13 @@ class Layout:
 
     def params(self, index: int, *, safe: bool) -> dict[str, Any]:
         """A point's keyword arguments, so without `_repeat`. If `safe`, nothing is unpickled."""
-        return {name: self._value(name, cell, safe) for name, cell in self._cells(index).items()}
+        return {name: self._value(name, cell, safe) for name, cell in self.cells(index).items()}
 
     def previews(self, index: int) -> dict[str, Any]:
         """Like safe `params`, but large values are not loaded either."""
         return {
             name: self._loader.complete(name, codec.decode_safely(cell.data)) if type(cell) is Packed else cell
-            for name, cell in self._cells(index).items()
+            for name, cell in self.cells(index).items()
         }
 
     def objects(self, name: str) -> dict[Key, set[bytes]]:
@@ -240,7 +240,8 @@ class Layout:
                         found.setdefault(cell.key, set()).add(cell.data)
         return found
 
-    def _cells(self, index: int) -> dict[str, Any]:
+    def cells(self, index: int) -> dict[str, Any]:
+        """A point's parameters as they are stored, without `_repeat`."""
         at = self._holding(index)
         box, offset = self._box(at), index - self._starts[at]
         names = [name for name in self.names if name in box.factor_of and name != REPEAT]

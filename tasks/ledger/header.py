@@ -37,6 +37,10 @@ class BatchSettings(TypedDict, total=False):
     hedge: bool | None
     replicas: int | None
     despite_failure: bool | None
+    searched: bool
+    unproposed: int | None
+    search_note: str | None
+    search_failed: bool | None
     open: bool
     transient: bool
 
@@ -99,6 +103,15 @@ class Header:
     blocked: Local[int] = 0  # those of the pending ones that wait for what they draw on
     freed_pages: Local[int] = 0  # how many of its first pages are gone from Redis
 
+    # Its searches
+    searched: bool = False  # it has some, which its data describes
+    unproposed: Local[int] = 0  # points that they will yet add. These count as pending, but not in `total`.
+    proposer: Local[str | None] = None  # the token of the lease on proposing them
+    proposer_crashes: Local[int | None] = None  # since a trial was last proposed
+    paused: Local[float | None] = None  # until when nothing is proposed
+    search_note: str | None = None  # why a search has ended early
+    search_failed: bool = False  # and not for want of points to try
+
     # Its latest run. A settled batch that is reopened starts another.
     started: float | None = None  # when the first point was claimed
     settled: float | None = None
@@ -152,7 +165,7 @@ class Header:
     def counts(self) -> dict[State, int]:
         running = 0 if self.stopped else self.running
         cancelled = self.total - self.done - self.failed if self.stopped else self.cancelled
-        pending = self.total - running - self.done - self.failed - cancelled
+        pending = self.total + self.unproposed - running - self.done - self.failed - cancelled
         return {
             "pending": pending,
             "running": running,

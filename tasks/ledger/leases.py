@@ -23,14 +23,15 @@ class Offer:
     fresh: bool  # it has ended no point yet
     apart: bool  # it does not share the home
     beat_seconds: float  # how often it sends a heartbeat
+    may_propose: bool = True  # it has room for another search's proposer
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lease:
-    """A worker's right to commit one stack, or one collation."""
+    """A worker's right to commit one stack, one collation, or a search's proposals."""
 
     token: str
-    kind: Literal["stack", "collation"]
+    kind: Literal["stack", "collation", "proposal"]
     batch: str
     worker: str
     host: str
@@ -77,4 +78,5 @@ class NoWork:
 
     unknown: bool = False  # the ledger does not know the worker, which must send a heartbeat first
     epoch: int = 0  # as in `HeartbeatReply`: when it changes, work has appeared
+    expected: bool = False  # a search is about to propose points that the worker could run
     look_again: float | None = None  # seconds until there may be work for which nobody will be woken

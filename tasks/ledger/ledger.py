@@ -20,6 +20,7 @@ from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.observations import Observations
 from sweepery.tasks.ledger.points import Points
 from sweepery.tasks.ledger.pool import Pool
+from sweepery.tasks.ledger.searches import Searches
 from sweepery.tasks.ledger.sizes import Sizes
 from sweepery.tasks.ledger.stages import Stages
 from sweepery.tasks.ledger.suspects import Suspects
@@ -53,6 +54,7 @@ class Ledger:
         self.observations = Observations(connection, self.points)
         self.curves = Curves(connection)
         self.sizes = Sizes(connection)
+        self.searches = Searches(connection)
         self.stages = Stages(connection)
         self.suspects = Suspects(connection)
         self.blobs = Blobs(connection)

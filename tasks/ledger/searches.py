@@ -31,7 +31,8 @@ class Searches:
     def propose(self, token: str, proposal: Proposal) -> None:
         """Raises VoidLeaseError."""
         request = vars(proposal) | {"sizes": [each.size for each in proposal.segments], "data": list(proposal.data)}
-        attachments = [*(each.data for each in request.pop("segments")), *proposal.data.values()]
+        del request["segments"]
+        attachments = [*(each.data for each in proposal.segments), *proposal.data.values()]
         if not self._connection.run("propose", *attachments, token=token, **request).get("accepted"):
             raise VoidLeaseError
 

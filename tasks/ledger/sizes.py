@@ -167,6 +167,9 @@ class Sizes:
                 known = found.get(size) or Alike(size, 0, 0, first)
                 first = known.first if known.pending else first
                 found[size] = Alike(size, known.pending + len(pending), known.running + len(running), first)
+        if header.unproposed:  # their sizes are not known yet, so they are taken to be like the others
+            like = next(iter(found.values()), Alike(PointSize.of(header), 0, 0, 0))
+            found[like.size] = like._replace(pending=like.pending + header.unproposed)
         return list(found.values())
 
     def _unsettled_pages(self, header: Header) -> Iterator[tuple[int, bytes]]:

@@ -25,7 +25,7 @@ class Work:
         self._connection, self._prefix = connection, connection.prefix
 
     def claim(self, offer: Offer) -> Claim | NoWork:
-        """Ask for one lease: a collation, else a stack, else a hedge."""
+        """Ask for one lease: a collation or a proposal, else a stack, else a hedge."""
         worker = offer.worker
         request = vars(offer) | {"worker": worker.id, "free": offer.free.stored(), "total": worker.total.stored()}
         request |= {name: getattr(worker, name) for name in ("host", "machine", "speed", "python", "queues", "only")}

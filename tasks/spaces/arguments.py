@@ -18,6 +18,8 @@ from sweepery.tasks.spaces.axes import parse_axis, parse_distribution, typed_cho
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.builders import with_defaults
 from sweepery.tasks.spaces.columns import listed as column
+from sweepery.tasks.spaces.searching import SearchSpace
+from sweepery.tasks.spaces.searching import search as searched
 
 if TYPE_CHECKING:
     from sweepery.tasks.spaces.formulas import Formula
@@ -32,7 +34,8 @@ def space_from_arguments(
     points: Sequence[Path] = (),
     zips: Sequence[str] = (),
     sample: int | None = None,
-    method: str = "random",
+    search: int | None = None,
+    method: str | None = None,
     seed: int = 0,
     derive: Sequence[str] = (),
     where: str | None = None,
@@ -51,18 +54,23 @@ def space_from_arguments(
         names = list(dict.fromkeys([*names, *(name for each in formulas for name in each.names)]))
     groups = _groups(assignments)
     together = _zips(zips, groups)
-    if sample is None and method != "random":
+    if search and (sample or len(groups) > 1):
+        raise InputError(f"--search cannot go with {'--sample' if sample else 'a lone +'}. Run one after the other.")
+    if sample is None and not search and method not in (None, "random"):
         raise InputError(f"The method {method!r} is for sampling. Add --sample N, or leave the method out.")
     if sample is not None and sample < 1:
         raise InputError(f"--sample must be at least 1, not {sample}.")
+    count = sample or search
     drawn = [
-        {name: each for name, text in group.items() if sample and (each := _read(parse_distribution, name, text))}
+        {name: each for name, text in group.items() if count and (each := _read(parse_distribution, name, text))}
         for group in groups
     ]
-    if sample and not any(drawn):
+    if count and not any(drawn):
         raise InputError(
-            "--sample has nothing to draw from. Give a distribution, as in 'x=uniform(0,1)' or choice(a,b)."
+            f"--{'search' if search else 'sample'} has nothing to draw from. Give a distribution, as in "
+            "'x=uniform(0,1)' or choice(a,b)."
         )
+    searching = searched(drawn[0], search, method or "tpe", seed) if search else None
 
     def product(group: dict[str, str], distributions: dict[str, Any]) -> Space:
         """Names that vary together take the place of the first of them."""
@@ -70,9 +78,10 @@ def space_from_arguments(
         for name, text in group.items():
             if name in space.names:
                 continue
-            if sample and name in distributions:
+            if count and name in distributions:
                 typed = [each for key in distributions for each in typed_choices(key, group[key])]
-                space *= _with_typed(spaces.sample(distributions, sample, method=method, seed=seed), typed)
+                own = searching or spaces.sample(distributions, count, method=method or "random", seed=seed)
+                space *= _with_typed(own, typed)
             elif name in together:
                 space *= _zipped({key: group[key] for key in group if key in together[name]})
             else:
@@ -90,10 +99,11 @@ def space_from_arguments(
         space = listed * space
     if join:
         space = join(space)
-    if where is None and not formulas:
-        return space
     derived = {each.name for each in formulas}
-    space = with_defaults(space, {name: value for name, value in (defaults or {}).items() if name not in derived})
+    if where is not None or formulas:
+        space = with_defaults(space, {name: value for name, value in (defaults or {}).items() if name not in derived})
+    if isinstance(searching, SearchSpace):
+        space = SearchSpace(space, searching.search)
     if where is not None and not _names_any(where, derived):  # first, so that it can keep a zero from a formula
         space, where = _filtered(space, where), None
     for formula in formulas:
@@ -231,7 +241,7 @@ def _filtered(space: Space, text: str) -> Space:
     verdicts = iter(condition(table.plain()).tolist())
     condition.finish()
     kept = space.where(_reading(read, lambda *values: next(verdicts)))
-    if not len(kept):
+    if not kept.size:
         raise InputError(f"--where {shown(text)} keeps none of the {len(space):,} points. Check the condition.")
     return kept
 

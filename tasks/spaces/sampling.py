@@ -102,7 +102,7 @@ def sample(distributions: Mapping[str, Any], n: int, method: str = "random", see
     if n < 1:
         raise InputError(f"sample()'s n must be at least 1, not {n}.")
     check_listed(n, "sample()")
-    drawn = {check_name(name): _distribution(name, each) for name, each in distributions.items()}
+    drawn = {check_name(name): as_distribution(name, each) for name, each in distributions.items()}
     if (possible := math.prod(each.count for each in drawn.values())) < n:
         raise _too_few(n, f"have only {possible:,}")
     draws = n
@@ -127,7 +127,7 @@ def _too_few(n: int, evidence: str) -> InputError:
     )
 
 
-def _distribution(name: str, given: Any) -> Distribution:
+def as_distribution(name: str, given: Any) -> Distribution:
     if isinstance(given, Distribution):
         return given
     if isinstance(given, list | range) or getattr(given, "ndim", 0) == 1:

@@ -98,7 +98,9 @@ class SearchSpace(Space):
         return SearchSpace(self.examples * _unsearched(other), self.search)
 
     def __rmul__(self, other: Space) -> Space:
-        return SearchSpace(Space.__mul__(other, self.examples) if isinstance(other, Space) else self * other, self.search)
+        return SearchSpace(
+            Space.__mul__(other, self.examples) if isinstance(other, Space) else self * other, self.search
+        )
 
     def __add__(self, other: object) -> Space:
         raise InputError("A search cannot be joined with +. Sweep the other points first: they then inform it.")
@@ -110,8 +112,8 @@ class SearchSpace(Space):
         self.search.refuse_filter(Predicate(predicate, self.names).names)
         return SearchSpace(self.examples.where(predicate), self.search)
 
-    def with_derived(self, name: str, reads: Sequence[str], compute: Compute, sources: Sequence[str]) -> Space:
-        examples = self.examples.with_derived(name, reads, compute, sources)
+    def _with_derived(self, name: str, reads: Sequence[str], compute: Compute, sources: Sequence[str]) -> Space:
+        examples = self.examples._with_derived(name, reads, compute, sources)
         return SearchSpace(examples, self.search.deriving(name, reads, compute))
 
 

@@ -135,15 +135,18 @@ class Space:
             space = deriving(space, name, formula.names, partial(_each, formula.value), sources=formula.named)
         return space
 
+    def _with_derived(self, name: str, reads: Sequence[str], compute: Compute, sources: Sequence[str]) -> "Space":
+        boxes = [with_column(box, name, reads, compute) for box in self.boxes]
+        derived = {**self.derived, name: tuple(sources)}
+        return Space((*self.names, name), boxes, self.headers, self.typed, self.offered | {name}, derived)
+
 
 def deriving(space: Space, name: str, reads: Sequence[str], compute: Compute, *, sources: Sequence[str]) -> Space:
     """The space with a parameter that is computed from `reads`. `sources` are those that its formula names."""
     if name in (*space.names, REPEAT, *META):
         what = "a parameter" if name in space.names else "a column of every result table"
         raise InputError(f"{name} is {what} already, so it cannot be derived. Give the derived one another name.")
-    boxes = [with_column(box, name, reads, compute) for box in space.boxes]
-    derived = {**space.derived, name: tuple(sources)}
-    return Space((*space.names, name), boxes, space.headers, space.typed, space.offered | {name}, derived)
+    return space._with_derived(name, reads, compute, sources)
 
 
 def _each(function: Callable[[dict[str, Any]], Any], points: Iterator[dict[str, Any]]) -> list[Any]:

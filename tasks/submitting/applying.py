@@ -56,6 +56,8 @@ def apply(plan: Plan, store: Store) -> Applied | None:
             _submit(plan, store, spec, {"files": msgpack.packb(plan.marks)}, seen=token, token=token)
         if header.failed + header.cancelled and not header.stopped:
             retried = changes.reopen(batch, in_parts(plan.view))
+    if old and header.unproposed:
+        ledger.searches.pause(request.id, 0)
     if request.options.expire_after:
         ledger.batches.set_expiry(request.id, request.options.expire_after)
     ledger.sync()
@@ -88,6 +90,7 @@ def _data(plan: Plan, spec: Spec) -> dict[str, bytes]:
         "kept": msgpack.packb(plan.kept),
         "files": msgpack.packb(plan.marks | old_marks),
         **plan.sizing.data,
+        **(plan.searching.data if plan.searching else {}),
     }
     if plan.arguments.backfill:
         data["backfill"] = plan.arguments.backfill
@@ -108,7 +111,7 @@ def _load_alike(former: Former, spec: Spec, record: CodeRecord) -> bool:
 def _layout_token(plan: Plan) -> str:
     """The batch keeps its token, and so its collated table, only if no row or column of that can change."""
     old, former = plan.request.old, plan.former
-    if not old or not former or plan.added or plan.changed_files or plan.placing.is_changed or plan.sizing.data:
+    if not old or not former or plan.new_points or plan.changed_files or plan.placing.is_changed or plan.sizing.data:
         return new_id()
     if plan.connections and plan.connections.references != old.header.references:
         return new_id()
@@ -138,6 +141,8 @@ def _submit(
     if plan.former and plan.former.spec.options.max_running == request.options.max_running:
         del fields["max_running"]  # what `sweepery set` has made of it stands
     fields |= plan.sizing.settings(fields["shape"])
+    if plan.searching:
+        fields |= plan.searching.settings
     return request.client.ledger.batches.submit(
         request.id,
         owner=request.client.owner,

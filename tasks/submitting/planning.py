@@ -16,7 +16,8 @@ from sweepery.tasks.submitting.arguments import Arguments, prepare
 from sweepery.tasks.submitting.placing import Placing, place_points
 from sweepery.tasks.submitting.request import Request
 from sweepery.tasks.submitting.reuse import codes_to_keep
-from sweepery.tasks.submitting.sizing import Sizing, plan_sizes
+from sweepery.tasks.submitting.searching import Searching, check_others, plan_search
+from sweepery.tasks.submitting.sizing import Sizing, plan_sizes, sizes_for_search
 
 if TYPE_CHECKING:
     from sweepery.tasks.submitting.connecting import Connections
@@ -42,6 +43,7 @@ class Plan:
     layout: Layout  # both together
     view: View  # the points that were asked for, by their indices in `layout`
     connections: "Connections | None"  # only of a stage
+    searching: Searching | None  # only of a search, whose points a worker will add
     placing: Placing  # the folder that each point will run in
     sizing: Sizing
     marks: marked.Marks  # of the marked files, as they are now
@@ -51,7 +53,16 @@ class Plan:
 
     @property
     def new_points(self) -> int:
-        return self.layout.total - self.before.total
+        return self.searching.to_come if self.searching else self.layout.total - self.before.total
+
+    @property
+    def points(self) -> int:
+        """How many were asked for."""
+        return self.view.size + (self.searching.to_come if self.searching else 0)
+
+    @property
+    def shape(self) -> str:
+        return self.searching.shape if self.searching else self.request.space.shape_text()
 
 
 def make_plan(request: Request, blobs: Blobs) -> Plan:
@@ -88,9 +99,17 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
     request.recipe.admit(total)
     layout = Layout(segments, backfill, blobs)
 
+    files, sizing = layout.files(), plan_sizes(ledger, old.header if old else None, request.options, layout, view)
+    searching = plan_search(request, request.search, blobs) if request.search else None
+    if searching:  # those points were examples
+        added, layout, view, total = [], before, searching.view, before.total + searching.to_come
+        sizing = sizes_for_search(ledger, old.header if old else None, request.options, layout, view)
+    else:
+        check_others(request, {})
+
     placing = place_points(request, view, total)
     elsewhere = {key for key in placing.marks if placing.folder_of(key) not in (None, placing.folder)}
-    marks = marked.mark(layout.files() | request.fingerprint.files | elsewhere, placing.marks, placing.locate)
+    marks = marked.mark(files | request.fingerprint.files | elsewhere, placing.marks, placing.locate)
     return Plan(
         request=request,
         former=former,
@@ -102,7 +121,8 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         view=view,
         connections=connecting.connect(request, view, total, blobs) if request.drawn else None,
         placing=placing,
-        sizing=plan_sizes(ledger, old.header if old else None, request.options, layout, view),
+        searching=searching,
+        sizing=sizing,
         marks=marks,
         changed_files=marked.changed(placing.marks, marks),
         kept=codes_to_keep(request, view, before, gained_fields=arguments.gained_fields),

@@ -18,7 +18,7 @@ from sweepery.tasks.programs.command import Command
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.staged import with_absolute_files
 from sweepery.tasks.recipes.recipe import Recipe
-from sweepery.tasks.spaces import REPEAT, Space
+from sweepery.tasks.spaces import REPEAT
 from sweepery.tasks.spaces.columns import ABSENT, Listed
 from sweepery.tasks.submitting import reporting, stale
 from sweepery.tasks.submitting.planning import Plan, make_plan
@@ -83,13 +83,14 @@ def preview(
         except CodeChangedError as error:
             rerunning = replace(request.recipe, options=replace(request.options, if_changed="rerun"))
             plan, refusal = make_plan(replace(request, recipe=rerunning), blobs), str(error)
+        shown = _with_examples(plan, blobs) if plan.searching else plan
         return Preview(
             name=request.name,
-            shape=space.shape_text(),
-            points=plan.view.size,
+            shape=plan.shape,
+            points=plan.points,
             counts=_counts(plan),
-            parameters=[_parameter(space, name, request.recipe) for name in space.names if name != REPEAT],
-            examples=[_example(plan, position) for position in range(min(_EXAMPLES, plan.view.size))],
+            parameters=[_parameter(request, name) for name in space.names if name != REPEAT],
+            examples=[_example(shown, position) for position in range(min(_EXAMPLES, shown.view.size))],
             warnings=list(reporting.twins(plan)),
             refusal=refusal,
         )
@@ -125,8 +126,13 @@ class _Unknown:
         return str(self)
 
 
+def _with_examples(plan: Plan, blobs: _Scratch) -> Plan:
+    """Of a search: a plan for points that it might propose."""
+    return make_plan(replace(plan.request, search=None, old=None), blobs)
+
+
 def _counts(plan: Plan) -> Counts:
-    if not (old := plan.request.old) or plan.new_points == plan.view.size:
+    if not (old := plan.request.old) or plan.new_points == plan.points:
         return Counts(new=plan.new_points)
     import numpy as np
 
@@ -148,7 +154,8 @@ def _counts(plan: Plan) -> Counts:
     return Counts(new=plan.new_points, reused=reused, stale=redone, to_parse=parsed, to_retry=failed, unfinished=others)
 
 
-def _parameter(space: Space, name: str, recipe: Recipe) -> Parameter:
+def _parameter(request: Request, name: str) -> Parameter:
+    space, recipe = request.space, request.recipe
     types: set[type] = set()
     values: dict[str, None] = {}
     has_more = False
@@ -158,6 +165,8 @@ def _parameter(space: Space, name: str, recipe: Recipe) -> Parameter:
         types |= column.types if isinstance(column, Listed) else {type(start[0])}
         values |= {shown(value): None for value in start if value is not ABSENT}
         has_more = has_more or column.size > len(start)
+    if request.search and name in request.search.names:
+        values, has_more = {str(request.search.dimensions.get(name, "derived as trials are proposed")): None}, False
     is_passed = name not in recipe.withheld
     if isinstance(recipe.work, Command):
         is_passed = name in recipe.work.placeholders or name not in recipe.offered

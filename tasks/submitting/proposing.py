@@ -70,10 +70,11 @@ class Proposer:
         stale_codes = batch.done_by_code().keys() - {batch.header.code, *batch.value("kept", [])}
         stale = set(done_by(batch, np.arange(total), stale_codes).tolist()) if stale_codes else set()
         unfinished = [each for each in self._searches if each.lacking or each.is_unchecked]
-        if again := sorted(stale.intersection(index for each in unfinished for index in each.indices())):
-            changes.reopen(batch, [np.array(again)], afresh=True)
-            return False
         unusable = stale | set(having(batch, np.arange(total), "cancelled").tolist())
+        again = stale.intersection(index for each in unfinished for index in each.indices())
+        if again := again.union(*(unusable.intersection(each.trials[-1]) for each in unfinished if each.is_unchecked)):
+            changes.reopen(batch, [np.array(sorted(again))], afresh=True)
+            return False
         move, packages = batch.move(batch.spec().place), {}
         for each in unfinished:
             if each.package not in packages:

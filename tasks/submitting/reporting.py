@@ -46,8 +46,8 @@ def report(plan: Plan, applied: Applied) -> None:
 
 def _counts(plan: Plan, applied: Applied) -> str:
     """`a 2 x b 3 = 6 points, 2 new, 1 to retry`"""
-    line = f"{plural(plan.view.size, 'point')}, {plan.new_points:,} new"
-    shape = plan.request.space.shape_text()
+    line = f"{plural(plan.points, 'point')}, {plan.new_points:,} new"
+    shape = plan.shape
     if not shape.replace(",", "").isdigit():
         line = f"{shape} = {line}"
     if applied.retried:

@@ -18,6 +18,7 @@ from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces import Space, combine, complete
 from sweepery.tasks.spaces.prefix import first_points
+from sweepery.tasks.spaces.searching import Search, SearchSpace
 from sweepery.tasks.spaces.space import offering
 from sweepery.tasks.submitting import configs, versions
 from sweepery.tasks.submitting.derived import with_sources_offered
@@ -65,10 +66,12 @@ class Request:
     classes: dict[str, type]  # those of the configs among the batch's points and these, by name
     incomparable: list[str]  # parts of the code that may have changed unnoticed since version 0.1.0 stored them
     drawn: "Sequence[Drawn]" = ()  # its references, if it is a stage
+    search: Search | None = None  # `space` then holds only examples of its points
 
     @staticmethod
     def of(client: Client, recipe: Recipe, space: Space, *, only_looking: bool = False) -> "Request":
         """With `only_looking`, it makes no home and deletes nothing."""
+        space, search = (space.examples, space.search) if isinstance(space, SearchSpace) else (space, None)
         recipe = replace(recipe, offered=space.offered)
         fingerprint = recipe.fingerprint()
         name, old = recipe.batch_name(fingerprint.digest), None
@@ -90,7 +93,19 @@ class Request:
         place = recipe.place(home := own_home(client.ledger))
         id = old.id if old else new_id()
         return Request(
-            client, recipe, space, fingerprint, name, id, old, place, place.move_to(home), classes, incomparable
+            client,
+            recipe,
+            space,
+            fingerprint,
+            name,
+            id,
+            old,
+            place,
+            place.move_to(home),
+            classes,
+            incomparable,
+            (),
+            search,
         )
 
     @property

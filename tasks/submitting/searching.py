@@ -94,7 +94,9 @@ def plan_search(request: Request, search: Search, blobs: Blobs) -> Searching:
     ours = []
     for position, (key, params) in enumerate(others.items()):
         label = describe_params({each: params[each] for each in varying})
-        new = StoredSearch(key=key, label=label, package=name, position=position, terms=terms, n=search.n, repeat=repeat)
+        new = StoredSearch(
+            key=key, label=label, package=name, position=position, terms=terms, n=search.n, repeat=repeat
+        )
         ours.append(_continued(request, had[key], new) if key in had else new)
     # The others stay as they are: a search that was cancelled does not come back with this one.
     rest = [each for key, each in had.items() if key not in others]

@@ -47,6 +47,13 @@ def plan_sizes(ledger: Ledger, old: Header | None, options: Options, layout: Lay
     return sizing if options.rules or not view.is_everything(layout.total) else Sizing(reranked=sizing.reranked)
 
 
+def sizes_for_search(ledger: Ledger, old: Header | None, options: Options, layout: Layout, view: View) -> Sizing:
+    """As `plan_sizes`. Later trials get their sizes as they are proposed."""
+    if not layout.total:
+        return Sizing(PointSize() if options.rules else None)
+    return plan_sizes(ledger, old, options, layout, view)
+
+
 def resize(ledger: Ledger, old: Header | None, total: int, sizes: Iterable[tuple[int, PointSize]]) -> Sizing:
     """Give the points with these indices these sizes, in a batch that will have `total`. All new ones must be there."""
     pages: dict[int, list[PointSize]] = {}

@@ -5,13 +5,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.version import PYTHON as PYTHON
-from sweepery.tasks.batches import changes
+from sweepery.tasks.batches import changes, searches
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.references import Reference
 from sweepery.tasks.spaces import Space
+from sweepery.tasks.spaces.searching import SearchSpace, split
+from sweepery.tasks.submitting import searching
 from sweepery.tasks.submitting.applying import apply
 from sweepery.tasks.submitting.planning import make_plan
 from sweepery.tasks.submitting.reporting import report
@@ -37,7 +39,12 @@ def asked_for(
     client: Client, recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
 ) -> "tuple[Recipe, Space, list[Drawn]]":
     """What a `Request` is made of: the sweep's checked points and, if it is a stage, what they draw on."""
-    if not (references := {name: value for name, value in axes.items() if isinstance(value, Reference)}):
+    references = {name: value for name, value in axes.items() if isinstance(value, Reference)}
+    spaces, search = split(spaces)
+    if search:
+        searching.check(recipe, search, is_stage=bool(references))
+        return recipe, SearchSpace(checked_space(recipe, spaces, axes), search), []
+    if not references:
         return recipe, checked_space(recipe, spaces, axes), []
     from sweepery.tasks.submitting import joining
 
@@ -54,9 +61,13 @@ def _try(client: Client, recipe: Recipe, space: Space, drawn: "Sequence[Drawn]")
     try:
         plan = make_plan(request, store)
         if not (applied := apply(plan, store)):
+            if request.old and request.old.header.unproposed:  # or each try might meet a new trial
+                client.ledger.searches.pause(request.id, searches.PAUSE_SECONDS)
             return None
         report(plan, applied)
         batch = client.open(applied.batch.header, plan.view, codes={request.code, *plan.kept})
+        if plan.searching:
+            batch.chosen, batch.asked = None, plan.searching.asked
         if request.old:
             batch.warn()
         return batch

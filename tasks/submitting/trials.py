@@ -148,7 +148,9 @@ class Pursuit:
             if usable := [index for index in indices if index in own or index not in self._unusable]:
                 self.open[place] = usable
         for place, indices in sorted(self.open.items(), key=lambda pair: pair[1]):
-            self._method.add(place, draft.batch.value(searches.state_name(indices[0]), None) if indices[0] in own else None)
+            self._method.add(
+                place, draft.batch.value(searches.state_name(indices[0]), None) if indices[0] in own else None
+            )
         self._known = set(self.open)
         self._short = [trial for trial in self.stored.trials[: self.stored.n] if len(trial) < self.stored.repeat]
 
@@ -158,7 +160,7 @@ class Pursuit:
     def tell(self, place: Place, trial: Trial) -> None:
         del self.open[place]
         if trial.state is not TrialState.FAIL:
-            self._has_result = True
+            self._has_result |= place in self._taken
         elif place in self._taken and trial.index not in self._unusable:
             self._failed.append(trial.index)
         try:
@@ -196,7 +198,7 @@ class Pursuit:
             self.stored.is_exhausted = self._draft.is_changed = True
             return False
         # The batch's other points become trials only when no new ones are left.
-        if len(self._taken) + len(self._known - self._taken if self._informing else ()) >= self._axes.count:
+        if len(self._known) >= self._axes.count:
             self._add(next(place for place in self._informing if place not in self._taken))
             return True
         if not (choice := self._method.choose(self._known)):
@@ -220,7 +222,7 @@ class Pursuit:
         indices = draft.add(space, package, is_new=place not in self._informing)
         self.stored.trials.append(indices)
         self._taken.add(place)
-        if place in self._informing:
+        if any(index in self._unusable for index in indices):
             self.stored.is_unchecked = draft.is_outdated = True
         return indices
 

@@ -25,6 +25,7 @@ from sweepery.workers.foreman.crew import Crew
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
 from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
 from sweepery.workers.foreman.line import News, Reply, answer_calls
+from sweepery.workers.foreman.proposal import Proposal
 from sweepery.workers.foreman.shift import Shift, log
 from sweepery.workers.foreman.stack import Stack
 
@@ -50,6 +51,7 @@ class Foreman:
         self._claim_at = 0.0  # when to claim next; this and other times are of time.monotonic()
         self._rest_until = 0.0  # after trouble it claims nothing for a while
         self._warm: str | None = None  # the batch of its last stack
+        self._expects_trials = False  # so it is not idle
         self.worked = time.monotonic()
 
     @property
@@ -108,7 +110,7 @@ class Foreman:
     def _step(self) -> float:
         """Do what is due, and return when to look again."""
         settings, now = self._settings, time.monotonic()
-        if self._leases or self._plain or not self._ready or self._heartbeat.is_away:
+        if self._leases or self._plain or self._expects_trials or not self._ready or self._heartbeat.is_away:
             self.worked = now
         ends = {
             "walltime": now + (settings.deadline or math.inf) - time.time(),
@@ -167,18 +169,21 @@ class Foreman:
             self._description = replace(self._description, total=shift.resources.total())
         if shift.stop_reason:
             return None
+        held = list(self._leases.values())
         offer = Offer(
             worker=self._description,
             token=new_id(),
             free=shift.resources.free(),
-            busy=list({lease.batch for lease in list(self._leases.values())}),
+            busy=list({lease.batch for lease in held if lease.slots}),
             warm=self._warm,
             seconds_left=deadline and deadline - time.time(),
             fresh=not shift.points,
             apart=shift.scratch is not None,
             beat_seconds=BEAT_SECONDS,
+            may_propose=sum(not lease.slots for lease in held) < shift.resources.slots,
         )
         reply = self._ledger.work.claim(offer)
+        self._expects_trials = not isinstance(reply, Claim) and reply.expected
         if isinstance(reply, Claim):
             self._claim_at = 0
             return self._begin(reply)
@@ -196,6 +201,8 @@ class Foreman:
         lease: HeldLease
         if claim.lease.kind == "collation":
             lease = Collation(shift, claim, shift.resources.take(token, cores=1))
+        elif claim.lease.kind == "proposal":
+            lease = Proposal(shift, claim)
         else:
             needs = shape | {"memory": (claim.lease.conditions or {}).get("memory", shape["memory"])}
             if not (booking := (self._crew.book if self._crew else shift.resources.take_if_free)(token, needs)):

@@ -71,7 +71,9 @@ def finish(batch: "OpenBatch", slots: int | None, collate: list[str]) -> int:
         wait(batch, slots, None)
         collated = [_collate(batch, name, slots) for name in collate]
     counts = batch.counts()
-    return SOME_POINT_FAILED if counts["failed"] or counts["cancelled"] or not all(collated) else 0
+    header = batch.stored.header
+    gave_up = header.search_failed or (header.searched and header.stopped)
+    return SOME_POINT_FAILED if counts["failed"] or counts["cancelled"] or gave_up or not all(collated) else 0
 
 
 def current_collators(batch: "OpenBatch") -> dict[str, str]:

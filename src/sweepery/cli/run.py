@@ -12,9 +12,19 @@ from sweepery.tasks.errors import InputError
 _ONLY_WITH = {
     "command": ("input", "template", "collect", "shell"),
     "spawn": ("backend", "profile"),
-    "sample": ("method",),
 }
-_NOT_WITH_COMMANDS = ("scratch", "command", "input", "template", "collect", "points", "zip", "sample", "derive")
+_NOT_WITH_COMMANDS = (
+    "scratch",
+    "command",
+    "input",
+    "template",
+    "collect",
+    "points",
+    "zip",
+    "sample",
+    "derive",
+    "search",
+)
 
 
 @click.command(cls=SectionedCommand)
@@ -36,7 +46,7 @@ def run(words: tuple[str, ...], **flags: Any) -> None:
     \b
     VALUES:
       0.1,0.01   1..10   0..1:0.1   linspace(0,1,5)   logspace(-4,-1,4)   files(raw/*.h5)
-      With --sample: uniform(0,1)   loguniform(1e-4,1)   integer(1,9)   choice(a,b)
+      With --sample or --search: uniform(0,1)   loguniform(1e-4,1)   integer(1,9)   choice(a,b)
       A lone + joins two grids: a=1 b=1,2 + a=2 b=5
     """
     flags = {name: value for name, value in flags.items() if value is not None and value != ()}
@@ -75,6 +85,8 @@ def _check_together(flags: dict[str, Any]) -> None:
     for name in _NOT_WITH_COMMANDS if "commands" in flags else ():
         if name in flags:
             raise InputError(f"With --commands the lines say all that is to run, so it cannot honour --{name}.")
+    if "method" in flags and not {"sample", "search"} & flags.keys():
+        raise InputError("--method has a meaning only with --sample or --search. Add one, or leave it out.")
     for needed, dependants in _ONLY_WITH.items():
         for name in dependants:
             if name in flags and needed not in flags:

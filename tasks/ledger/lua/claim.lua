@@ -1,7 +1,7 @@
--- Grants a worker one lease: a collation, else a stack, else a hedge.
+-- Grants a worker one lease: a collation or a search's proposals, else a stack, else a hedge.
 -- args: worker, token, host, machine, speed, python, queues, only (batches), free and total (see `places`),
 --       busy (batches that it is running), warm (its last batch), seconds_left, fresh, beat_seconds,
---       apart (it does not share the home)
+--       apart (it does not share the home), may_propose
 
 local STICKY_SECONDS, WIDE_PATIENCE_SECONDS = 5, 2
 
@@ -27,7 +27,7 @@ local function grant(batch, lease)
   lease.token, lease.worker, lease.host, lease.batch, lease.at = args.token, args.worker, args.host, batch.id, now
   save_lease(lease)
   call('SADD', P .. 'worker:' .. args.worker .. ':leases', args.token)
-  call('SADD', batch_key(batch, 'leases'), args.token)
+  if lease.kind ~= 'proposal' then call('SADD', batch_key(batch, 'leases'), args.token) end -- those count for max_running
   call('ZREM', P .. 'idle', args.worker)
   batch.changed = true
   return {
@@ -84,6 +84,26 @@ local function claim_collation()
       return grant(batch, {kind = 'collation'})
     elseif batch and #due == 32 then
       call('ZADD', P .. 'collate', now, id)
+      hold_back(args.beat_seconds)
+    end
+  end
+end
+
+local searches, expected = call('SRANDMEMBER', P .. 'searches', args.only and 256 or 16), nil
+
+-- A search is proposed for by a worker that could run a trial now. `only_starved` takes those with none pending.
+local function claim_proposal(only_starved)
+  if #searches >= 16 then hold_back(args.beat_seconds) end
+  for _, id in ipairs(searches) do
+    local batch = (not args.only or contains(args.only, id)) and load_batch(id)
+    if batch and (pending(batch) == 0 or not only_starved) and serves(args, batch.shape) and fits(batch.shape, args.free)
+      and has_time(args, batch) and not is_shunned(batch, args.worker) and not is_capped(batch.owner)
+      and may_start(batch) and not (args.apart and batch.in_home) then
+      if not batch.proposer and args.may_propose and (batch.paused or 0) <= now then
+        batch.proposer, batch.paused = args.token, nil
+        return grant(batch, {kind = 'proposal'})
+      end
+      expected = true
       hold_back(args.beat_seconds)
     end
   end
@@ -231,7 +251,7 @@ local unheard = load_lease(args.token) -- the request is being repeated
 if unheard then release(unheard, false) end
 if review() then hold_back(0) end
 local claim = call('HEXISTS', P .. 'aside', args.worker) == 0
-  and (claim_collation() or claim_stack() or claim_hedge())
+  and (claim_collation() or claim_proposal(true) or claim_stack() or claim_proposal() or claim_hedge())
 if claim then return reply(claim) end
 call('ZADD', P .. 'idle', now, args.worker)
-return reply({look_again = look_again, epoch = tonumber(call('HGET', P .. 'meta', 'epoch') or 0)})
+return reply({look_again = look_again, expected = expected, epoch = tonumber(call('HGET', P .. 'meta', 'epoch') or 0)})

@@ -77,6 +77,7 @@ if moved > 0 and args.to ~= 'x' then
   if next(unused) then batch.started_over = now end
   if args.to == 'b' then queue_review(batch, page * PAGE + args.runs[1], math.min(batch.total, page * PAGE + reached)) end
   if reopens then batch.old_failures = math.min(batch.failed, batch.settled and batch.failed or batch.old_failures or 0) end
+  if reopens then dismiss_proposer(batch) end
   local was_settled = batch.settled
   if was_settled and reopens then await_earlier(batch) end
   refresh(batch)

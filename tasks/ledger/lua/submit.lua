@@ -6,6 +6,7 @@
 --       same_program (only the parser is new, so running programs go on)
 -- ARGV[3...]: the segments, then a value for each of `data`.
 
+local PAUSE_SECONDS = 30 -- for the submitter to reopen points, before a search goes on from their results
 local full_name = args.owner .. '/' .. args.name
 local known = call('HGET', P .. 'names', full_name)
 local batch = known and load_batch(known)
@@ -41,17 +42,8 @@ for field, value in pairs(args.settings) do batch[field] = value end
 batch.layout = args.layout
 
 local first = batch.total
-for i, size in ipairs(args.sizes) do
-  call('ZADD', batch_key(batch, 'segments'), batch.total, ARGV[2 + i])
-  batch.total = batch.total + size
-end
-if batch.total > first then
-  local key = batch_key(batch, 'open')
-  for page = math.floor(first / PAGE), math.floor((batch.total - 1) / PAGE) do
-    local name = string.format('%d', page) -- far quicker than Redis's own way with a number
-    call('ZADD', key, name, name)
-  end
-end
+append_segments(batch, args.sizes)
+dismiss_proposer(batch, known and PAUSE_SECONDS or nil)
 for i, name in ipairs(args.data) do
   local value = ARGV[2 + #args.sizes + i]
   resized = resized or is_resizing(batch, name, value)
@@ -63,7 +55,7 @@ if args.references then wire(batch, args.references, first) end
 if args.after then
   batch.after = args.after[1] and args.after
   local unfinished = await_earlier(batch)
-  if unfinished and not batch.despite_failure and batch.done < batch.total then
+  if unfinished and not batch.despite_failure and (batch.done < batch.total or batch.unproposed) then
     batch.settled = nil
     stop(batch, unmet_reason(unfinished))
   end

@@ -1,5 +1,5 @@
-import sweepery
-from sweepery import integer, loguniform, search, uniform
+from sweepery import uniform
+from sweepery.tasks.spaces.searching import search
 
 
 def bowl(x, shift=0):

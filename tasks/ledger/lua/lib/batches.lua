@@ -72,12 +72,40 @@ end
 local function stop(batch, reason)
   if batch.stopped or batch.settled then return end
   batch.stopped, batch.generation, batch.changed = reason, batch.generation + 1, true
+  batch.unproposed = nil
   if batch.feeds then note_span(batch, 'all', 0, batch.total) end
   if batch.running > 0 then call('PUBLISH', P .. 'check', '') end
 end
 
+-- What a search's proposer knows is out of date. Another is leased once `seconds` have passed.
+local function dismiss_proposer(batch, seconds)
+  if not batch.unproposed then return end
+  batch.proposer, batch.changed = nil, true
+  if seconds then batch.paused = seconds > 0 and now + seconds or nil end
+  announce_work()
+end
+
+-- Appends pending points. Their segments are ARGV[3...].
+local function append_segments(batch, sizes)
+  local first, key = batch.total, batch_key(batch, 'open')
+  for i, size in ipairs(sizes) do
+    call('ZADD', batch_key(batch, 'segments'), batch.total, ARGV[2 + i])
+    batch.total = batch.total + size
+  end
+  if batch.total == first then return end
+  for page = math.floor(first / PAGE), math.floor((batch.total - 1) / PAGE) do
+    local name = string.format('%d', page) -- far quicker than Redis's own way with a number
+    call('ZADD', key, name, name)
+  end
+end
+
 local function unmet_reason(earlier)
   return 'it was to start after ' .. earlier.name .. ', which did not finish all its points'
+end
+
+-- Of a batch that has settled. A search that was cut short may have done all the points that it has.
+local function is_unfinished(batch)
+  return batch.done < batch.total or batch.search_failed or (batch.searched and batch.stopped)
 end
 
 -- Makes it wait for those of its earlier batches that have not settled. Returns one that settled unfinished, if any.
@@ -90,7 +118,7 @@ local function await_earlier(batch)
       batch.blockers = batch.blockers or {}
       batch.blockers[id] = earlier.name
       call('SADD', batch_key(earlier, 'dependents'), batch.id)
-    elseif earlier and earlier.done < earlier.total then
+    elseif earlier and is_unfinished(earlier) then
       unfinished = unfinished or earlier
     end
   end
@@ -105,7 +133,7 @@ local function tell_dependents(batch)
     if dependent and dependent.blockers and dependent.blockers[batch.id] then
       dependent.blockers[batch.id] = nil
       if not next(dependent.blockers) then dependent.blockers = nil end
-      if batch.done < batch.total and not dependent.despite_failure then stop(dependent, unmet_reason(batch)) end
+      if is_unfinished(batch) and not dependent.despite_failure then stop(dependent, unmet_reason(batch)) end
       refresh(dependent)
     end
   end
@@ -116,13 +144,19 @@ end
 refresh = function(batch)
   batch.changed = true
   if batch.max_failures and batch.failed - (batch.old_failures or 0) >= batch.max_failures
-    and unsettled(batch) > 0 and not batch.probing then
+    and unsettled(batch) + (batch.unproposed or 0) > 0 and not batch.probing then
     stop(batch, 'it reached max_failures=' .. batch.max_failures)
   end
   local runnable = pending(batch) > 0 and not batch.stopped and not batch.blockers
   if runnable and not batch.lane then enter_lane(batch) elseif not runnable then leave_lane(batch) end
 
-  local settled = batch.stopped or (unsettled(batch) == 0 and not batch.open)
+  if batch.searched then
+    if batch.stopped or not batch.unproposed then batch.unproposed, batch.proposer, batch.paused = nil, nil, nil end
+    local is_due = batch.unproposed and not batch.blockers
+    if call(is_due and 'SADD' or 'SREM', P .. 'searches', batch.id) == 1 and is_due then announce_work() end
+  end
+
+  local settled = batch.stopped or (unsettled(batch) == 0 and not batch.open and not batch.unproposed)
   if settled and not batch.settled then
     batch.settled, batch.probing = now, nil
     note_progress(batch, true)

@@ -7,6 +7,7 @@
 -- lanes               hash    lane -> packed shape: queue, python, cores, memory, gpus, owner
 -- lane:LANE           zset    runnable batches, by priority and then by when they were last served
 -- collate             zset    settled batches that await their table, by when to try
+-- searches            set     batches that have points still to be proposed
 -- hedged              set     unsettled batches whose slow last points may get hedges
 -- expiries, trash     zset    batches to delete, and the remains of deleted or never submitted ones, by when
 -- reviews, reviews:last       lists: packed points of stages that are to be looked at again; see reviewing.lua
@@ -24,7 +25,8 @@
 --
 -- b:ID                string  packed header; header.py explains each field
 -- b:ID:segments       zset    segments, by first index
--- b:ID:data           hash    spec:DIGEST, code:DIGEST, backfill, files, sizes:N, labels:N
+-- b:ID:data           hash    spec:DIGEST, code:DIGEST, backfill, files, sizes:N, labels:N,
+--                             searches, search:DIGEST, sampled:INDEX
 -- b:ID:codes          hash    code -> how many points it has done
 -- b:ID:open           zset    pages that may hold pending points
 -- b:ID:fitting        zset    pending points by size, if they have a size each; see sizes.lua

@@ -23,6 +23,7 @@ end
 local function is_current(lease, batch)
   if not batch or batch.deleted then return false end
   if lease.kind == 'collation' then return batch.collation == lease.token end
+  if lease.kind == 'proposal' then return batch.proposer == lease.token end
   return lease.generation == batch.generation
 end
 
@@ -93,6 +94,10 @@ local function release(lease, lost)
       call('ZADD', P .. 'collate', now, batch.id)
       announce_work()
     end
+    return forget_lease(lease)
+  end
+  if lease.kind == 'proposal' then
+    if is_current(lease, batch) then dismiss_proposer(batch) end
     return forget_lease(lease)
   end
   if batch then keep_place(batch, lease) end
