@@ -102,3 +102,21 @@ def test_debug_runs_a_program_on_all_its_ranks(node):
     done = node.run("sweepery", "debug", "debugged", 0, env=mpi.VARIABLES)
     assert f"mpirun -n 2 {node.folder}/heat 4 1" in done.stderr
     assert '"world": 2' in done.stdout + done.stderr
+
+
+def test_a_file_that_only_a_later_rank_reads_is_an_observed_input(node):
+    node.write("mesh.txt", "1")
+    node.write(
+        "reader.py",
+        """
+        from mpi4py import MPI
+
+        def total(x):
+            world = MPI.COMM_WORLD
+            return world.allreduce(int(open("mesh.txt").read()) if world.rank else 0)
+        """,
+    )
+    assert [row["result"] for row in run(node, "reader", "reader.py:total", "x=1", "--ranks", 2)] == [1]
+    node.write("mesh.txt", "22")
+    done = node.run("sweepery", "status", "reader")
+    assert "mesh.txt" in done.stdout + done.stderr
