@@ -18,6 +18,7 @@ class Orders:
     python: str = PYTHON
     version: str = VERSION
     idle_seconds: float = IDLE_SECONDS
+    replaceable: bool = False  # --auto submits another when there is work
     server_seconds: float = SERVER_SECONDS
     queues: list[str] | None = None
     app: str | None = None

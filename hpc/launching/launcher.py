@@ -141,6 +141,7 @@ class Launcher:
             backend=self.backend,
             home=home,
             idle_seconds=options.idle_seconds or IDLE_SECONDS,
+            replaceable=bool(options.auto),
             server_seconds=parse_seconds(patience, "SWEEPERY_SERVER_PATIENCE") if patience else SERVER_SECONDS,
             queues=list(options.celery_queues) or None,
             app=options.app,

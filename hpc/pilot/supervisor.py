@@ -71,6 +71,7 @@ class Supervisor:
             deadline=job.ends and job.ends - self._grace - self._margin,
             grace_seconds=self._grace,
             idle_seconds=orders.idle_seconds,
+            replaceable=orders.replaceable,
             server_seconds=orders.server_seconds,
         )
         self._signalled: str | None = None

@@ -26,6 +26,7 @@ class Settings:
     deadline: float | None = None  # the time.time() at which it stops, as if signalled
     grace_seconds: float | None = None  # from a stop until running points are killed; by default they finish
     idle_seconds: float | None = None  # it leaves after this long without work
+    replaceable: bool = False  # another is started when there is work, so it never stays for a later stage
     server_seconds: float | None = None  # it leaves after this long without Redis
     lifeline: bool = False  # it ends at once when its standard input closes
     report: str | None = None  # a file for JSON on how it ended: reason, busy_seconds (core seconds), points

@@ -20,6 +20,7 @@ from sweepery.tasks.ledger.leases import Claim, Offer
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
 from sweepery.workers.base import lifeline, processes
 from sweepery.workers.foreman.anchor import MOVED
+from sweepery.workers.foreman.awaited import is_awaited
 from sweepery.workers.foreman.collation import Collation
 from sweepery.workers.foreman.crew import Crew
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
@@ -50,6 +51,7 @@ class Foreman:
         self.orphaned = False  # whoever started the worker has gone
         self._claim_at = 0.0  # when to claim next; this and other times are of time.monotonic()
         self._rest_until = 0.0  # after trouble it claims nothing for a while
+        self._stays_until = 0.0  # though idle, since a later stage needs it
         self._warm: str | None = None  # the batch of its last stack
         self._expects_trials = False  # so it is not idle
         self.worked = time.monotonic()
@@ -127,11 +129,14 @@ class Foreman:
                 while self._is_claim_due():
                     if lease := self._claim():
                         self._threads.submit(self._work, lease)
+            if now >= ends["idle"] and self._stays():
+                self._stays_until = now + max(BEAT_SECONDS, settings.idle_seconds or 0)
         except ServerError as error:
             self._heartbeat.note_no_answer(error, list(self._leases.values()))
             self._claim_at = time.monotonic() + RETRY_SECONDS
         if self._crew:
             ends["idle"] += max(0, self._crew.worked - self.worked)
+        ends["idle"] = max(ends["idle"], self._stays_until)
         for reason, at in ends.items():
             if now >= at and not (reason == "idle" and (self._leases or self._heartbeat.is_away)):
                 self._stop(reason)
@@ -144,6 +149,10 @@ class Foreman:
             *ends.values(),
             max(self._claim_at, self._rest_until) if self._can_claim() else math.inf,
         )
+
+    def _stays(self) -> bool:
+        is_due = time.monotonic() >= self._stays_until and not (self._settings.replaceable or self._shift.stop_reason)
+        return is_due and is_awaited(self._ledger, self._settings.id)
 
     def _beat(self) -> None:
         if self._heartbeat.send(list(self._leases.values()), self._in_use()):

@@ -1,0 +1,32 @@
+"""Whether an idle worker should stay, for a stage that would have no worker without it."""
+
+from sweepery.tasks.ledger.fleet import Worker
+from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import Ledger
+
+
+def is_awaited(ledger: Ledger, worker: str) -> bool:
+    """Whether it can run points whose sources are on their way, and no worker that is at work can."""
+    if not (waiting := [each for each in ledger.headers() if each.blocked and not each.settled]):
+        return False
+    from sweepery.tasks.batches.fitting import too_large
+    from sweepery.tasks.batches.stages import with_all_before
+    from sweepery.tasks.batches.status import Status
+
+    workers, now = ledger.workers(), ledger.now()
+
+    def able(header: Header) -> list[Worker]:
+        return Status.read(ledger, header, workers).workers
+
+    for stage in waiting:
+        if not any(
+            each.counts()["running"] or (each.runnable and able(each)) for each in with_all_before(ledger, [stage])
+        ):
+            continue
+        candidates = able(stage)
+        for alike in ledger.sizes.unsettled(stage):
+            fit = [each for each in candidates if not too_large(stage, alike.size, each, now)]
+            others = [each for each in fit if each.id != worker]
+            if alike.pending and len(others) < len(fit) and not any(each.busy for each in others):
+                return True
+    return False
