@@ -43,6 +43,7 @@ def outcome_row(report):
         "Lost": report["lost"],
         "Recorded twice": report["twice"],
         "Wrong": report["wrong"],
+        "Stale": report["stale"],
         "Orphans": len(report["orphans"]),
         "Run again": f"{report['again'] / report['points']:.2%}",
         "Seconds": round(report["seconds"]),

@@ -18,7 +18,7 @@ def executions(journal):
     return found
 
 
-def _commands(log):
+def commands(log):
     """Fed in pieces, since the reader moves all that is left for each command."""
     reader = hiredis.Reader()
     with log.open("rb") as file:
@@ -28,15 +28,18 @@ def _commands(log):
                 yield command
 
 
-def acceptances(log):
-    """Replays Redis's log. Returns how often each batch and index was given an outcome, and what was overwritten."""
+def acceptances(log, retried=()):
+    """Replays Redis's log. Returns how often each batch and index was given an outcome, and what was overwritten.
+
+    The done points of the batches in `retried` may be started over.
+    """
     counts, done, blocks, overwritten = Counter(), set(), set(), []
-    for command in _commands(log):
+    for command in commands(log):
         name, parts = command[0].upper(), command[1].decode(errors="replace").split(":") if command[1:] else [""]
         if name == b"SETRANGE" and parts[-1] == "owners":
             first = int(parts[-2]) * PAGE + int(command[2]) // 4
             counts.update((parts[-3], first + each) for each in range(len(command[3]) // 4))
-        elif name == b"SETRANGE" and parts[-1] == "states":
+        elif name == b"SETRANGE" and parts[-1] == "states" and parts[-3] not in retried:
             for index, letter in enumerate(command[3], int(parts[-2]) * PAGE + int(command[2])):
                 if letter == ord("d"):
                     done.add((parts[-3], index))

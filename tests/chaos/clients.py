@@ -17,8 +17,8 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def _submit(line, environment, name, priority, points, constants, halts):
-    os.environ.update(environment)
+def _halt_at(line, halts):
+    """Returns the counter of writes."""
     count, plain = itertools.count(), redis.Connection.send_packed_command
 
     def halting(connection, command, *more, **options):
@@ -31,6 +31,23 @@ def _submit(line, environment, name, priority, points, constants, halts):
         return plain(connection, command, *more, **options)
 
     redis.Connection.send_packed_command = halting
+    return count
+
+
+def call(line, environment, function, arguments, halts):
+    os.environ.update(environment)
+    _halt_at(line, halts)
+    try:
+        function(*arguments)
+        line.send(("returned", None))
+    except ServerError as error:
+        print(f"The client gave up: {error}", file=sys.stderr)
+        line.send(("refused", None))
+
+
+def _submit(line, environment, name, priority, points, constants, halts):
+    os.environ.update(environment)
+    count = _halt_at(line, halts)
     try:
         task = workload.task(sweepery.App(), name, os.path.abspath("point.sh")).options(priority=priority)
         task.sweep(i=points, **constants)
@@ -45,9 +62,9 @@ def _submit(line, environment, name, priority, points, constants, halts):
 class Client:
     """It halts before the writes whose numbers are in `halts`, and when its submission has returned."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, target=_submit):
         self._line, theirs = _CONTEXT.Pipe()
-        self._process = _CONTEXT.Process(target=_submit, args=(theirs, *arguments), daemon=True)
+        self._process = _CONTEXT.Process(target=target, args=(theirs, *arguments), daemon=True)
         self._process.start()
         theirs.close()
 

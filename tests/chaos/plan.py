@@ -47,5 +47,5 @@ class Plan:
 
 def breaches(report):
     """Of the promise."""
-    counts = [f"{report[kind]:,} points {kind}" for kind in ("lost", "twice", "wrong") if report[kind]]
+    counts = [f"{report[kind]:,} points {kind}" for kind in ("lost", "twice", "wrong", "stale") if report[kind]]
     return counts + [f"orphan on {each}" for each in report["orphans"]] + report["amiss"]

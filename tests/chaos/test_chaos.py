@@ -17,4 +17,5 @@ def test_every_point_ends_with_one_right_outcome_under_every_kind_of_fault(tmp_p
     report = SHORT.run(tmp_path)
     assert breaches(report) == []
     assert {name for name, _, _ in report["faults"]} == {*FAULTS, "kill_client"}
+    assert min(report["retries"].values()) > 0
     assert 0 < report["again"] < SHORT.points / 2

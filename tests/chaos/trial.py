@@ -17,6 +17,7 @@ from chaos.faults import FAULTS, deck
 from chaos.hosts import SERVER_ADDRESS, Host, make_network
 from chaos.plan import Plan
 from chaos.server import Server
+from chaos.study import Study
 
 import sweepery
 from support.waiting import until
@@ -41,6 +42,8 @@ class Trial:
         self.over = False
         size = plan.points // plan.batches
         self.batches = {f"part{number}": range(number * size, (number + 1) * size) for number in range(plan.batches)}
+
+        self.study = Study(self, folder)
 
         make_network()
         os.environ.update(SWEEPERY_BIND=SERVER_ADDRESS, SWEEPERY_LEASE_SECONDS=str(plan.lease_seconds))
@@ -224,7 +227,7 @@ class Trial:
 
     def is_finished(self):
         headers = {header.name: header for header in self.ledger.headers()}
-        return all(
+        return self.study.is_finished(headers) and all(
             name in headers
             and headers[name].total == len(points)
             and headers[name].settled
@@ -236,6 +239,7 @@ class Trial:
         for thread in [self.beside(self.start_worker, host) for host in self.hosts]:
             thread.join()
         stories = [self.beside(story) for story in (self.submit_all, self.harass_points, self.harass_collations)]
+        stories.append(self.beside(self.study.run))
         seen, moved = 0, time.monotonic()
         while not self.over and (any(each.is_alive() for each in stories) or not self.is_finished()):
             if seen != (seen := self.executed()):
@@ -257,9 +261,13 @@ class Trial:
     def report(self):
         seconds = time.monotonic() - self.began
         self.ledger.sync()
-        ran, (accepted, overwritten) = audit.executions(self.journal), audit.acceptances(self.server.log())
+        ran = audit.executions(self.journal)
+        accepted, overwritten = audit.acceptances(self.server.log(), self.study.ids())
         self.amiss += [f"{each} was overwritten" for each in overwritten[:10]]
-        app, totals = sweepery.App(home=self.server.home.path), Counter(lost=0, twice=0, wrong=0)
+        app, totals = sweepery.App(home=self.server.home.path), Counter(lost=0, twice=0, wrong=0, stale=0)
+        for kind, points in self.study.judge(app, accepted).items():
+            totals[kind] += len(points)
+            self.amiss += [f"{kind} in the study: {sorted(points)[:10]}"] * bool(points)
         for name, points in self.batches.items():
             if not self.ledger.find("default", name):
                 totals["lost"] += len(points)
@@ -277,6 +285,7 @@ class Trial:
             "points": sum(map(len, self.batches.values())),
             "again": sum(len(runs) - 1 for runs in ran.values() if runs),
             "faults": self.struck,
+            "retries": self.study.retries,
             "bytes_cut": self.server.bytes_cut,
             "orphans": self.orphans,
             "amiss": self.amiss,
