@@ -11,6 +11,7 @@ from sweepery.tasks.errors import InputError
 from sweepery.tasks.point import Point
 
 if TYPE_CHECKING:
+    import optuna
     import pandas as pd
     import pyarrow as pa
     import xarray as xr
@@ -148,6 +149,16 @@ class Batch(BatchFace):
         from sweepery.tasks.tables.frames import to_pandas
 
         return to_pandas(curve_source(self._opened, safe=False), columns, where)
+
+    def to_optuna(self) -> "optuna.Study":
+        """A copy in memory as an Optuna study, for its plots and importances. Repeats are one trial, by their mean."""
+        from sweepery.tasks.base.extras import require_search
+
+        require_search("to_optuna()")
+        from sweepery.tasks.search.exporting import to_optuna
+
+        self._opened.warn()
+        return to_optuna(self._opened)
 
     def collate(self, function: "Callable[[pd.DataFrame], Any]") -> Any:
         """Have a worker call `function` on the table once the batch settles. Returns a Celery `AsyncResult`."""

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         loguniform,
         points,
         sample,
+        search,
         uniform,
         vary,
         zipped,
@@ -55,14 +56,14 @@ _MODULES = {
     "tasks.recipes.references": ("folder_of", "result_of", "table_of"),
     "tasks.spaces": (
         *("Space", "choice", "chunk", "file", "files", "fixed", "grid", "integer", "loguniform", "points", "sample"),
-        *("uniform", "vary", "zipped"),
+        *("search", "uniform", "vary", "zipped"),
     ),
 }
 
 __all__ = [
     "App", "Batch", "CodeChangedError", "InputError", "Point", "PointError", "SchedulerError", "ServerError", "Space",
     "Submitter", "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "folder_of", "grid", "hpc",
-    "integer", "loguniform", "points", "report", "result_of", "sample", "table_of", "uniform", "vary", "zipped",
+    "integer", "loguniform", "points", "report", "result_of", "sample", "search", "table_of", "uniform", "vary", "zipped",
 ]  # fmt: skip
 
 

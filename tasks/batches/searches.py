@@ -13,6 +13,7 @@ from sweepery.tasks.ledger.ledger import new_id
 
 RECORD = "searches"  # among the batch's data, as are the two below
 PAUSE_SECONDS = 30  # for which a client may hold proposals back. If it is killed, they then go on by themselves.
+Range = tuple[str, float, float]  # of a searched parameter: the kind of its distribution, and its bounds
 Asked = Mapping[str, tuple[int, int]]  # by key, the `n` and `repeat` that one sweep gave its searches
 
 
@@ -23,6 +24,7 @@ class StoredSearch:
     package: str  # the name of the data that holds its method, distributions and other parameters
     position: int  # of its other parameters among the package's
     terms: dict[str, str]  # its objectives and distributions as text, by which a change is noticed
+    ranges: dict[str, Range]
     n: int
     repeat: int
     trials: list[list[int]] = field(default_factory=list)  # the indices of each one's repeats, as they were proposed

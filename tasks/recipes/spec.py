@@ -31,6 +31,7 @@ class Spec:
     libraries: list[str] = field(default_factory=list)  # the folders in which the submitter found installed packages
     withheld: list[str] = field(default_factory=list)  # parameters that are columns, and no arguments
     references: list[str] = field(default_factory=list)  # `Recipe.references`
+    searched: list[str] = field(default_factory=list)  # the parameters that differ within one search
     prepares: bool = False  # it has the option `prepare`
     program: str | None = None  # with `parse`: the digest of all code but the parser, if runs can be parsed again
     kept_checkpoints: str | None = None  # the earlier code whose checkpoints this code goes on with

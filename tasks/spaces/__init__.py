@@ -4,6 +4,7 @@ from sweepery.tasks.spaces.builders import combine, complete, grid, points, zipp
 from sweepery.tasks.spaces.limits import MAX_LISTED, MAX_POINTS
 from sweepery.tasks.spaces.markers import chunk, file, files, fixed
 from sweepery.tasks.spaces.sampling import choice, integer, loguniform, sample, uniform
+from sweepery.tasks.spaces.searching import search
 from sweepery.tasks.spaces.space import REPEAT, Space
 from sweepery.tasks.spaces.varying import vary
 
@@ -24,6 +25,7 @@ __all__ = [
     "loguniform",
     "points",
     "sample",
+    "search",
     "uniform",
     "vary",
     "zipped",

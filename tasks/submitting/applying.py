@@ -72,7 +72,8 @@ def _store_code(plan: Plan, store: Store) -> Spec:
     repeat = plan.former.spec.options.repeat if plan.former else None
     if repeat and not spec.options.repeat:  # its points are still repeats, and so stay seeded
         spec = replace(spec, settings=spec.settings | {"repeat": repeat})
-    former = plan.former.spec if plan.former else None
+    former, search = plan.former.spec if plan.former else None, plan.request.search
+    spec = replace(spec, searched=search.names if search else former.searched if former else [])
     runs_alike = former and (former.code == spec.code or (spec.program and former.program == spec.program))
     if former and former.checkpoints != spec.code and (spec.options.keep_checkpoints or runs_alike):
         spec = replace(spec, kept_checkpoints=former.checkpoints)

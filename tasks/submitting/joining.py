@@ -56,6 +56,10 @@ def _resolve(client: Client, name: str, reference: Reference) -> Drawn:
     if upstream.prunes:
         given = "their rows have a step in _pruned" if reference.kind == "table" else "they did not run to their end"
         say(f"warning: {name} also draws on the pruned points of {batch.name}: {given}.")
+    if batch.to_come():
+        raise InputError(f"The search of {batch.name} has trials still to propose, so this stage's points are unknown.")
+    if not view.size:
+        raise InputError(f"{batch.name} has no points to draw on. `sweepery status {batch.name}` says why.")
     check_size(view.size, f"{batch.name} has")
     indices, layout = view.indices(0, view.size), upstream.layout()
     for column in reference.by:

@@ -91,11 +91,12 @@ def plan_search(request: Request, search: Search, blobs: Blobs) -> Searching:
     name = f"search:{hashlib.sha256(manifest).hexdigest()[:16]}"
     terms = _shared_terms(request) | dict(_distributions(search))
     varying = [each for each in stored.others[0] if len({digest(own[each]) for own in stored.others}) > 1]
+    ranges = {each: (str(own.kind), own.low, own.high) for each, own in search.dimensions.items()}
     ours = []
     for position, (key, params) in enumerate(others.items()):
         label = describe_params({each: params[each] for each in varying})
         new = StoredSearch(
-            key=key, label=label, package=name, position=position, terms=terms, n=search.n, repeat=repeat
+            key=key, label=label, package=name, position=position, terms=terms, ranges=ranges, n=search.n, repeat=repeat
         )
         ours.append(_continued(request, had[key], new) if key in had else new)
     # The others stay as they are: a search that was cancelled does not come back with this one.

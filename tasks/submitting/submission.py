@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.version import PYTHON as PYTHON
 from sweepery.tasks.batches import changes, searches
-from sweepery.tasks.client.client import Client, OpenBatch
+from sweepery.tasks.client.client import BatchFace, Client, OpenBatch
+from sweepery.tasks.client.waiting import is_settled
+from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.recipe import Recipe
@@ -27,12 +30,25 @@ def submit(
     client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None
 ) -> OpenBatch:
     """Make or extend the recipe's batch. Returns the points that were asked for, once they are on disk."""
+    _await_searches(client, spaces, axes or {})
     recipe, space, drawn = asked_for(client, recipe, spaces, axes or {})
     while True:
         with trial_imports():
             batch = client.ledger.in_one_run(lambda: _try(client, recipe, space, drawn))
         if batch is not None:
             return batch
+
+
+def _await_searches(client: Client, spaces: Sequence[Any], axes: Mapping[str, Any]) -> None:
+    """A stage has a point for each upstream one, so it can be made only once a search has proposed them all."""
+    given = [each.batch for each in axes.values() if isinstance(each, Reference)] if not split(spaces)[1] else []
+    for batch in (client.batch(each) for each in given if isinstance(each, str | BatchFace | OpenBatch)):
+        if batch.view() and batch.to_come():
+            say(f"This stage is submitted once the search of {batch.name} has proposed all its trials. Waiting.")
+            with Watch(batch.client, batch.stored, None, None) as watch:
+                for _ in watch:
+                    if batch.view() and not batch.to_come() and (not watch.local or is_settled(batch.counts())):
+                        break
 
 
 def asked_for(

@@ -51,7 +51,7 @@ class Reporter:
         rivals = self._rivals
 
         def pruned(**params: Any) -> Any:
-            pruning = self._pruning = _Pruning(rivals, index(), spec.code, self._write)
+            pruning = self._pruning = _Pruning(rivals, index(), _cohort(spec, params), self._write)
             try:
                 value = call(**params)
             except BaseException:
@@ -111,6 +111,15 @@ class Reporter:
     def _hand_over(self, query: TrialQuery | None) -> Any:
         """Wait until the foreman has sent all reports so far. Returns the trials that were asked for, if it can."""
         return self._ask("reports", query)[0]
+
+
+def _cohort(spec: Spec, params: dict[str, Any]) -> str:
+    """Each search of a batch is pruned by itself."""
+    if not spec.searched:
+        return spec.code
+    from sweepery.tasks.code.identity import digest
+
+    return spec.code + digest({name: value for name, value in params.items() if name not in spec.searched}).hex()[:16]
 
 
 class _Rivals:

@@ -58,7 +58,9 @@ class Overview:
             status = statuses[header.id]
             name, going = self._client.full_name(status.header), not status.header.settled
             rate = progress.format_rate(status.rate) if status.rate and going else ""
-            counts = (f"{count:,}" for count in (status.header.total, *(status.counts[state] for state in _COLUMNS)))
+            counts = (
+                f"{count:,}" for count in (sum(status.counts.values()), *(status.counts[state] for state in _COLUMNS))
+            )
             rows.append([branch, *counts, rate, format_seconds(status.eta) if status.eta else ""])
             own = [note for note in status.notes if self._workers or not note.startswith(NO_WORKER)]
             notes += [f"{name}: {note}" for note in own + _pilots_misfit(self._client, status)]
