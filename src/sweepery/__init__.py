@@ -63,7 +63,8 @@ _MODULES = {
 __all__ = [
     "App", "Batch", "CodeChangedError", "InputError", "Point", "PointError", "SchedulerError", "ServerError", "Space",
     "Submitter", "SweeperyError", "choice", "chunk", "current", "file", "files", "fixed", "folder_of", "grid", "hpc",
-    "integer", "loguniform", "points", "report", "result_of", "sample", "search", "table_of", "uniform", "vary", "zipped",
+    "integer", "loguniform", "points", "report", "result_of", "sample", "search", "table_of", "uniform", "vary",
+    "zipped",
 ]  # fmt: skip
 
 

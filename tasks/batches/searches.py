@@ -29,7 +29,7 @@ class StoredSearch:
     repeat: int
     trials: list[list[int]] = field(default_factory=list)  # the indices of each one's repeats, as they were proposed
     is_exhausted: bool = False  # its distributions have no other point
-    is_unchecked: bool = False  # its latest trial is a point that the batch had, and may have to run again
+    is_unchecked: bool = False  # its latest trial is an old point, and counts once that is reopened
 
     @property
     def is_cut_short(self) -> bool:
@@ -40,7 +40,8 @@ class StoredSearch:
         return f"The search for {self.label}" if self.label else "The search"
 
     def indices(self) -> list[int]:
-        return [index for trial in self.trials[: self.n] for index in trial[: self.repeat]]
+        trials = self.trials[:-1] if self.is_unchecked else self.trials
+        return [index for trial in trials[: self.n] for index in trial[: self.repeat]]
 
     @property
     def lacking(self) -> int:
@@ -66,7 +67,9 @@ def read(batch: StoredBatch) -> list[StoredSearch]:
     for each in found:
         kept = ([index for index in trial if index < batch.header.total] for trial in each.trials)
         trials = list(filter(None, kept))
-        each.trials, each.is_exhausted = trials, each.is_exhausted and len(trials) == len(each.trials)
+        if len(trials) < len(each.trials):
+            each.is_exhausted = each.is_unchecked = False
+        each.trials = trials
     return found
 
 

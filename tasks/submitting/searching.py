@@ -156,15 +156,16 @@ def _distributions(search: Search) -> Iterator[tuple[str, str]]:
 def _continued(request: Request, had: StoredSearch, new: StoredSearch) -> StoredSearch:
     """The search with the earlier trials that stand. Raises CodeChangedError if that is for the user to say."""
     assert request.old
+    going_on = replace(new, trials=had.trials, is_unchecked=had.is_unchecked)
     if had.terms == new.terms:
         # A smaller n does not cut short what an earlier sweep waits for, unless that has ended.
         n = max(had.n, new.n) if request.old.header.unproposed else new.n
-        return replace(new, n=n, trials=had.trials, is_exhausted=had.is_exhausted and new.n <= had.n)
+        return replace(going_on, n=n, is_exhausted=had.is_exhausted and new.n <= had.n)
     if request.options.if_changed == "rerun":
         return new
     done = had.trials and BatchView(request.old, searches.view_of([had])).counts()["done"]
     if request.options.if_changed == "keep":
-        return replace(new, trials=had.trials)
+        return going_on
     if not done:
         return new
     changed = [name for name in had.terms | new.terms if had.terms.get(name) != new.terms.get(name)]
