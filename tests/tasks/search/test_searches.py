@@ -97,7 +97,9 @@ def test_a_small_space_gives_n_different_points_and_says_when_it_has_no_more(tas
     assert batch._stored.refresh().total == 18
 
 
-@pytest.mark.parametrize("method", ["cmaes", "nsga2", optuna.samplers.RandomSampler(seed=1)], ids=["cmaes", "nsga", "own"])
+@pytest.mark.parametrize(
+    "method", ["cmaes", "nsga2", optuna.samplers.RandomSampler(seed=1)], ids=["cmaes", "nsga", "own"]
+)
 def test_other_methods_go_on_under_a_later_proposer(task, method):
     goal = {"minimize": "loss"} | ({"maximize": "gain"} if method == "nsga2" else {})
     sweep, ranges = task(bowl, **goal).sweep, X | {"shift": uniform(0, 1)}
@@ -197,7 +199,16 @@ def test_a_stage_gets_a_point_for_each_trial(task, pool):
 
 
 def test_the_command_line_searches_a_program(pool):
-    words = ["sweepery", "run", "--command", "echo loss={y}", "x=integer(1,99)", "k=1,2", "--derive", "y=x*k"]
+    words = [
+        "sweepery",
+        "run",
+        "--command",
+        """echo '{"loss": {y}}'""",
+        "x=integer(1,99)",
+        "k=1,2",
+        "--derive",
+        "y=x*k",
+    ]
     words += ["--search", 4, "--method", "nsga2", "--maximize", "loss", "--name", "echo"]
     assert "2 combinations x 4 trials" in pool.run(*words, "--dry-run").stdout
     rows = json.loads(pool.run(*words, "--format", "json").stdout)
