@@ -18,6 +18,7 @@ from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import ABSENT, ABSENT_KEY, Given, Listed, listed, plain_key, unpicklable
 from sweepery.tasks.spaces.space import REPEAT
+from sweepery.tasks.streams.repeats import Repeats
 
 
 class Frozen(NamedTuple):
@@ -49,10 +50,17 @@ class Packing:
         self.held: Counter[str] = Counter()
         self._store = store
         self._files = BlobFolder(store.local("any").parent)
+        self._repeats = Repeats(self._files)
         self._encoder = Encoder(self, pickling.dumps)
 
     def put(self, parts: Iterable[Bytes]) -> str:
-        return self._files.put(parts)
+        """A large blob that comes again and again is held meanwhile, so that it is sent once."""
+        with self.lock:
+            before = set(self._repeats.repeated)
+            name = self._repeats.put(list(parts))
+            self.hold(list(self._repeats.repeated - before))
+            self.release(list(before - self._repeats.repeated))
+        return name
 
     @contextmanager
     def recording(self) -> Iterator[list[str]]:

@@ -1,0 +1,70 @@
+"""What a user's type checker makes of a task."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.needs import need
+from sweepery.tasks.recipes.options import NAMES
+from sweepery.tasks.typed import Keywords
+
+PROGRAM = """\
+from typing import Any, assert_type
+
+import sweepery
+
+app = sweepery.App()
+
+@app.task
+def plain(lr: float, depth: int = 2) -> float:
+    return lr
+
+@app.task(cores=2, memory="1G", acks_late=True)
+def sized(lr: float) -> str:
+    return ""
+
+@app.task(bind=True, max_retries=2)
+def bound(self: Any, lr: float) -> int:
+    return 1
+
+assert_type(plain(0.1, depth=3), float)
+assert_type(sized.options(name="other", gpus=0.5)(0.1), str)
+assert_type(bound(0.1), int)
+assert_type(app.task(len, retries=1)([]), int)
+batch = plain.options(retries=1).sweep(lr=[0.1]).wait()
+assert_type(batch, sweepery.Batch)
+assert_type(batch[0], sweepery.Point)
+assert_type(batch[0].params, dict[str, Any])
+assert_type(app.command("sim {a}").options(cores=2).sweep(a=1), sweepery.Batch)
+assert_type(app.executor().submit(plain, 0.1).result(), float)
+plain.s(0.1).apply_async()
+plain("fast")  # wrong
+sized()  # wrong
+bound(0.1, 0.2)  # wrong
+plain.delay(rate=1)  # wrong
+plain.options(corse=2)  # wrong
+plain.options(if_changed="maybe")  # wrong
+batch.to_panda()  # wrong
+batch[0].parameters  # wrong
+sweepery.grdi  # wrong
+"""
+
+
+@pytest.mark.parametrize("checker", ["mypy", "pyright"])
+def test_a_checker_finds_exactly_the_wrong_lines(tmp_path, checker):
+    (tmp_path / "use.py").write_text(PROGRAM)
+    if checker == "mypy":
+        argv = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
+    else:  # the package's own command would look for a newer version, and for Node.js, on the network
+        need(shutil.which("node"), "Node.js is not installed")
+        argv = ["node", f"{pytest.importorskip('pyright').__path__[0]}/dist/index.js", "--pythonpath", sys.executable]
+    shown = subprocess.run([*argv, "use.py"], cwd=tmp_path, capture_output=True, text=True).stdout
+    wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
+    assert set(map(int, re.findall(r"use\.py:(\d+)\S* (?:- )?error", shown))) == wrong, shown
+
+
+def test_every_option_has_a_type():
+    assert set(Keywords.__annotations__) == set(NAMES)
