@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Unpack, overload
 
 import celery
 
@@ -18,6 +18,7 @@ from sweepery.tasks.task import Program, Task, split
 
 if TYPE_CHECKING:
     from sweepery.tasks.executor import Executor
+    from sweepery.tasks.typed import BindingDecorator, Decorator, Keywords, P, R, TaskKeywords, TypedTask
 
 
 class LedgerApp(WiredApp):
@@ -43,7 +44,17 @@ class LedgerApp(WiredApp):
         self._inherited: dict[str, list[str]] = {}
         super().__init__(client, main, **celery_options)
 
-    def task(self, *function: Any, **options: Any) -> Any:
+    @overload
+    def task(self, function: "Callable[P, R]", /, **options: "Unpack[TaskKeywords]") -> "TypedTask[P, R]": ...
+    @overload
+    def task(self, **options: "Unpack[TaskKeywords]") -> "Decorator": ...
+    @overload
+    def task(self, *, bind: Literal[True], **options: Any) -> "BindingDecorator": ...
+    @overload
+    def task(self, **options: Any) -> "Decorator": ...
+    @overload
+    def task(self, function: Callable[..., Any], /, **options: Any) -> "TypedTask[..., Any]": ...
+    def task(self, *function: Any, **options: Any) -> Any:  # type: ignore[misc]
         """Make a task of a function. It takes Celery's options and those of `docs/options.md`."""
         if not function:
             return lambda later: self.task(later, **options)
@@ -100,7 +111,7 @@ class LedgerApp(WiredApp):
         templates: Any = (),
         outputs: Any = (),
         shell: bool = False,
-        **options: Any,
+        **options: "Unpack[Keywords]",
     ) -> Program:
         """Make a task of a program, such as `"sim --alpha {alpha}"`. See `docs/programs.md`."""
         from sweepery.tasks.programs.command import Command
@@ -108,7 +119,9 @@ class LedgerApp(WiredApp):
         program = Command(command, inputs=inputs, templates=templates, outputs=outputs, shell=shell)
         return Program(self.sweepery_client, program, options)
 
-    def script(self, target: str | os.PathLike[str], *, interpreter: str | None = None, **options: Any) -> Program:
+    def script(
+        self, target: str | os.PathLike[str], *, interpreter: str | None = None, **options: "Unpack[Keywords]"
+    ) -> Program:
         """Make a task of an Octave or R function, such as `"fit.R:fit"`. See `docs/scripts.md`."""
         from sweepery.tasks.scripts.script import ScriptFunction
 

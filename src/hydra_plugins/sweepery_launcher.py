@@ -18,9 +18,11 @@ _OPTIONS = (
 )
 
 
-class SweeperyLauncher(Launcher):
+class SweeperyLauncher(Launcher):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
-        plain = {name: OmegaConf.to_object(each) if OmegaConf.is_config(each) else each for name, each in options.items()}
+        plain = {
+            name: OmegaConf.to_object(each) if OmegaConf.is_config(each) else each for name, each in options.items()
+        }
         self._options = {name: value for name, value in plain.items() if value is not None}
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:

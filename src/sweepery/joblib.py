@@ -26,9 +26,7 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     supports_retrieve_callback = True
     default_n_jobs = -1
 
-    def __init__(
-        self, nesting_level: int | None = None, app: "sweepery.App | None" = None, **options: Any
-    ) -> None:
+    def __init__(self, nesting_level: int | None = None, app: "sweepery.App | None" = None, **options: Any) -> None:
         super().__init__(nesting_level=nesting_level)
         self._app = app or sweepery.App(set_as_current=False)
         self._app.executor(**options).shutdown()  # refuses a bad option where it is written
@@ -69,7 +67,9 @@ class _Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         ]
         future: Future[Any]
         try:
-            future = self._executor.submit(_run, calls, [value for _, value in values.values()], *self.get_nested_backend())
+            future = self._executor.submit(
+                _run, calls, [value for _, value in values.values()], *self.get_nested_backend()
+            )
         except Exception as error:  # joblib also submits from a callback, where an exception would go unheard
             (future := Future()).set_exception(error)
         if callback:

@@ -190,6 +190,8 @@ def test_the_launchers_options_are_a_tasks():
 
 
 def test_other_launchers_import_nothing_of_sweepery(app):
-    app.edit(f"{app.name}.py", "    main()", "    main(); import sys; print([m for m in sys.modules if 'sweepery' in m])")
+    app.edit(
+        f"{app.name}.py", "    main()", "    main(); import sys; print([m for m in sys.modules if 'sweepery' in m])"
+    )
     shown = app.pool.run(sys.executable, f"{app.name}.py", "-m", "x=1", cwd=app.folder).stdout
     assert shown.splitlines()[-1] == "['hydra_plugins.sweepery_launcher']"

@@ -64,7 +64,11 @@ def test_an_install_is_whole_and_runs_beside_a_tasks_module_of_the_users(project
         part / path for part in map(Path, PARTS[:3]) for path in files(source / part)
     }
     assert files(packages / "sweepery") == wanted
-    assert {path.name.partition("-")[0] for path in packages.iterdir()} == {"sweepery", "dependencies.pth"}
+    assert {path.name.partition("-")[0] for path in packages.iterdir()} == {
+        "sweepery",
+        "hydra_plugins",
+        "dependencies.pth",
+    }
 
     project.write("tasks.py", "def scale(a, b):\n    return a * b\n")
     project.write("sim.py", "from tasks import scale\ndef f(a, b):\n    return scale(a, b)\n")
@@ -72,6 +76,12 @@ def test_an_install_is_whole_and_runs_beside_a_tasks_module_of_the_users(project
     rows = project.run(environment / "bin" / "sweepery", *command.split()).stdout.splitlines()
     expected = ["a,b,result", *(f"{a},{b},{a * b}" for a in range(1, 21) for b in (0.1, 0.2))]
     assert [",".join(row.split(",")[:3]) for row in rows] == expected
+
+    if form is as_sdist:
+        app = "import hydra\n@hydra.main(version_base=None)\ndef main(cfg):\n    return 2 * cfg.x\nmain()\n"
+        launcher = "hydra/launcher=sweepery", "hydra.launcher.workers=1"
+        project.run(environment / "bin" / "python", project.write("double.py", app), "-m", "+x=1,2", *launcher)
+        assert project.app.batch("double").values() == [2, 4]
 
 
 def test_the_readmes_python_runs(project):

@@ -1,13 +1,13 @@
 """What a user's type checker makes of a task."""
 
+import importlib.util
 import re
-import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from support.needs import need
 from sweepery.tasks.recipes.options import NAMES
 from sweepery.tasks.typed import Keywords
 
@@ -53,14 +53,22 @@ sweepery.grdi  # wrong
 """
 
 
+def _inside(package, path):
+    return Path(importlib.util.find_spec(package).origin).parent / path
+
+
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
 def test_a_checker_finds_exactly_the_wrong_lines(tmp_path, checker):
     (tmp_path / "use.py").write_text(PROGRAM)
     if checker == "mypy":
         argv = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
     else:  # the package's own command would look for a newer version, and for Node.js, on the network
-        need(shutil.which("node"), "Node.js is not installed")
-        argv = ["node", f"{pytest.importorskip('pyright').__path__[0]}/dist/index.js", "--pythonpath", sys.executable]
+        argv = [
+            _inside("playwright", "driver/node"),
+            _inside("pyright", "dist/index.js"),
+            "--pythonpath",
+            sys.executable,
+        ]
     shown = subprocess.run([*argv, "use.py"], cwd=tmp_path, capture_output=True, text=True).stdout
     wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
     assert set(map(int, re.findall(r"use\.py:(\d+)\S* (?:- )?error", shown))) == wrong, shown

@@ -90,7 +90,7 @@ class Multirun:
         *,
         only_changed: bool = False,
     ) -> bool:
-        """Run finished jobs again if their config has changed, or their output cannot be kept. True if there are any."""
+        """Run finished jobs again if their config has changed, or their output cannot be kept. True if any do."""
         taken = {job.output for job in asked}
         changed, homeless = [], []
         for job in asked:
