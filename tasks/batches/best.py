@@ -49,17 +49,21 @@ def require_best(view: BatchView, where: str | None = None) -> Best:
 
 
 def find_best(batch: StoredBatch, indices: Indices) -> Best:
-    """Among these points as they stand. Of equal ones, the first. Raises InputError if the batch has no objective.
+    """Among these points as they stand. Raises InputError if the batch has no objective."""
+    return best_of(read_scores(batch, indices), batch.header.name)
+
+
+def best_of(scores: Scores, batch_name: str) -> Best:
+    """Of equal ones, the first.
 
     A mean over fewer repeats is more often lucky, so repeats that all have a score come before any that do not.
     """
-    scores = read_scores(batch, indices)
-    scored, pruned = scores.is_scored, int(scores.is_pruned.sum())
+    indices, scored, pruned = scores.index, scores.is_scored, int(scores.is_pruned.sum())
     means = scores.means(scored)
     costs = means * [-1 if each.is_maximized else 1 for each in scores.objectives]
     has_mean = np.isnan(means).sum(axis=1) == 0
     if not has_mean.any():
-        return Best(scores.objectives, [], pruned, _problem(batch.header.name, scores), None)
+        return Best(scores.objectives, [], pruned, _problem(batch_name, scores), None)
     is_whole = has_mean & (np.bincount(scores.group, ~scored) == 0)
     front = _front(costs, is_whole if is_whole.any() else has_mean)
     warning = None

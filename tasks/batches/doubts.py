@@ -38,6 +38,11 @@ class Doubts:
                 say(f"{name}: warning: {line}")
 
 
+def mixed_code(batch: StoredBatch) -> str | None:
+    count = len(batch.done_by_code())
+    return f"its results come from {count} versions of the code; _code tells them apart." if count > 1 else None
+
+
 def _about(changed: list[observed.ChangedInput]) -> str:
     named = [f"{each.label}, used by {plural(each.points, 'finished point')}" for each in changed[:_NAMED]]
     if len(changed) > _NAMED:

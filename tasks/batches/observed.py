@@ -86,6 +86,15 @@ def points_with(batch: StoredBatch, ids: Collection[str]) -> "Indices":
     return np.unique(np.concatenate(found)) if found else np.zeros(0, np.int64)
 
 
+def about_point(batch: StoredBatch, index: int) -> tuple[list[ChangedInput], list[Finding]]:
+    """The changed inputs that one done point used, and the findings that concern it."""
+    changed, found = changed_inputs(batch), findings(batch)
+    ids = {each.id for each in found}.union(*(each.sets for each in changed))
+    blocks = batch.ledger.observations.concerned(batch.header, ids)
+    own = {id for block in blocks for id, indices in block.items() if index in indices}
+    return [each for each in changed if each.sets & own], [each for each in found if each.id in own]
+
+
 def _marked_paths(batch: StoredBatch) -> set[Path]:
     locate = WorkingFolders(batch).locate
     return {Path(os.path.realpath(locate(key)[1])) for key in batch.value("files", {})}

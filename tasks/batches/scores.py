@@ -1,13 +1,13 @@
 """The values of a batch's objectives, point by point."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sweepery.tasks.base.objectives import Objective
-from sweepery.tasks.base.outcomes import DONE, Chunk
+from sweepery.tasks.base.outcomes import DONE, STATES
 from sweepery.tasks.batches.reading import Indices, outcomes
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
@@ -16,7 +16,7 @@ from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Column
 from sweepery.tasks.tables.nested import with_nested
 from sweepery.tasks.tables.operations import floats
-from sweepery.tasks.tables.rows import Role, Rows, parameters_of, result_name, rows_of
+from sweepery.tasks.tables.rows import Role, Rows, result_name, rows_of
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,21 @@ def read_scores(batch: StoredBatch, indices: Indices) -> Scores:
             f"{batch.header.name} does not say what makes a point good. Submit it again with minimize= or maximize= "
             "(--minimize COLUMN); its finished points stay."
         )
-    states, pruned, values, groups = [], [], [], []
+    parts = outcomes(batch, lambda start, end: indices[start:end], 0, len(indices), "bounded")
+    return scores_in((rows_of(part.chunk()) for part in parts), objectives, batch.header.name)
+
+
+def scores_in(parts: Iterable[Rows], objectives: list[Objective], batch_name: str) -> Scores:
+    """Of rows that have been read, in at least one part."""
+    indices, states, pruned, values, groups = [], [], [], [], []
     places: dict[Hashable, int] = {}
     columns: dict[str, None] = {}
     lacking = [each.column for each in objectives]
-    for part in outcomes(batch, lambda start, end: indices[start:end], 0, len(indices), "bounded"):
-        rows = rows_of(chunk := part.chunk())
-        if rows.length > len(chunk.index):
+    for rows in parts:
+        indices.append(index := rows["_index"].flat().data)
+        if (index[1:] == index[:-1]).any():
             raise InputError(
-                f"Points of {batch.header.name} give several rows, so none has a single score. Return one "
+                f"Points of {batch_name} give several rows, so none has a single score. Return one "
                 "dict from each, and give its steps to sweepery.report()."
             )
         whole = rows.whole()
@@ -69,13 +75,14 @@ def read_scores(batch: StoredBatch, indices: Indices) -> Scores:
         columns |= dict.fromkeys(name for name in results if not rows[name].absent()[whole].all())
         present = {each.column for each, c in zip(objectives, own, strict=True) if not c.missing[whole].all()}
         lacking = [name for name in lacking if name not in present]
-        states.append(chunk.state)
+        states.append(np.array(rows["_state"].each(STATES.index), np.uint8))
         pruned.append(rows.done() & ~whole)
         values.append(np.column_stack([np.where(each.missing, np.nan, each.data) for each in own]))
-        groups.append(_groups(chunk, places) if REPEAT in chunk.params else np.zeros(0, np.int64))
-    group = np.concatenate(groups) if places else np.arange(len(indices))
+        groups.append(_groups(rows, places) if REPEAT in rows.columns else np.zeros(0, np.int64))
+    index = np.concatenate(indices)
+    group = np.concatenate(groups) if places else np.arange(len(index))
     state, is_pruned = np.concatenate(states), np.concatenate(pruned)
-    return Scores(objectives, indices, state, is_pruned, np.concatenate(values), group, list(columns), lacking)
+    return Scores(objectives, index, state, is_pruned, np.concatenate(values), group, list(columns), lacking)
 
 
 def _numbers(rows: Rows, name: str, *, alone: bool) -> Column:
@@ -89,9 +96,9 @@ def _numbers(rows: Rows, name: str, *, alone: bool) -> Column:
     return found
 
 
-def _groups(chunk: Chunk, places: dict[Hashable, int]) -> Indices:
+def _groups(rows: Rows, places: dict[Hashable, int]) -> Indices:
     """`places` has the number of each combination of parameters that has been seen."""
-    columns = [column.plain() for name, column in parameters_of(chunk).items() if name != REPEAT]
+    columns = [rows[name].plain() for name, role in rows.roles.items() if role is Role.PARAMETER and name != REPEAT]
     keys = [column.each(lambda cell: cells.identity(cell, typed=True)) for column in columns]
-    combinations = zip(*keys, strict=True) if keys else [()] * len(chunk.index)
+    combinations = zip(*keys, strict=True) if keys else [()] * rows.length
     return np.array([places.setdefault(each, len(places)) for each in combinations], np.int64)

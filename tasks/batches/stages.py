@@ -125,6 +125,22 @@ def waits_for(stage: StoredBatch, index: int) -> list[Awaited]:
     return found
 
 
+def way_to_cause(stage: StoredBatch, index: int) -> list[tuple[StoredBatch, int]]:
+    """From a stranded point upstream, a point for each stage. The last failed, or was cancelled for its own sake."""
+    import numpy as np
+
+    from sweepery.tasks.batches.reading import having
+
+    if stage.header.references and len(having(stage, np.array([index]), "stranded")):
+        for awaited in waits_for(stage, index):
+            if awaited.link.wiring.groups and stage.header.despite_failure:
+                continue
+            for source, state in zip(awaited.indices.tolist(), awaited.states, strict=True):
+                if state in ("failed", "cancelled"):
+                    return [(awaited.link.upstream, source), *way_to_cause(awaited.link.upstream, source)]
+    return []
+
+
 def stranded_note(batch: StoredBatch, parts: "Iterable[Indices]") -> str | None:
     """What to tell a user, if some of these points are stranded."""
     if not (batch.header.references and batch.header.cancelled):

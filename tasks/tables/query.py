@@ -44,7 +44,7 @@ class Query:
                 raise InputError(f"{option} must be zero or more, not {number}.")
         if self.where:
             Where(self.where)
-        _order(self.sort)
+        order_in(self.sort)
         names_in(self.columns, "--columns")
         names_in(self.group, "--group")
 
@@ -66,7 +66,7 @@ def names_in(text: str | None, option: str) -> list[str]:
     return list(dict.fromkeys(map(_unquoted, _items(text, option))))
 
 
-def _order(text: str | None) -> Order:
+def order_in(text: str | None) -> Order:
     order = []
     for item in _items(text, "--sort"):
         name, direction = item, "desc" if item[0] == "-" else "asc"
@@ -133,7 +133,7 @@ def select(
     Nested fields are among the columns only if the query's columns or `also` name them.
     """
     query = query or Query()
-    order, columns = _order(query.sort), names_in(query.columns, "--columns")
+    order, columns = order_in(query.sort), names_in(query.columns, "--columns")
     keys, asked = names_in(query.group, "--group"), [*columns, *(name for name, _ in order), *also]
     if keys:
         asked += [re.sub(r"_(mean|sem|n)$", "", name) for name in asked]

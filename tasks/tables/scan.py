@@ -9,6 +9,7 @@ import numpy as np
 from sweepery.tasks.codec import Opaque
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.tables import cells
+from sweepery.tasks.tables.columns import Array
 from sweepery.tasks.tables.nested import fields_near, root_of, with_nested
 from sweepery.tasks.tables.rows import Role, Rows, Source, in_order, merge_roles, rows_of
 from sweepery.tasks.tables.where import Where
@@ -31,6 +32,11 @@ class Scan:
         self._near: dict[str, list[str]] = {}
 
     def __iter__(self) -> Iterator[Rows]:
+        for rows, matches in self.judged():
+            yield rows if matches is None else rows.take(np.flatnonzero(matches))
+
+    def judged(self) -> Iterator[tuple[Rows, Array | None]]:
+        """All rows, with whether each matches if there is a condition."""
         tested = self.where.names if self.where else []
         dotted = [name for name in dict.fromkeys([*self._names, *tested]) if "." in name]
         for own in self._parts():
@@ -39,8 +45,7 @@ class Scan:
             self.length += own.length
             rows = self._with_nested(own, dotted) if dotted else own
             matches = self.where(rows.only(tested).plain()) if self.where else None
-            rows = rows.only([*own.columns, *self._names])
-            yield rows if matches is None else rows.take(np.flatnonzero(matches))
+            yield rows.only([*own.columns, *self._names]), matches
 
     def _parts(self) -> Iterable[Rows]:
         if callable(self._source):

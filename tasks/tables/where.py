@@ -165,6 +165,19 @@ class Where:
         term = self._compile(node, depth) if set(wanted) == {"numbers"} else self._as_stored(node, depth)
         return lambda rows: self._expect(node, term(rows), wanted, problem)
 
+    def _looked_into(self, node: ast.AST, term: Term) -> Term:
+        """Refuses the previews of objects, whose length and elements are not those of the objects."""
+
+        def evaluate(rows: Rows) -> Column:
+            if (column := term(rows)).preview is not None:
+                for cell in column.data:
+                    if type(cell) is cells.Preview:
+                        problem = f"looks into {self._label(node)!r}, which holds objects such as {cells.brief(cell)}"
+                        raise self._error(problem, "A table has only their previews. Filter by a number beside them.")
+            return column
+
+        return evaluate
+
     def _condition(self, node: ast.AST, depth: int) -> Term:
         """Refuses `x == 1 or 2` and `a > 1, b > 2`, which Python would take as true of every row."""
         if isinstance(node, ast.Constant | ast.Tuple | ast.List | ast.Set):
@@ -229,7 +242,7 @@ class Where:
                 return lambda rows: dense(reduce(operator.and_, (test(rows) for test in tests)))
             case ast.Subscript(value, index):
                 whole = self._typed(value, depth, ["lists", "objects", "text"], "takes an element of {found}")
-                key = self._compile(index, depth)
+                whole, key = self._looked_into(value, whole), self._compile(index, depth)
                 return lambda rows: cellwise(operations.element, whole(rows), key(rows))
             case ast.Call(ast.Name(function), arguments, []) if function in FUNCTIONS:
                 return self._call(function, arguments, depth)
@@ -245,6 +258,8 @@ class Where:
             count = str(least) if least == most else f"{least} to {most}"
             raise self._error(f"gives {name}() {len(arguments)} arguments", f"It takes {count}.")
         terms = [self._typed(argument, depth, wanted, f"applies {name}() to {{found}}") for argument in arguments]
+        if "lists" in wanted:
+            terms = list(map(self._looked_into, arguments, terms))
         return lambda rows: function(*(term(rows) for term in terms))
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, depth: int) -> Callable[[Rows], Array]:
@@ -255,6 +270,7 @@ class Where:
         else:
             first = self._compile(left, depth)
             whole = self._typed(right, depth, ["text", "lists", "objects"], "looks for something in {found}")
+            whole = whole if self._is_text_or_none(left) else self._looked_into(right, whole)
             return lambda rows: truth(cellwise(operations.contains, first(rows), whole(rows))) ^ (type(op) is ast.NotIn)
         if self._atom(left) == (True, "_state"):
             self._check_states(others)

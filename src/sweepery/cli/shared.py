@@ -108,10 +108,11 @@ def check_index(batch: "OpenBatch", index: int) -> None:
 
 def mention_mixed_code(batch: "OpenBatch") -> None:
     """Say so if the results come from several versions of the code, which a filter, mean or plot would hide."""
+    from sweepery.tasks.batches.doubts import mixed_code
+
     batch.warn()
-    if (count := len(batch.stored.done_by_code())) > 1:
-        name = name_of(batch)
-        click.echo(f"{name}: its results come from {count} versions of the code; _code tells them apart.", err=True)
+    if line := mixed_code(batch.stored):
+        click.echo(f"{name_of(batch)}: {line}", err=True)
 
 
 def show(text: str = "") -> None:
