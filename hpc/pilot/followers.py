@@ -100,7 +100,9 @@ class Followers:
         for node, process in self._processes.items():
             if (status := process.poll()) is None:
                 continue
-            if not status or os.path.exists(f"{self.shared}/{_ARRIVED}{node}"):
+            if not status:
+                return f"its node {node} has left"
+            if os.path.exists(f"{self.shared}/{_ARRIVED}{node}"):
                 return f"it lost its node {node}"
             return (
                 f"{UNREACHED} {node} (status {status}): the nodes must share the home, and be able to run commands on "
