@@ -7,7 +7,6 @@ import signal
 import socket
 import sys
 import tempfile
-import time
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,7 +15,7 @@ from celery import bootsteps, signals
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.celery import celery_internals, plain_tasks
-from sweepery.tasks.celery.celery_internals import EVENT_SECONDS
+from sweepery.tasks.celery.hatch import Hatch
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
@@ -31,6 +30,7 @@ from sweepery.workers.foreman.runners import Runners
 from sweepery.workers.foreman.shift import Shift
 
 STEPS = {"worker": f"{__name__}:ForemanStep", "consumer": f"{__name__}:ConsumerStep"}
+_LAST_EVENTS_SECONDS = 0.2
 
 
 class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -51,6 +51,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         inbox = celery_internals.INBOX_PREFIX + settings.id
         celery_internals.add_queue(app, inbox, alone=bool(settings.only))
         app.conf.accept_content = list({*app.conf.accept_content, "json"})  # leases travel as JSON
+        app.sweepery_inbox, app.sweepery_hatch = inbox, Hatch() if worker.use_eventloop else None
         app.tasks.resolve = plain_tasks.resolver(app)
 
         with socket.socket(socket.AF_UNIX) as listener:
@@ -76,6 +77,8 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         try:
             linux.signal_on_parent_death(END_NOW, self._main)
             endpoint = worker.app.sweepery_client.ledger.endpoint
+            endpoint.share_one_connection()
+            worker.app.sweepery_awaits_results = False
             scratch = None if endpoint.shares_home else Path(tempfile.mkdtemp(prefix="sweepery-", dir=settings.shared))
             resources = Resources(settings, getattr(worker, "max_concurrency", None) or worker.concurrency)
             shift = Shift(
@@ -88,6 +91,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 inbox=inbox,
                 scratch=scratch,
                 anchor=Anchor(endpoint.home if endpoint.shares_home else None),
+                hatch=worker.app.sweepery_hatch,
             )
             foreman = Foreman(shift, worker.hostname, queues, listener)
             foreman.run()
@@ -99,7 +103,8 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 shutil.rmtree(scratch, ignore_errors=True)
             # A worker for chosen batches holds no plain task, so only its last events need be waited for.
             if os.getppid() == self._main and ((foreman and foreman.orphaned) or settings.only):
-                time.sleep(max(0, (foreman.worked if foreman else 0) + 2 * EVENT_SECONDS - time.monotonic()))
+                if hatch := worker.app.sweepery_hatch:
+                    hatch.finish(_LAST_EVENTS_SECONDS)
                 celery_internals.announce_offline(worker)
                 os.kill(self._main, signal.SIGKILL)
             elif os.getppid() == self._main and foreman and foreman.left_by_itself:
@@ -113,6 +118,8 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def _after_task(self, task: Any, **_: Any) -> None:
         if not task.name.startswith("sweepery.") and not task.request.is_eager:
             self._line.tell("free")
+        elif task.name in (celery_tasks.SHARD, celery_tasks.COLLATE) and os.getpid() != self._main:
+            celery_internals.hang_up(task.app)  # or in time every pool process would hold a connection
 
     def _on_signal(self, how: str, **_: Any) -> None:
         self._ending = True
@@ -161,10 +168,14 @@ class ConsumerStep(bootsteps.StartStopStep):  # type: ignore[misc]
         celery_internals.gather_events(consumer)
 
     def start(self, consumer: Any) -> None:
+        if hatch := consumer.app.sweepery_hatch:
+            celery_internals.open_hatch(consumer, hatch, consumer.app.sweepery_inbox)
         consumer.app.sweepery_line.tell("ready")
 
     def stop(self, consumer: Any) -> None:
         consumer.app.sweepery_line.tell("deaf")
+        if hatch := consumer.app.sweepery_hatch:
+            celery_internals.close_hatch(consumer, hatch)
         celery_internals.flush_events(consumer)
 
 

@@ -5,8 +5,10 @@ import contextlib
 import json
 import logging
 import os
+import time
 import weakref
 from collections.abc import Callable
+from queue import Empty
 from typing import Any
 
 import kombu
@@ -16,11 +18,16 @@ from celery.backends.redis import RedisBackend
 from kombu.transport import TRANSPORT_ALIASES, virtual
 from kombu.transport import redis as redis_transport
 
+from sweepery.tasks.celery import hatch as hatches
 from sweepery.tasks.ledger.ledger import Ledger
 
 SCHEME = "sweepery"
 INBOX_PREFIX = "sweepery."  # of each worker's own queue
-EVENT_SECONDS = 0.05
+EVENT_SECONDS, BUSY_EVENT_SECONDS = 0.05, 1  # for which events are gathered: after a quiet time, and otherwise
+_MOST_EVENTS = 192  # in one message
+_POLL_SECONDS = 30  # for which a worker with a hatch waits in one BRPOP
+_REST_SECONDS = 1  # for which a worker that stacks have filled does not look at its queues
+_WAKE = "null"  # no message: it only ends a BRPOP
 
 # Settings are shown by Flower and sent in replies to `inspect`, so they hold only a key to this.
 _ledgers: "weakref.WeakValueDictionary[int, Ledger]" = weakref.WeakValueDictionary()
@@ -31,6 +38,7 @@ def connection_settings(ledger: Ledger) -> dict[str, Any]:
     _ledgers[id(ledger)] = ledger
     TRANSPORT_ALIASES[SCHEME] = f"{__name__}:Transport"
     options = {"global_keyprefix": ledger.broker.global_keyprefix, "ledger": id(ledger)}
+    options["health_check_interval"] = 300  # TCP's keepalive finds a dead connection, at no cost to Redis
     return {
         "broker_url": f"{SCHEME}://{ledger.endpoint.namespace}",
         "broker_transport": SCHEME,
@@ -62,26 +70,71 @@ def _is_leased(message: Any) -> bool:
 
 
 class Channel(redis_transport.Channel):  # type: ignore[misc]
+    """It has a connection of its own only to wait on. All else goes over the one that the process shares."""
+
     QoS = QoS
+    inbox: str | None = None  # if it consumes for a worker that has a hatch
+    rests_until = 0.0  # time.monotonic()
 
     def __init__(self, connection: Any, *args: Any, **kwargs: Any) -> None:
-        ledger = _ledgers[connection.client.transport_options["ledger"]]
-        ledger.open()
-        self.connection_class = ledger.endpoint.connection_class()
+        self._ledger = _ledgers[connection.client.transport_options["ledger"]]
+        self._ledger.open()
+        self.connection_class = self._ledger.endpoint.connection_class()
         self._sender: Any = None
         super().__init__(connection, *args, **kwargs)
+        self.client = super()._create_client(asynchronous=True)
+
+    @property
+    def pool(self) -> Any:
+        return self._ledger.endpoint.client().connection_pool
 
     def _create_client(self, asynchronous: bool = False) -> Any:
-        """kombu would build a client for each message."""
-        if asynchronous:
+        """kombu would build a client for each message, and keep a connection for its first ping."""
+        if asynchronous and self._registered:
             return super()._create_client(asynchronous)
         if self._sender is None or self._sender.connection_pool is not self.pool:
             self._sender = super()._create_client()
         return self._sender
 
+    def _brpop_start(self, timeout: float | None = None) -> None:
+        if time.monotonic() >= self.rests_until:
+            super()._brpop_start(timeout)
+
+    def _brpop_read(self, **options: Any) -> Any:
+        """`end_poll` may have read the reply since the event loop saw it."""
+        waiting = self._in_poll or self.client.connection.can_read(0)
+        return super()._brpop_read(**options) if waiting else None
+
+    def end_poll(self) -> None:
+        """End the BRPOP that is under way, and deliver what it may have got."""
+        if self.inbox and self._in_poll:
+            while not self.client.connection.can_read(0):
+                self._create_client().lpush(self.inbox, _WAKE)
+                self.client.connection.can_read(1)
+            with contextlib.suppress(Empty):
+                self._brpop_read()
+
+    def _update_queue_cycle(self) -> None:
+        super()._update_queue_cycle()
+        if self.inbox and self._in_poll and self.inbox in self.active_queues:  # it waits on the queues of before
+            self._create_client().lpush(self.inbox, _WAKE)
+
+    def close(self) -> None:
+        if self.inbox and self._in_poll:
+            try:
+                self.end_poll()
+                self._create_client().execute_command("LREM", self.global_keyprefix + self.inbox, 0, _WAKE)
+            except self.connection_errors + self.connection.channel_errors:
+                self.client.connection.disconnect()
+        super().close()
+
 
 class Transport(redis_transport.Transport):  # type: ignore[misc]
     Channel = Channel
+
+    def _deliver(self, message: Any, queue: str) -> None:
+        if message is not None:
+            super()._deliver(message, queue)
 
 
 class Connection(kombu.Connection):  # type: ignore[misc]
@@ -105,7 +158,7 @@ class Backend(RedisBackend):  # type: ignore[misc]
     def _create_client(self, **params: Any) -> Any:
         ledger = self.app.sweepery_client.ledger
         ledger.open()
-        return super()._create_client(**{**params, "connection_class": ledger.endpoint.connection_class()})
+        return ledger.endpoint.client()
 
     def as_uri(self, include_password: bool = False) -> str:
         """Not the `broker_url` setting, which gives way to CELERY_BROKER_URL and the password in that."""
@@ -119,7 +172,12 @@ class Backend(RedisBackend):  # type: ignore[misc]
     def add_pending_result(self, result: Any, *args: Any, **kwargs: Any) -> Any:
         from sweepery.tasks.celery.answers import is_ours
 
-        return result if is_ours(result.id) else super().add_pending_result(result, *args, **kwargs)
+        is_awaited = self.app.sweepery_awaits_results and not is_ours(result.id)
+        return super().add_pending_result(result, *args, **kwargs) if is_awaited else result
+
+    def on_task_call(self, producer: Any, task_id: str) -> None:
+        if self.app.sweepery_awaits_results:
+            super().on_task_call(producer, task_id)
 
     def wait_for_pending(self, result: Any, callback: Any = None, propagate: bool = True, **kwargs: Any) -> Any:
         from sweepery.tasks.celery.answers import await_meta, is_ours
@@ -186,18 +244,18 @@ def accept_unknown_tasks(consumer: Any) -> None:
 
 def gather_events(consumer: Any) -> None:
     """Send a busy worker's task events together. Celery would wait for Redis three times a task."""
-    waiting, eager = False, consumer.on_send_event_buffered
+    waiting, sent, eager = False, 0.0, consumer.on_send_event_buffered
 
     def flush() -> None:
-        nonlocal waiting
-        waiting = False
+        nonlocal waiting, sent
+        waiting, sent = False, time.monotonic()
         eager()
 
     def on_event() -> None:
         nonlocal waiting
         if not waiting:
-            waiting = True
-            consumer.timer.call_after(EVENT_SECONDS, flush)
+            waiting, consumer.event_dispatcher.buffer_limit = True, _MOST_EVENTS
+            consumer.timer.call_after(max(EVENT_SECONDS, sent + BUSY_EVENT_SECONDS - time.monotonic()), flush)
 
     consumer.on_send_event_buffered = on_event
 
@@ -206,7 +264,46 @@ def flush_events(consumer: Any) -> None:
     consumer._flush_events()
 
 
-def send_to_inbox(app: Any, ledger: Ledger, inbox: str, name: str, task_id: str, args: list[Any], **shown: str) -> None:
+def open_hatch(consumer: Any, hatch: hatches.Hatch, inbox: str) -> None:
+    """Have the consumer take messages from the hatch as if they had come from `inbox`."""
+    from celery.worker import state
+
+    channel = consumer.task_consumer.channel
+    channel.inbox, channel.brpop_timeout = inbox, _POLL_SECONDS
+
+    def deliver(message: bytes) -> None:
+        slots = getattr(consumer.controller, "max_concurrency", None) or consumer.pool.num_processes
+        # A full worker must not be given a plain task that another could run.
+        if channel._in_poll and len(state.reserved_requests) + 1 >= slots:
+            with contextlib.suppress(channel.ResponseError):  # Redis is full, and so takes no plain task either
+                channel.end_poll()
+            channel.rests_until = time.monotonic() + _REST_SECONDS
+        channel.connection._deliver(json.loads(message), inbox)
+
+    def finish() -> None:
+        if state.active_requests:
+            consumer.timer.call_after(0.002, finish)
+        else:
+            flush_events(consumer)
+            hatch.confirm_finish()
+
+    def on_readable() -> None:
+        for message in hatch.take():
+            if message == hatches.LISTEN:
+                channel.rests_until = 0
+            elif message == hatches.FINISH:
+                finish()
+            else:
+                deliver(message)
+
+    consumer.hub.add_reader(hatch.worker_end, on_readable)
+
+
+def close_hatch(consumer: Any, hatch: hatches.Hatch) -> None:
+    consumer.hub.remove_reader(hatch.worker_end)
+
+
+def inbox_message(app: Any, inbox: str, name: str, task_id: str, args: list[Any], **shown: str) -> str:
     """What `app.send_task` would put in Redis, at a third of the cost."""
     headers, properties, body, _ = app.amqp.as_task_v2(task_id, name, args, ignore_result=True, **shown)
     delivery = {"delivery_info": {"exchange": "", "routing_key": inbox}, "delivery_tag": os.urandom(16).hex()}
@@ -217,7 +314,12 @@ def send_to_inbox(app: Any, ledger: Ledger, inbox: str, name: str, task_id: str,
         "headers": headers,
         "properties": properties | delivery | {"delivery_mode": 2, "priority": 0, "body_encoding": "base64"},
     }
-    ledger.broker.push(inbox, json.dumps(message))
+    return json.dumps(message)
+
+
+def hang_up(app: Any) -> None:
+    """Close this process's idle connections to Redis."""
+    app.sweepery_client.ledger.endpoint.client().connection_pool.disconnect(inuse_connections=False)
 
 
 def consumed_queues(app: Any) -> list[str]:

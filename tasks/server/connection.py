@@ -1,6 +1,7 @@
 """A redis-py connection that looks up its route each time it connects, and so follows a server that moves."""
 
 import socket
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from sweepery.tasks.server.route import Route
 
 # The route alone says where to go and as whom. Maintenance notices would let a server redirect the client.
 _OVERRIDDEN = ("host", "port", "path", "db", "username", "password", "credential_provider", "ssl", "maint", "oss_")
+_TURN_SECONDS = 1
 
 
 class RoutedConnection(redis.Connection):
@@ -56,6 +58,30 @@ def following(route_finder: Callable[[], Route]) -> type[redis.Connection]:
         find_route = staticmethod(route_finder)
 
     return Connection
+
+
+class _LeanPool(redis.ConnectionPool):
+    """It keeps only the connection that was used last."""
+
+    def release(self, connection: Any) -> None:
+        self.disconnect(inuse_connections=False)
+        super().release(connection)
+
+
+class TakingTurns(redis.Redis):
+    """A client whose threads share one connection. One that has waited long for its turn opens another."""
+
+    def __init__(self, connection_class: type[redis.Connection]) -> None:
+        super().__init__(connection_pool=_LeanPool(connection_class, max_connections=2**20, protocol=2))
+        self._turn = threading.Lock()
+
+    def execute_command(self, *args: Any, **options: Any) -> Any:
+        has_turn = self._turn.acquire(timeout=_TURN_SECONDS)
+        try:
+            return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
+        finally:
+            if has_turn:
+                self._turn.release()
 
 
 def new_client(connection_class: type[redis.Connection], *, reply_seconds: float | None = None) -> redis.Redis:

@@ -110,6 +110,12 @@ class Endpoint:
             self._made.setdefault("client", new_client(self.connection_class()))
         return self._made["client"]
 
+    def share_one_connection(self) -> None:
+        """Have this process's threads take turns on one connection. None of them may then send a blocking command."""
+        from sweepery.tasks.server.connection import TakingTurns
+
+        self._made["client"] = TakingTurns(self.connection_class())
+
     @property
     def only_reads(self) -> bool:
         """Whether it leads to a private copy of the ledger, because the home cannot be written."""

@@ -25,7 +25,7 @@ from sweepery.tasks.server.instance import Instance, new_socket_path, raise_file
 from sweepery.tasks.server.tenure import BEAT_SECONDS, Tenure
 
 WAKE_SIGNAL = signal.SIGUSR1
-CONNECTIONS_PER_WORKER = 8
+CONNECTIONS_PER_WORKER = 5
 _USUAL_CLIENTS = 10_000
 _LOG_BYTES = 2**20
 _DRAFT_SECONDS = 600

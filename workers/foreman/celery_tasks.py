@@ -5,6 +5,7 @@ from typing import Any
 import celery
 
 from sweepery.tasks.celery import celery_internals
+from sweepery.tasks.celery.hatch import LISTEN
 from sweepery.workers.foreman.line import ForemanLine
 from sweepery.workers.foreman.shift import Shift
 
@@ -47,10 +48,15 @@ def register(app: Any, line: ForemanLine) -> None:
 
 def send_stack(shift: Shift, token: str, task: str, span: str, params: str) -> None:
     shown = {"shadow": task, "argsrepr": span, "kwargsrepr": params}
-    celery_internals.send_to_inbox(shift.app, shift.ledger, shift.inbox, STACK, token, [token], **shown)
+    message = celery_internals.inbox_message(shift.app, shift.inbox, STACK, token, [token], **shown)
+    if shift.hatch:
+        shift.hatch.put(message.encode())
+    else:
+        shift.ledger.broker.push(shift.inbox, message)
 
 
-def send_chord(app: Any, inbox: str, token: str, group: str, batch: str, shards: int) -> None:
+def send_chord(shift: Shift, token: str, group: str, batch: str, shards: int) -> None:
+    app, inbox = shift.app, shift.inbox
     route = {"exchange": "", "routing_key": inbox, "queue": inbox, "declare": [], "retry": False}
     shown = {"argsrepr": batch, "ignore_result": True, **route}
     header = [app.tasks[SHARD].s(token, number).set(kwargsrepr=f"shard={number}", **shown) for number in range(shards)]
@@ -58,6 +64,8 @@ def send_chord(app: Any, inbox: str, token: str, group: str, batch: str, shards:
     chord = celery.chord(header, body, app=app)
     chord.tasks = celery.group(header, app=app).set(task_id=group)
     chord.apply_async()
+    if shift.hatch:
+        shift.hatch.put(LISTEN)
 
 
 def chord_keys(app: Any, group: str) -> list[str]:

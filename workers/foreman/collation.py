@@ -93,9 +93,7 @@ class Collation(HeldLease):
         shift, group = self.shift, new_id()
         keys = celery_tasks.chord_keys(shift.app, group)
         self.insist(partial(self._work.note_chord, self.token, self._uploaded, keys))
-        self.send(
-            lambda: celery_tasks.send_chord(shift.app, shift.inbox, self.token, group, self.claim.name, self._shards)
-        )
+        self.send(lambda: celery_tasks.send_chord(shift, self.token, group, self.claim.name, self._shards))
         self._heard = time.monotonic()
 
     def answer(self, shard: int | None) -> Reply:

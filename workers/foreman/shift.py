@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sweepery.tasks.celery.hatch import Hatch
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.workers.base.resources import Resources
 from sweepery.workers.base.settings import Settings
@@ -31,6 +32,7 @@ class Shift:
     inbox: str  # the worker's own Celery queue
     scratch: Path | None  # stands in for the home's `batches` folder, if that is not shared
     anchor: Anchor
+    hatch: Hatch | None = None  # only a worker with an event loop has one
     kill_at: float = math.inf  # time.monotonic() at which running points are killed
     stop_reason: str | None = None
     points: int = 0  # that it has ended
