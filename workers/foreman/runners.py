@@ -176,7 +176,7 @@ class Runner:
 
 
 class Runners:
-    """A runner serves one code snapshot and one resource shape. Up to `spare` idle ones are kept."""
+    """A runner serves one code snapshot and one resource shape. Up to `spare` idle ones are kept, not counting ours."""
 
     def __init__(self, environment: Mapping[str, str], spare: int) -> None:
         self._environment = environment
@@ -215,7 +215,9 @@ class Runners:
         runner.ours = ours
         with self._lock:
             self._idle.append(runner)
-            surplus, self._idle = self._idle[: -self._spare], self._idle[-self._spare :]
+            # Or else each stage's collation would put out a runner that the next stage is about to need.
+            surplus = [each for each in self._idle if each.ours == ours][: -self._spare]
+            self._idle = [each for each in self._idle if each not in surplus]
         for each in surplus:
             self.discard(each, gently=True)
 
