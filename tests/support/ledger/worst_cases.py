@@ -189,6 +189,27 @@ def stages(desk):
     desk.run_steps("review", lift=hold[0])
 
 
+@case("Start over 1 million points under a stage: a page of each, done and scattered, and the reviews that follow")
+def starting_over(desk):
+    size, hold = 10**6, ["token", 60]
+    _leases(desk, 0)
+    desk.submit("up", size, stack=PAGE)
+    desk.commit(desk.claim("w", only=["up"])["lease"], "d" * PAGE)
+    wire(desk, "stage", "up", Wiring(np.random.default_rng(0).permutation(size) % PAGE), stack=PAGE)
+    desk.run_steps("review")
+    desk.commit(desk.claim("w", only=["stage"])["lease"], "d" * PAGE)
+    yield
+    desk.run("hold", token=hold[0], seconds=hold[1])
+    for page in range(1, size // PAGE):
+        desk.run("move", batch="stage", page=page, runs=[0, PAGE], to="b", afresh=True, hold=hold, **{"from": "pw"})
+    for batch, to in (("stage", "b"), ("up", "p")):
+        for first in (start + odd for start in range(0, PAGE, 1024) for odd in (0, 1)):
+            runs = [each for offset in range(first, first + 1024, 2) for each in (offset, 1)]
+            desk.run("move", batch=batch, page=0, runs=runs, to=to, afresh=True, hold=hold, **{"from": "d"})
+    desk.run_steps("review", lift=hold[0])
+    assert (desk.header("stage")["done"], desk.header("up")["done"]) == (0, 0)
+
+
 class TimedDesk(Desk):
     def __init__(self, client):
         self._account = Path(f"/proc/{client.info()['process_id']}/schedstat")
