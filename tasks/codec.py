@@ -14,6 +14,8 @@ A value is MessagePack. What that cannot hold exactly is an extension:
 | 8 | complex number | real and imaginary parts |
 | 9 | the stand-in of a number with a unit | number, unit |
 | 10 | the stand-in of a config that is one cell | its fields |
+
+In a result, the name of an extent of a pack may stand for a digest.
 """
 
 import mmap
@@ -28,6 +30,7 @@ import msgpack
 from sweepery.tasks.base import names
 from sweepery.tasks.base.blobs import BlobSink, BlobSource
 from sweepery.tasks.base.configs import fields_of
+from sweepery.tasks.base.packs import Extent
 from sweepery.tasks.base.scalars import scalar_of
 from sweepery.tasks.base.units import format_bytes
 
@@ -252,7 +255,7 @@ def _padded(parts: list[memoryview]) -> Iterator[bytes | memoryview]:
 
 def decode(data: bytes, blobs: BlobSource) -> Any:
     """The value itself, as a fresh object that may be changed freely. This may unpickle."""
-    return _Decoder(blobs, trusting=True).unpack(data)
+    return Decoder(blobs, trusting=True).unpack(data)
 
 
 def decode_safely(data: bytes, blobs: BlobSource | None = None) -> Any:
@@ -260,20 +263,46 @@ def decode_safely(data: bytes, blobs: BlobSource | None = None) -> Any:
 
     Without `blobs`, large values become `Opaque` too.
     """
-    return _Decoder(blobs, trusting=False).unpack(data)
+    return Decoder(blobs, trusting=False).unpack(data)
 
 
 def decode_small(data: bytes, mark: str) -> Any:
     """As `decode_safely`, but a value with any large part becomes one `Opaque`, which `mark` tells from its like."""
-    decoder = _Decoder(None, trusting=False)
+    decoder = Decoder(None, trusting=False)
     value = decoder.unpack(data)
     return Opaque(f"{decoder.left_out} {mark}") if decoder.left_out else value
 
 
-class _Decoder:
-    def __init__(self, blobs: BlobSource | None, *, trusting: bool) -> None:
+def shallow(data: bytes | memoryview) -> Any:
+    """A value with its extensions still packed."""
+    return msgpack.unpackb(data, strict_map_key=False)
+
+
+def may_give_columns(value: Any) -> bool:
+    """Whether a `shallow` value is an extension that may be more than one cell of a table."""
+    if type(value) is _Ext and value.code == _SPILLED:
+        return not shallow(value.data)[1].startswith(("<str ", "<bytes ", "<tuple ", "<ndarray "))
+    return type(value) is _Ext and value.code == _PICKLE
+
+
+class Decoder:
+    """`weigh` is told the size of each large part before that is loaded.
+
+    Without `blobs`, an array of more than `most_array_bytes` is left out too.
+    """
+
+    def __init__(
+        self,
+        blobs: BlobSource | None,
+        *,
+        trusting: bool,
+        weigh: Callable[[int], None] = lambda size: None,
+        most_array_bytes: int = INLINE_BYTES,
+    ) -> None:
         self._blobs = blobs
         self._trusting = trusting
+        self._weigh = weigh
+        self._most_array_bytes = most_array_bytes
         self.left_out: str | None = None  # the last large part that was not loaded
 
     def _leave_out(self, text: str) -> Opaque:
@@ -283,11 +312,22 @@ class _Decoder:
     def unpack(self, data: bytes | memoryview) -> Any:
         return msgpack.unpackb(data, ext_hook=self._extension, strict_map_key=False)
 
+    def opened(self, extension: msgpack.ExtType) -> Any:
+        """The `shallow` value that an extension stands for here, or None if it must be decoded whole."""
+        content = shallow(extension.data)
+        if extension.code == _SPILLED:
+            return shallow(self._map(content[0])) if self._blobs else None
+        shown = None if self._trusting or content[1] is None else shallow(content[1])
+        return shown if type(shown) in (dict, list, _Ext) else None
+
     def _map(self, digest: str) -> memoryview:
         """Copy-on-write, so that a large array costs nothing until it is read and no reader can change the blob."""
         assert self._blobs is not None
+        if extent := Extent.named(digest):
+            self._weigh(extent.size)
+            return memoryview(extent.read(self._blobs))
         with self._blobs.path(digest).open("rb") as file:
-            size = file.seek(0, 2)
+            self._weigh(size := file.seek(0, 2))
             if size < 32 * 2**20:  # a mapping holds a file descriptor, which thousands of results would run out of
                 content = bytearray(size)
                 file.seek(0)
@@ -326,7 +366,7 @@ class _Decoder:
     def _array(self, dtype: str, shape: list[int], content: bytes | str, order: Literal["C", "F"] = "C") -> Any:
         import numpy
 
-        if isinstance(content, str) and not self._blobs:
+        if not self._blobs and (isinstance(content, str) or len(content) > self._most_array_bytes):
             return self._leave_out(f"<array {'x'.join(map(str, shape))} {numpy.dtype(dtype)}>")
         buffer = self._map(content) if isinstance(content, str) else memoryview(bytearray(content))
         return numpy.frombuffer(buffer, dtype).reshape(shape, order=order)

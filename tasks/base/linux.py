@@ -191,3 +191,26 @@ def peer_user(peer: "socket.socket") -> int:
     import struct
 
     return int(struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[1])
+
+
+# Disks
+
+
+def punch_hole(descriptor: int, start: int, size: int) -> None:
+    """Free a stretch of a file, which then reads as zeros. Not every file system does."""
+    punch_and_keep_size = 3
+    _LIBC.fallocate(descriptor, punch_and_keep_size, ctypes.c_int64(start), ctypes.c_int64(size))
+
+
+def quota_left(folder: str) -> int | None:
+    """Bytes until this user's quota there is reached. None if there is none, or the kernel does not tell."""
+    quotactl_fd, get_user_quota = 443, 0x80000700
+    quota = (ctypes.c_uint64 * 9)()
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError:
+        return None
+    failed = _LIBC.syscall(quotactl_fd, descriptor, ctypes.c_uint(get_user_quota), os.getuid(), quota)
+    os.close(descriptor)
+    hard, soft, used = quota[:3]
+    return None if failed or not (soft or hard) else max(0, 1024 * (soft or hard) - used)

@@ -1,7 +1,7 @@
 """What came of points, in the words that the ledger, the tables and the monitor share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import numpy as np
@@ -17,6 +17,13 @@ META = ("_index", "_state", "_error", "_attempts", "_seconds", "_memory", "_host
 PRUNED = "_pruned"
 
 Ending = Literal["done", "error", "timeout", "memory", "crash", "lost"]
+
+
+class Wanted(NamedTuple):
+    """The columns whose cells a reader needs in full. Dotted names reach into results."""
+
+    names: frozenset[str] = frozenset()
+    labels: bool = False  # it shows the others too, with a label for what is large
 
 
 @dataclass(frozen=True)

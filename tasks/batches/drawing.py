@@ -111,7 +111,9 @@ def _accepted(upstream: StoredBatch, sources: "np.ndarray[Any, Any]") -> dict[in
             raise _not_done(upstream, number * PAGE + by_block[0][0])
         for block, own in zip(page.blocks(list(by_block)), by_block.values(), strict=True):
             for offset, at in zip(own, np.searchsorted(block.offsets(), own).tolist(), strict=True):
-                found[number * PAGE + offset] = _Accepted(block.each_value[at], block.notes.get(at, {}).get("folder"))
+                found[number * PAGE + offset] = _Accepted(
+                    upstream.packed_value(block, at), block.notes.get(at, {}).get("folder")
+                )
     return found
 
 

@@ -1,6 +1,7 @@
 """Reading a batch in bulk: the states and outcomes of any points, as columns."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from sweepery.tasks import codec
-from sweepery.tasks.base.outcomes import DONE, FAILED, RUNNING, Chunk, Labels
+from sweepery.tasks.base.outcomes import DONE, FAILED, RUNNING, Chunk, Labels, Wanted
+from sweepery.tasks.batches.projection import Projection
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.errors import InputError
+from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger import PAGE
-from sweepery.tasks.ledger.blocks import Block, as_list
+from sweepery.tasks.ledger.block_values import BlockValues
+from sweepery.tasks.ledger.blocks import Block
 from sweepery.tasks.ledger.pages import Page, PageChangedError
 from sweepery.tasks.ledger.states import StoredState
 
@@ -23,7 +25,7 @@ Indices = NDArray[np.int64]
 Detail = Literal["objects", "safe", "bounded", "brief", "none"]
 
 MAX_ROWS = 4 * PAGE
-CHUNK_BYTES = 16 * 2**20
+CHUNK_BYTES = 6 * 2**20  # packed; as objects they take several times that
 BOUNDED_VALUE_BYTES = 64 * 2**20  # with "bounded", a larger value is a preview
 
 
@@ -79,6 +81,10 @@ def done_at(batch: StoredBatch, indices: Indices) -> NDArray[np.float64]:
     return times
 
 
+class _TooHeavyError(Exception):
+    """Fewer rows must be read at once."""
+
+
 class _Labeller:
     def __init__(self, size: int) -> None:
         self.codes = np.zeros(size, np.int32)
@@ -98,6 +104,8 @@ class Outcomes:
     batch: StoredBatch
     index: Indices
     detail: Detail
+    wanted: Wanted | None = None
+    most_bytes: float = math.inf
     weight: int = 0  # bytes loaded
     errors: dict[int, str] = field(default_factory=dict)
     pruned: dict[int, float] = field(default_factory=dict)  # by row, the step
@@ -112,9 +120,11 @@ class Outcomes:
         self.host, self.code, self.worker = _Labeller(size), _Labeller(size), _Labeller(size)
 
     @staticmethod
-    def read(batch: StoredBatch, index: Indices, detail: Detail) -> "Outcomes":
+    def read(
+        batch: StoredBatch, index: Indices, detail: Detail, wanted: Wanted | None = None, most_bytes: float = math.inf
+    ) -> "Outcomes":
         while True:
-            outcomes = Outcomes(batch, index, detail)
+            outcomes = Outcomes(batch, index, detail, wanted, most_bytes)
             try:
                 for number, rows, offsets in by_page(index):
                     outcomes._read_page(number, rows, offsets)
@@ -137,7 +147,12 @@ class Outcomes:
         done_rows, done_offsets = rows[done[order]], offsets[done[order]]
         for at, block in enumerate(page.blocks(numbers.tolist())):
             part = slice(bounds[at], bounds[at + 1])
-            self._read_block(block, done_rows[part], done_offsets[part])
+            try:
+                self._read_block(block, done_rows[part], done_offsets[part])
+            except (SweeperyError, FileNotFoundError):
+                if page.block_codes([int(numbers[at])]) == [None]:  # its values went with it
+                    raise PageChangedError from None
+                raise
         if page.has_tries:
             self._read_attempts(
                 page, dict(zip(offsets[state != DONE].tolist(), rows[state != DONE].tolist(), strict=True))
@@ -155,12 +170,10 @@ class Outcomes:
         self.host.set(rows, block.host)
         self.code.set(rows, block.code)
         self.worker.set(rows, block.worker)
-        self.weight += len(block.values) * len(rows) // block.size
         large: set[int] = set()
         for row, position in zip(rows.tolist(), positions.tolist(), strict=True) if block.notes else ():
             note = block.notes.get(position, {})
             self.attempts[row] = note.get("attempts", 1)
-            self.weight += note.get("blob_bytes", 0)
             if "pruned" in note:
                 self.pruned[row] = note["pruned"]
             if "host" in note:
@@ -173,24 +186,27 @@ class Outcomes:
 
     def _read_values(self, block: Block, rows: Indices, positions: Indices, left_out: set[int]) -> None:
         count = len(rows)
+        stored, chosen = BlockValues(block, self.batch.store, self._weigh), positions.tolist()
         if left_out:
-            each = block.each_value
-            values = [self._decode(each[at], brief=at in left_out) for at in positions.tolist()]
-        elif count == block.size and (count == 1 or (np.diff(positions) == 1).all()):
-            values = self._decode(as_list(block.values, count))
+            values = [self._decode(stored, [at], "brief" if at in left_out else self.detail)[0] for at in chosen]
         else:
-            each = block.each_value
-            values = self._decode(as_list(b"".join([each[at] for at in positions.tolist()]), count))
+            is_whole = count == block.size and (count == 1 or (np.diff(positions) == 1).all())
+            values = self._decode(stored, None if is_whole else chosen, self.detail)
         if rows[-1] - rows[0] == count - 1:  # rows rise, so these are consecutive
             self.values[rows[0] : rows[0] + count] = values
         else:
             for row, value in zip(rows.tolist(), values, strict=True):
                 self.values[row] = value
 
-    def _decode(self, data: bytes, *, brief: bool = False) -> Any:
-        if self.detail == "objects":
-            return self.batch.decode(data)
-        return codec.decode_safely(data, None if brief or self.detail == "brief" else self.batch.store)
+    def _decode(self, stored: BlockValues, positions: list[int] | None, detail: Detail) -> list[Any]:
+        blobs = None if detail == "brief" else self.batch.store
+        projection = Projection(blobs, self.wanted, self._weigh, trusting=detail == "objects")
+        return self.batch.decoding(lambda: projection.values(stored, positions))
+
+    def _weigh(self, size: int) -> None:
+        self.weight += size
+        if self.weight > self.most_bytes:
+            raise _TooHeavyError
 
     def _read_attempts(self, page: Page, rows: dict[int, int]) -> None:
         counts = {offset: tries["n"] for offset, tries in page.tries(list(rows)).items()}
@@ -240,17 +256,30 @@ def _widest(column: Labels) -> int:
 
 
 def outcomes(
-    batch: StoredBatch, indices: Callable[[int, int], Indices], start: int, stop: int, detail: Detail
+    batch: StoredBatch,
+    indices: Callable[[int, int], Indices],
+    start: int,
+    stop: int,
+    detail: Detail,
+    wanted: Wanted | None = None,
 ) -> Iterator[Outcomes]:
-    """The rows from `start` to `stop` of a view, in parts that are sized by what the last part weighed."""
+    """The rows from `start` to `stop` of a view, in parts of bounded weight.
+
+    Each is sized by what the last one weighed, and read again in smaller parts if that has misled.
+    """
     rows = 64
     while True:
         end = min(stop, start + rows)
         if end < stop and end - end % PAGE > start:
             end -= end % PAGE
-        part = Outcomes.read(batch, indices(start, end), detail)
+        try:
+            most_bytes = 3 * CHUNK_BYTES if end - start > 1 else math.inf
+            part = Outcomes.read(batch, indices(start, end), detail, wanted, most_bytes)
+        except _TooHeavyError:
+            rows = max(1, (end - start) // 8)
+            continue
         yield part
         if end >= stop:
             return
-        rows = max(1, min(MAX_ROWS, CHUNK_BYTES * (end - start) // max(part.weight, 1)))
+        rows = max(1, min(MAX_ROWS, 16 * rows, CHUNK_BYTES * (end - start) // max(part.weight, 1)))
         start = end

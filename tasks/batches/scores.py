@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweepery.tasks.base.objectives import Objective
-from sweepery.tasks.base.outcomes import DONE, STATES
+from sweepery.tasks.base.outcomes import DONE, STATES, Wanted
 from sweepery.tasks.batches.reading import Indices, outcomes
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
@@ -52,7 +52,8 @@ def read_scores(batch: StoredBatch, indices: Indices) -> Scores:
             f"{batch.header.name} does not say what makes a point good. Submit it again with minimize= or maximize= "
             "(--minimize COLUMN); its finished points stay."
         )
-    parts = outcomes(batch, lambda start, end: indices[start:end], 0, len(indices), "bounded")
+    wanted = Wanted(frozenset(["result", *(each.column for each in batch.spec().options.objectives)]))
+    parts = outcomes(batch, lambda start, end: indices[start:end], 0, len(indices), "bounded", wanted)
     return scores_in((rows_of(part.chunk()) for part in parts), objectives, batch.header.name)
 
 

@@ -9,6 +9,7 @@ from sweepery.tasks.base import folders
 from sweepery.tasks.base.home import Home
 from sweepery.tasks.base.places import Move, Place
 from sweepery.tasks.layout import Layout, Segment
+from sweepery.tasks.ledger.block_values import BlockValues
 from sweepery.tasks.ledger.blocks import Block
 from sweepery.tasks.ledger.header import BatchGoneError, Header
 from sweepery.tasks.ledger.ledger import Ledger, unpack
@@ -36,6 +37,7 @@ class StoredBatch:
         self._layout: tuple[str, Layout] | None = None
         self._data: dict[str, bytes] = {}
         self._blocks: dict[tuple[int, int], Block] = {}
+        self._values: BlockValues | None = None
 
     def refresh(self) -> Header:
         header = self.ledger.header(self.id)
@@ -104,6 +106,12 @@ class StoredBatch:
             self.forget_blocks()
         self._blocks[key] = block
         return block
+
+    def packed_value(self, block: Block, position: int) -> bytes:
+        values = self._values
+        if not values or values.block is not block:
+            values = self._values = BlockValues(block, self.store)
+        return values.each[position]
 
     def forget_blocks(self) -> None:
         self._blocks = {}

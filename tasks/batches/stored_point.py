@@ -156,7 +156,7 @@ class StoredPoint:
 
     def _packed(self) -> bytes | None:
         reading = self._read()
-        return reading.block.each_value[reading.position] if reading.block else None
+        return self.batch.packed_value(reading.block, reading.position) if reading.block else None
 
     def shown(self) -> Any:
         """The value without unpickling, and without what is large."""

@@ -1,12 +1,12 @@
 """The points of a stored batch that a view chooses: counting, reading and changing them."""
 
-from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.messages import say
-from sweepery.tasks.base.outcomes import DONE, PENDING, STATES, Chunk, State
+from sweepery.tasks.base.outcomes import DONE, PENDING, STATES, Chunk, State, Wanted
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import changes, searches, stages
 from sweepery.tasks.batches.stored import StoredBatch
@@ -24,6 +24,27 @@ _STEP = 2**20
 def in_parts(view: View) -> "Iterator[Indices]":
     """The view's indices, in arrays of bounded size."""
     return (view.indices(start, start + _STEP) for start in range(0, view.size, _STEP))
+
+
+@dataclass(frozen=True)
+class ViewSource:
+    """Calling it reads the rows from `start` to `stop` of a view."""
+
+    stored: StoredBatch
+    view: View
+    start: int
+    stop: int
+    detail: "Detail"
+    wanted: Wanted | None = None
+
+    def __call__(self) -> Iterator[Chunk]:
+        from sweepery.tasks.batches.reading import outcomes
+
+        for part in outcomes(self.stored, self.view.indices, self.start, self.stop, self.detail, self.wanted):
+            yield stages.with_reasons(self.stored, part.chunk())
+
+    def narrowed(self, wanted: Wanted) -> "ViewSource":
+        return replace(self, wanted=wanted)
 
 
 class BatchView:
@@ -102,15 +123,12 @@ class BatchView:
             values += part.values
         return values
 
-    def source(self, detail: "Detail", start: int = 0, stop: int | None = None) -> Callable[[], Iterator[Chunk]]:
+    def source(self, detail: "Detail", start: int = 0, stop: int | None = None) -> ViewSource:
         """The rows from `start` to `stop`, as the functions in `tables` take them."""
-        from sweepery.tasks.batches.reading import outcomes
-
         view = self.view()
         self._mention_other_code()
         end = view.size if stop is None else min(stop, view.size)
-        parts = partial(outcomes, self.stored, view.indices, min(start, end), end, detail)
-        return lambda: (stages.with_reasons(self.stored, part.chunk()) for part in parts())
+        return ViewSource(self.stored, view, min(start, end), end, detail)
 
     def matching(self, where: str) -> "list[Indices]":
         """The points for which a condition holds. A list, since changing some could alter which others match."""

@@ -1,9 +1,10 @@
 """The stored forms of outcomes: blocks of accepted values, single attempts, and logs."""
 
+import hashlib
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import msgpack
 
@@ -65,10 +66,14 @@ class BlockUse(NamedTuple):
     code: str
     blobs: list[str]
     observed: dict[str, list[int]] | None = None  # `Observed.runs`
+    bytes_in_redis: int = 0
+    bytes_in_home: int = 0
+    pack: tuple[str, int, int] | None = None  # the name of the pack that it uses, from where, and how many bytes
 
     @staticmethod
     def decode(data: bytes) -> "BlockUse":
-        return BlockUse(*msgpack.unpackb(data))
+        use = BlockUse(*msgpack.unpackb(data))
+        return use._replace(observed=use.observed or None)  # a list in Lua has false for none
 
 
 @dataclass(frozen=True)
@@ -83,22 +88,37 @@ class Block:
     ended: float
     memory: int  # the peak of the whole stack
     seconds: bytes  # little-endian float32 for each position
-    values: bytes  # a packed value for each position, one after the other
+    values: bytes  # a packed value for each position, one after the other, unless it has `keys` or an `extent`
     notes: dict[int, BlockNote]  # by position, for the points that have any
+    keys: tuple[str, ...] = ()  # if its values go by column, as block_values.py explains
+    extent: str | None = None  # of a pack, which holds `values` in its place
 
     def encode(self) -> bytes:
+        """Without its keys, which the page has under `keys_id`."""
         compress = len(self.values) > max(512, _COMPRESS_ABOVE * self.size)
         packed = zlib.compress(self.values, 1) if compress else self.values
         head = [self.runs, self.worker, self.host, self.code, self.generation, self.ended, self.memory]
-        data: bytes = msgpack.packb([*head, self.seconds, packed, self.notes, compress])
+        tail = [self.keys_id, self.extent] if self.keys or self.extent else []
+        data: bytes = msgpack.packb([*head, self.seconds, packed, self.notes, compress, *tail])
         return data
 
     @staticmethod
-    def decode(data: bytes) -> "Block":
-        *parts, compressed = msgpack.unpackb(data, strict_map_key=False)
-        if compressed:
+    def decode(data: bytes, keys_by_id: Callable[[str], tuple[str, ...]] = lambda id: ()) -> "Block":
+        """A reader that wants no values needs no `keys_by_id`."""
+        parts: list[Any] = [*msgpack.unpackb(data, strict_map_key=False), None, None][:13]
+        if parts.pop(10):
             parts[8] = zlib.decompress(parts[8])
+        parts[10] = keys_by_id(parts[10]) if parts[10] else ()
         return Block(*parts)
+
+    @property
+    def packed_keys(self) -> bytes:
+        data: bytes = msgpack.packb(self.keys)
+        return data
+
+    @property
+    def keys_id(self) -> str | None:
+        return hashlib.sha256(self.packed_keys).hexdigest()[:16] if self.keys else None
 
     @property
     def size(self) -> int:
@@ -115,11 +135,6 @@ class Block:
                 return before + offset - start
             before += count
         return None
-
-    @cached_property
-    def each_value(self) -> list[bytes]:
-        """The packed values, apart."""
-        return [self.values] if self.size == 1 else split_values(self.values, self.size)
 
 
 def split_values(data: bytes, count: int) -> list[bytes]:

@@ -11,6 +11,10 @@ from sweepery.tasks.ledger.tries import Tries
 Fate = Literal["done", "failed", "waiting"]
 
 
+class PackFreedError(Exception):
+    """The pack that a commit goes on with has lost its last block meanwhile. Nothing was committed."""
+
+
 @dataclass
 class Deferral:
     """Points that are to run again."""
@@ -79,5 +83,7 @@ class Commit:
     peak: int  # bytes
     resumable: bool  # the points keep checkpoints
     unfit: bool  # the worker could not even load the code
+    blob_bytes: int = 0  # of the values' parts that are blobs of their own
+    pack: tuple[str, int, int] | None = None  # as in `BlockUse`. Those bytes are on disk.
     observed: Observed = field(default_factory=Observed)
     parsed_by: str | None = None  # with `parse`: the outcomes are accepted only while this is the batch's code

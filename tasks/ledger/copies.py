@@ -13,7 +13,7 @@ from sweepery.tasks.ledger.pages import Page
 
 # The hashes of a batch, and of each of its pages, that a copy carries.
 BATCH_PARTS = ("data", "collators", "collated", "findings", "inputs", "written", "reported", "trials")
-PAGE_PARTS = ("blocks", "refs", "tries", "history", "logs", "curves", "pieces")
+PAGE_PARTS = ("blocks", "refs", "columns", "tries", "history", "logs", "curves", "pieces")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.shapes import Shape
 from sweepery.tasks.ledger.wiring import StoredReference
 
+WHOLE_TABLE_BYTES = 256 * 2**20
+
 T = TypeVar("T")
 # A field that speaks of one ledger's workers, clock or other batches, so that exports leave it out.
 Local = Annotated[T, "local"]
@@ -130,6 +132,8 @@ class Header:
     longest: float | None = None  # seconds of the slowest recent point
     resumable: bool = False  # its points keep checkpoints
     in_home: bool = False  # some results are only in the home, so only a worker that shares it can collate
+    bytes_in_redis: int = 0  # of its results and their logs, like the next; what format 1 stored is not counted
+    bytes_in_home: int = 0
 
     # Placing its points
     lane: Local[str | None] = None  # the lane that it is in while it can run
@@ -178,6 +182,11 @@ class Header:
     def runnable(self) -> int:
         """The pending points that wait for no other point."""
         return 0 if self.stopped else self.counts()["pending"] - self.blocked
+
+    @property
+    def is_abridged(self) -> bool:
+        """Whether its collated table has labels for large values, which would else be on disk twice."""
+        return self.bytes_in_redis + self.bytes_in_home > WHOLE_TABLE_BYTES
 
     @property
     def is_collated(self) -> bool:

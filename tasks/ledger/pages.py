@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockUse, decode_logs
@@ -88,15 +89,20 @@ class PageContents:
 
     def blocks(self, numbers: list[int]) -> Iterator[Block]:
         """Fetched a few at a time while they are large, since a page may hold gigabytes."""
-        at, count = 0, 4
+        at, count, keys = 0, 4, cache(self._keys)
         while at < len(numbers):
             found = self._fields("blocks", numbers[at : at + count])
             at += count
             for data in found:
                 if data is None:
                     raise PageChangedError
-                yield Block.decode(data)
+                yield Block.decode(data, keys)
             count = max(1, min(_BLOCKS_AT_ONCE, 2**22 * len(found) // sum(len(data or b"") for data in found)))
+
+    def _keys(self, id: str) -> tuple[str, ...]:
+        if (data := self._fields("columns", [id])[0]) is None:
+            raise PageChangedError
+        return tuple(unpack(data))
 
     def block_codes(self, numbers: list[int]) -> list[str | None]:
         """The code that computed each block; None for one that is gone."""

@@ -39,6 +39,7 @@ class Moved(NamedTuple):
     moved: int
     running: int  # chosen points that are running, and so could not move
     blobs: list[str]  # those that nothing uses any more
+    gaps: list[tuple[str, int, int]]  # such stretches of other packs: the name, the start and the size
 
 
 class Shelved(NamedTuple):
@@ -107,7 +108,9 @@ class Points:
             raise HoldNeededError
         if reply.get("gone"):
             raise BatchGoneError
-        return None if reply.get("stopped") else Moved(reply["moved"], reply["running"], reply["blobs"])
+        if reply.get("stopped"):
+            return None
+        return Moved(reply["moved"], reply["running"], reply["blobs"], reply.get("gaps", []))
 
     def shelve(self, batch: str, number: int, points: list[Shelved]) -> None:
         """Keep these accepted attempts and their folders, for when their points are no longer done."""

@@ -1,5 +1,6 @@
 """Where one batch's blobs and folders are: files in the home where it is shared, else Redis, in pieces."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -9,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from sweepery.tasks.base import folders
+from sweepery.tasks.base import folders, linux
 from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
 from sweepery.tasks.base.home import UnwritableError, is_unwritable
 from sweepery.tasks.errors import SweeperyError
@@ -133,6 +134,13 @@ class Store:
         """Remove this machine's files of blobs that the ledger has let go."""
         for name in names:
             self.local(name).unlink(missing_ok=True)
+
+    def free_gaps(self, gaps: Iterable[tuple[str, int, int]]) -> None:
+        """Give back the space of these stretches of packs, where the file system can."""
+        for name, start, size in gaps:
+            with contextlib.suppress(OSError), self.local(name).open("r+b") as file:
+                if os.fstat(file.fileno()).st_nlink == 1:  # another link may be a backup's
+                    linux.punch_hole(file.fileno(), start, size)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

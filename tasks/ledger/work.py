@@ -6,7 +6,7 @@ from typing import Any
 
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import encode_logs
-from sweepery.tasks.ledger.commits import Commit
+from sweepery.tasks.ledger.commits import Commit, PackFreedError
 from sweepery.tasks.ledger.connection import Connection, unpack
 from sweepery.tasks.ledger.fields import from_fields
 from sweepery.tasks.ledger.leases import Claim, Lease, NoWork, Offer
@@ -35,15 +35,18 @@ class Work:
         reply |= {"lease": from_fields(Lease, reply["lease"]), "tries": dict(reply.get("tries") or ())}
         return from_fields(Claim, reply)
 
-    def commit(self, commit: Commit) -> None:
-        """Raises VoidLeaseError."""
+    def commit(self, commit: Commit) -> int:
+        """Returns the batch's `bytes_in_redis`. Raises VoidLeaseError and PackFreedError."""
         request = vars(commit).copy()
         outcomes = request.pop("outcomes")
         request["observed"] = vars(commit.observed) if commit.observed.runs or commit.observed.written else None
         attachments = [outcomes.block.encode(), encode_logs(outcomes.logs)] if outcomes.block else [b"", b""]
         for _, _, attempt, log in outcomes.attempts:
             attachments += [attempt.encode(), log]
-        self._under_lease(
+        if outcomes.block and outcomes.block.keys:
+            request["columns"] = outcomes.block.keys_id
+            attachments.append(outcomes.block.packed_keys)
+        reply = self._under_lease(
             "commit",
             *attachments,
             **request,
@@ -53,6 +56,7 @@ class Work:
             blobs=outcomes.blobs,
             votes=outcomes.votes,
         )
+        return int(reply.get("bytes_in_redis", 0))
 
     def release(self, tokens: list[str], *, block: bool = False) -> None:
         """End leases without outcomes and without counting an attempt, and tell their workers.
@@ -114,6 +118,8 @@ class Work:
 
     def _under_lease(self, operation: str, *attachments: bytes, **args: Any) -> dict[str, Any]:
         reply = self._connection.run(operation, *attachments, **args)
+        if reply.get("pack_freed"):
+            raise PackFreedError
         if not reply.get("accepted"):
             raise VoidLeaseError
         return reply

@@ -28,6 +28,7 @@ TEXTS = frozenset({str, Preview, Quantity})
 SCALARS = frozenset({type(None), bool, int, float, bytes}) | TEXTS
 SEQUENCES = (list, tuple, np.ndarray)
 _DEEPEST = 32
+_NUMBERS_AT_ONCE = 2**17
 # Previews that are as good as the object: of a function or class, an enum's member, a UUID, and a date or time in UTC.
 _FAITHFUL = re.compile(
     r"[^\W\d]\w*(\.(\w+|<locals>))*|<[\w.]+\.\w+: .*>|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}"
@@ -148,6 +149,9 @@ def to_json(value: Any, *, strict: bool = True) -> str:
     if kind is dict:
         pairs = (f"{to_json(key, strict=strict)}: {to_json(item, strict=strict)}" for key, item in value.items())
         return "{" + ", ".join(pairs) + "}"
+    if kind is np.ndarray and value.size > _NUMBERS_AT_ONCE and len(value) > 1:  # as objects they take tenfold
+        halves = (to_json(half, strict=strict)[1:-1] for half in np.array_split(value, 2))
+        return "[" + ", ".join(halves) + "]"
     items = value.tolist() if kind is np.ndarray else value
     return "[" + ", ".join([to_json(item, strict=strict) for item in items]) + "]"
 

@@ -43,7 +43,7 @@ def choose(
         raise InputError(f'where takes a condition as text, such as "depth > 2", not {where!r}.')
     names = _names(columns)
     try:
-        scan = Scan(source, where, names)
+        scan = Scan(source, where, names, "nothing" if names else "whole")
         parts = [
             rows.only([*names, *(name for name in rows.columns if keep and keep(name, rows.roles[name]))])
             if names

@@ -11,20 +11,28 @@ from numpy.typing import NDArray
 
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import cells
-from sweepery.tasks.tables.columns import Array, Column
-from sweepery.tasks.tables.comparable import comparable
 from sweepery.tasks.tables.groups import Groups
-from sweepery.tasks.tables.rows import Role, Rows, Source, in_order, join_rows
-from sweepery.tasks.tables.scan import Scan, unknown_column
-from sweepery.tasks.tables.selection import HELD_ROWS, Selection
+from sweepery.tasks.tables.rows import Role, Rows, Source, in_order
+from sweepery.tasks.tables.scan import Others, Scan, unknown_column
+from sweepery.tasks.tables.selection import Selection
+from sweepery.tasks.tables.sorting import Order, in_sorted_parts, sort_rows, sortable
 from sweepery.tasks.tables.where import Where
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-__all__ = ["Query", "Selection", "Source", "json_rows", "matching", "page", "select", "unknown_column"]
-
-Order = list[tuple[str, bool]]  # names, and whether each descends
+__all__ = [
+    "Order",
+    "Query",
+    "Selection",
+    "Source",
+    "json_rows",
+    "matching",
+    "page",
+    "select",
+    "sort_rows",
+    "unknown_column",
+]
 
 
 @dataclass(frozen=True)
@@ -78,47 +86,6 @@ def order_in(text: str | None) -> Order:
     return order
 
 
-def _sort_key(column: Column, descending: bool) -> list[Array]:
-    """Most significant first. NaN and then missing cells come last in either direction."""
-    if not column.boxed:
-        flat = column.flat()
-        nan = flat.data != flat.data
-        data = np.where(nan, flat.data.dtype.type(0), flat.data)
-        return [
-            nan + 2 * flat.missing.astype(np.uint8),
-            (-data if data.dtype == float else ~data) if descending else data,
-        ]
-    ranks, distinct = column.ranks()
-    ordinary = sum(cell is not None and not (type(cell) is float and cell != cell) for cell in distinct)
-    return [np.where(ranks < ordinary, -ranks, ranks + 1) if descending else ranks]
-
-
-def sort_rows(rows: Rows, order: Order, most: int | None = None) -> Rows:
-    keys = [key for name, descending in order for key in _sort_key(rows[name].unwrapped, descending)]
-    return rows.take(np.lexsort(keys[::-1])[:most])
-
-
-def _sortable(rows: Rows, order: Order) -> Rows:
-    for name, _ in order:
-        comparable(rows[name], f"--sort names {name!r}")
-    return rows
-
-
-def _sorted(parts: Iterable[Rows], order: Order, most: int | None, selection: Selection) -> Rows:
-    held: list[Rows] = []
-    for rows in parts:
-        selection.matched += rows.length
-        held.append(rows)
-        if most is not None and sum(part.length for part in held) > 2 * most:
-            held = [sort_rows(_sortable(join_rows(held), order), order, most)]
-    return sort_rows(_sortable(join_rows(held), order), order, most)
-
-
-def _add_in_pieces(selection: Selection, rows: Rows) -> None:
-    for start in range(0, max(rows.length, 1), HELD_ROWS):
-        selection.add(rows.take(slice(start, start + HELD_ROWS)))
-
-
 def select(
     source: "Source | pa.Table",
     query: Query | None = None,
@@ -126,18 +93,21 @@ def select(
     count: bool = False,
     scratch: Path | None = None,
     also: Sequence[str] = (),
+    others: Others = "whole",
 ) -> Selection:
-    """Reads the source once. Memory stays bounded, except for groups and for sorting without a limit.
+    """Reads the source once. Memory stays bounded, except for groups and for the columns to sort by.
 
     With a limit alone, reading stops once there are enough rows, unless `count` asks for the number that match.
     Nested fields are among the columns only if the query's columns or `also` name them.
+    `others` is what the caller needs of the results that are not named, if the query does not choose columns.
     """
     query = query or Query()
     order, columns = order_in(query.sort), names_in(query.columns, "--columns")
     keys, asked = names_in(query.group, "--group"), [*columns, *(name for name, _ in order), *also]
     if keys:
         asked += [re.sub(r"_(mean|sem|n)$", "", name) for name in asked]
-    scan, selection = Scan(source, query.where, [*keys, *asked]), Selection(scratch)
+    others = "nothing" if columns else "whole" if keys else others
+    scan, selection = Scan(source, query.where, [*keys, *asked], others), Selection(scratch)
     end = None if query.limit is None else query.offset + query.limit
     selection.named = {*columns, *(name for name, _ in order), *(scan.where.names if scan.where else ())}
     selection.limited = end is not None
@@ -145,12 +115,13 @@ def select(
         rows, columns = _grouped(scan, keys, asked, order, columns)
         selection.matched = rows.length
         selection.named.update(rows.columns)
-        _add_in_pieces(selection, rows.take(slice(query.offset, end)))
+        selection.add(rows.take(slice(query.offset, end)))
         selection.fields = selection.survey.fields(columns)
         return selection
     parts = ((rows.only(selection.named) if columns else rows).plain() for rows in scan)
     if order:
-        _add_in_pieces(selection, _sorted(parts, order, end, selection).take(slice(query.offset, None)))
+        for rows in in_sorted_parts(_counted(parts, selection), order, slice(query.offset, end), scratch):
+            selection.add(rows)
     else:
         for rows in parts:
             seen = selection.matched
@@ -167,6 +138,12 @@ def select(
     scan.check("The plot", (name for name in nested if "." in name))
     selection.fields = selection.survey.fields(columns or [*in_order(scan.roles), *filter(scan.has, nested)])
     return selection
+
+
+def _counted(parts: Iterable[Rows], selection: Selection) -> Iterator[Rows]:
+    for rows in parts:
+        selection.matched += rows.length
+        yield rows
 
 
 def _grouped(scan: Scan, keys: list[str], asked: list[str], order: Order, columns: list[str]) -> tuple[Rows, list[str]]:
@@ -195,7 +172,7 @@ def _grouped(scan: Scan, keys: list[str], asked: list[str], order: Order, column
     elif any(name in groups.outputs for name in columns):
         chosen = list(dict.fromkeys([*keys, groups.count_name, *chosen]))
     order = [(resolve("--sort", name)[0], descending) for name, descending in order]
-    return sort_rows(_sortable(summary, order), [*order, *((key, False) for key in keys)]), chosen
+    return sort_rows(sortable(summary, order), [*order, *((key, False) for key in keys)]), chosen
 
 
 def _check_keys(rows: Rows, keys: list[str]) -> None:
@@ -219,7 +196,7 @@ def matching(source: Source, where: str) -> Iterator[NDArray[np.int64]]:
     """
     if not where.strip():
         raise InputError("--where is empty. Give a condition, or leave the option out.")
-    scan = Scan(source, where)
+    scan = Scan(source, where, others="nothing")
     found = [np.unique(rows["_index"].data) for rows in scan if rows.length]
     scan.check_where(strict=bool(found))  # a misspelt `x is None` must not pick every point
     return iter(found)

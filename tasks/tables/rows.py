@@ -5,11 +5,11 @@ from dataclasses import dataclass, is_dataclass
 from enum import IntEnum
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from sweepery.tasks.base.outcomes import DONE, META, PRUNED, STATES, Chunk, Labels
+from sweepery.tasks.base.outcomes import DONE, META, PRUNED, STATES, Chunk, Labels, Wanted
 from sweepery.tasks.codec import Fields, Measure, Opaque, is_pandas, stand_in
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
@@ -17,6 +17,13 @@ from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_la
 Source = Callable[[], Iterable["Chunk | Rows"]]
 
 _NEVER_RECORDS = cells.SCALARS | {tuple, np.ndarray, np.float64, np.float32, np.int64, Opaque, Measure, Fields}
+
+
+@runtime_checkable
+class Narrowable(Protocol):
+    """A source that can leave results unloaded."""
+
+    def narrowed(self, wanted: Wanted) -> Source: ...
 
 
 class Role(IntEnum):

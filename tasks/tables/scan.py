@@ -2,27 +2,38 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from sweepery.tasks.base.outcomes import Wanted
 from sweepery.tasks.codec import Opaque
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array
 from sweepery.tasks.tables.nested import fields_near, root_of, with_nested
-from sweepery.tasks.tables.rows import Role, Rows, Source, in_order, merge_roles, rows_of
+from sweepery.tasks.tables.rows import Narrowable, Role, Rows, Source, in_order, merge_roles, rows_of
 from sweepery.tasks.tables.where import Where
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+Others = Literal["whole", "labels", "nothing"]
+
 
 class Scan:
-    """Iterating gives the rows that match, with their own objects and a column for each nested field in `names`."""
+    """Iterating gives the rows that match, with their own objects and a column for each nested field in `names`.
 
-    def __init__(self, source: "Source | pa.Table", where: str | None, names: Collection[str] = ()) -> None:
+    `others` says what is needed of the results that neither `names` nor the condition mention.
+    """
+
+    def __init__(
+        self, source: "Source | pa.Table", where: str | None, names: Collection[str] = (), others: Others = "whole"
+    ) -> None:
         self.where = Where(where) if where else None
+        if others != "whole" and isinstance(source, Narrowable):
+            needed = frozenset([*names, *(self.where.names if self.where else ())])
+            source = source.narrowed(Wanted(needed, labels=others == "labels"))
         self.roles: dict[str, Role] = {}  # of the table's own columns
         self.nested: set[str] = set()  # the names that some cell has as a field
         self.any_done = False

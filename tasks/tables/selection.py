@@ -1,22 +1,19 @@
 """The rows that a query chose, kept so that they can be read again."""
 
-import os
-import pickle
-import tempfile
-import weakref
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
-from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.tables.rows import Rows
+from sweepery.tasks.tables.spool import Kept, Spool
 from sweepery.tasks.tables.survey import Field, Survey
+from sweepery.tasks.tables.weights import pieces
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-HELD_ROWS = 65_536
+PART_BYTES = 8 * 2**20
 
 
 class Selection:
@@ -32,9 +29,8 @@ class Selection:
         self.matched = 0  # rows before offset and limit; complete only if the query was asked to count
         self.named: set[str] = set()  # columns that the query mentions
         self.limited = False  # whether the query has a limit
-        self._scratch = scratch
-        self._parts: list[Rows | tuple[int, int, int]] = []
-        self._file: IO[bytes] | None = None
+        self._spool = Spool(scratch)
+        self._parts: list[Kept] = []
 
     def __len__(self) -> int:
         return self.survey.length
@@ -46,40 +42,11 @@ class Selection:
     def add(self, rows: Rows) -> None:
         self.survey.add(rows)
         if rows.length:
-            self._parts.append(rows if len(self) <= HELD_ROWS else self._put_aside(rows))
-
-    def _put_aside(self, rows: Rows) -> tuple[int, int, int]:
-        import pyarrow as pa
-
-        data = pickle.dumps(rows, protocol=5)
-        packed = pa.compress(data, "lz4")
-        try:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            start = self._file.tell()
-            self._file.write(packed)
-            self._file.flush()
-        except OSError as error:
-            folder = self._scratch or tempfile.gettempdir()
-            advice = "Free some space there" + ("." if self._scratch else ", or set TMPDIR to another folder.")
-            raise SweeperyError(f"Cannot keep the table's rows in {folder}: {error.strerror}. {advice}") from error
-        return start, len(packed), len(data)
+            self._parts += map(self._spool.put, pieces(rows, PART_BYTES))
 
     def parts(self) -> Iterator[Rows]:
         for part in self._parts:
-            yield self.survey.unwrap(part if isinstance(part, Rows) else self._fetch(*part))
-
-    def _fetch(self, start: int, length: int, size: int) -> Rows:
-        """Unpickles only what `_put_aside` wrote: plain cells, never a user's object."""
-        import pyarrow as pa
-
-        assert self._file is not None
-        packed = b""
-        while len(packed) < length:
-            packed += os.pread(self._file.fileno(), length - len(packed), start + len(packed))
-        rows: Rows = pickle.loads(pa.decompress(packed, size, "lz4"))
-        return rows
+            yield self.survey.unwrap(self._spool.get(part))
 
     @cached_property
     def schema(self) -> "pa.Schema":

@@ -17,7 +17,7 @@ from sweepery.tasks.tables.rows import Role, Source
 from sweepery.tasks.tables.survey import Field, Survey
 from sweepery.tasks.tables.targets import whole_file
 
-_GROUP_BYTES = 32 * 2**20
+_GROUP_BYTES = 16 * 2**20
 
 
 def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: BinaryIO) -> None:
@@ -40,10 +40,10 @@ def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: Bi
             writer.write_table(pa.Table.from_batches(held, schema))
 
 
-def write_shard(source: Source, path: Path) -> None:
+def write_shard(source: Source, path: Path, *, abridged: bool = False) -> None:
     """The table of `source` as Parquet. The only shard of a batch is its table, and needs no merging."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    selection = select(source, scratch=path.parent)
+    selection = select(source, scratch=path.parent, others="labels" if abridged else "whole")
     with whole_file(path) as file:
         write_parquet(selection.schema, selection, file)
 

@@ -11,8 +11,9 @@ from sweepery.tasks.tables.columns import Column, objects
 from sweepery.tasks.tables.rows import Rows
 from sweepery.tasks.tables.selection import Selection
 from sweepery.tasks.tables.terminal import write_table
+from sweepery.tasks.tables.weights import pieces
 
-_CELLS_AT_ONCE = 200_000
+_BYTES_AT_ONCE = 2 * 2**20
 
 
 def write_text(selection: Selection, stream: TextIO, format: str) -> None:
@@ -33,14 +34,7 @@ def write_text(selection: Selection, stream: TextIO, format: str) -> None:
 
 def _pieces(selection: Selection) -> Iterator[Rows]:
     """Few enough rows that their text, at some 60 bytes a number, stays small."""
-    for rows in selection.parts():
-        width = len(selection.fields)
-        for column in rows.columns.values():
-            if column.boxed and column.kind.depth:
-                width += max(cell.size if type(cell) is np.ndarray else len(cell or ()) for cell in column.data)
-        step = max(_CELLS_AT_ONCE // width, 1)
-        for start in range(0, rows.length, step):
-            yield rows.take(slice(start, start + step))
+    return (piece for rows in selection.parts() for piece in pieces(rows, _BYTES_AT_ONCE))
 
 
 def _texts(column: Column, render: Callable[[Any], str]) -> list[str]:

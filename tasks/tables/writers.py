@@ -56,7 +56,8 @@ def write(
 
     if not isinstance(target, Path | str):
         chosen = _format_for(None, format)
-        write_text(select(source, query), target, chosen)
+        is_preview = chosen == "table" and target.isatty()
+        write_text(select(source, query, others="labels" if is_preview else "whole"), target, chosen)
         target.flush()
         return
     path = Path(target)

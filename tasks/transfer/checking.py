@@ -194,16 +194,23 @@ class Checker:
         awaited = (part, name) in self._missing
         self._missing.discard((part, name))
         if part == "blocks" and name != "last":
-            for note in Block.decode(value).notes.values():
+            for note in Block.decode(value, self._await_keys).notes.values():
                 _need_name(note.get("folder"))
         elif part == "refs":
-            count, code, blobs, observed = BlockUse.decode(value)
+            count, code, blobs, observed, in_redis, in_home, pack = BlockUse.decode(value)
+            name_of_pack, start, size = pack or (None, 0, 0)
+            need(
+                all(type(each) is int and each >= 0 for each in (in_redis, in_home, start, size)), "a size is malformed"
+            )
+            _need_name(name_of_pack)
             for runs in (observed or {}).values():
                 spans = list(zip(runs[::2], runs[1::2], strict=True))
                 need(bool(spans) and all(0 <= at < at + size <= PAGE for at, size in spans), "a block is out of range")
             self.codes[code] += count
             for blob in blobs:
                 _need_name(blob)
+        elif part == "columns":
+            need(all(type(key) is str for key in unpack(value)), "a column's name is not text")
         elif part == "curves":
             head = CurveHead.decode(value)
             need(0 <= int(name) < PAGE and 0 < head.pieces < 2**24, "a curve is out of range")
@@ -214,6 +221,10 @@ class Checker:
             _need_name(Attempt.decode(value).folder)
         elif part == "tries" and awaited:
             self._missing.add(("history", attempt_name(int(name), unpack(value)["n"])))
+
+    def _await_keys(self, id: str) -> tuple[()]:
+        self._missing.add(("columns", id))
+        return ()
 
     def _folder(self, path: bytes, mode: int) -> None:
         self._member(path, is_folder=True)

@@ -146,9 +146,14 @@ class _Export:
 
     def _accepted(self, copy: PageCopy, numbers: list[int]) -> set[str]:
         """Write a page's blocks. Returns the folders of their points."""
-        owner, folder_names = copy.page.accepted_blocks(), set()
+        owner, folder_names, columns = copy.page.accepted_blocks(), set(), set()
+
+        def note_keys(id: str) -> tuple[()]:
+            columns.add(id)
+            return ()
+
         for number, data in self._entries(copy.page, "blocks", numbers):
-            block = Block.decode(data)
+            block = Block.decode(data, note_keys)
             offsets = block.offsets() if block.notes else []
             for position, note in block.notes.items():
                 # A block also holds the old outcomes of points that have since started over.
@@ -159,7 +164,10 @@ class _Export:
                 ):
                     folder_names.add(folder)
             self._write("entry", "refs", str(number), copy.refs[number])
-            self._require(BlockUse.decode(copy.refs[number]).blobs)
+            use = BlockUse.decode(copy.refs[number])
+            self._require([*use.blobs, *([use.pack[0]] if use.pack else [])])
+        for _ in self._entries(copy.page, "columns", sorted(columns)):
+            pass
         return folder_names
 
     def _attempts(self, copy: PageCopy) -> tuple[list[str], set[str]]:

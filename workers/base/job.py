@@ -28,6 +28,7 @@ class Job:
     scratch: str | None = None  # the folder on the node's own disk in which attempts' folders are, with that option
     deadline: float | None  # the time.time() at which the worker stops
     budget_seconds: float  # no point starts later than this after the first
+    has_packs: bool = False  # the foreman takes the `parts` of results
     time_limit: float | None = None  # seconds a point
     placement: Placement | None = None  # of its points' ranks, if they are MPI jobs
     earlier_folders: dict[int, list[str]] | None = None  # with `parse`: by index, of earlier attempts, latest first

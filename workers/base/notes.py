@@ -24,6 +24,7 @@ class Note(TypedDict, total=False):
     checkpoint: bool  # its checkpoint folder holds files
     blobs: list[str]  # the large parts of its result
     blob_bytes: int
+    parts: dict[str, bytes]  # those that are to go into a pack, by the placeholder that its value has for each
     pruned: float  # the step at which its pruner ended it
     agrees: list[int]  # under verification: the numbers of the earlier attempts that it agrees with
     outputs: str | None  # under verification: a digest of its files

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from array import array
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from sweepery.workers.foreman.curves import CurveSender
 from sweepery.workers.foreman.held import HeldLease
 from sweepery.workers.foreman.observing import gather
 from sweepery.workers.foreman.runners import Runner
+from sweepery.workers.foreman.stowing import Stower
 from sweepery.workers.foreman.supervision import Blame
 from sweepery.workers.foreman.verdicts import Ended, Stamp, Verdicts, judge
 from sweepery.workers.foreman.verification import Verifier
@@ -45,6 +47,9 @@ class Handover:
         self._log_sent = 0, 0
         self.verifier = Verifier(lease, spec, lease.claim.tries) if (spec.options.verify or 1) > 1 else None
         self.curves = CurveSender(lease, spec.lineage, self.index)
+        self.stower = lease.shift.cached(
+            ("stower", lease.batch), lambda: Stower(store, lease.shift.ledger.header(lease.batch))
+        )
         self.committed, self.leased = 0, self._terms.size
         self.scratch: str | None = None  # as in `Job`
         self.done = 0
@@ -101,11 +106,12 @@ class Handover:
             peak=peak,
             resumable=any("checkpoint" in note for note in ended.notes.values()) or runner.journal.head[RESUMABLE] > 0,
             unfit=unfit,
+            blob_bytes=sum(note.get("blob_bytes", 0) for note in ended.notes.values()),
             parsed_by=parsed_by,
             observed=gather(runner.journal, self.committed, self.committed + size, partial(cut_runs, self._terms.runs)),
         )
         lease.committing = True
-        lease.insist(lambda: shift.ledger.work.commit(commit))
+        verdicts = self._send(commit, ended, verdicts, stamp)
         self.committed += size
         self.leased = min(self.leased, self.committed + keep)
         lease.committing = lease.settled = self.leased == self.committed
@@ -113,6 +119,24 @@ class Handover:
         self.error = failures[-1].get("error") if failures else self.error
         shift.points += size - sum(each["ending"] == "lost" for each in failures)
         self._tidy(ended, verdicts, uploaded)
+
+    def _send(self, commit: Commit, ended: Ended, verdicts: Verdicts, stamp: Stamp) -> Verdicts:
+        """Returns the verdicts that were committed: points whose results cannot be written have failed after all."""
+
+        def send(commit: Commit) -> int:
+            return self._lease.insist(lambda: self._shift.ledger.work.commit(commit))
+
+        large = [note for note in ended.notes.values() if "parts" in note and "failure" not in note]
+        try:
+            self.stower.commit(commit, {name: part for note in large for name, part in note["parts"].items()}, send)
+        except OSError as error:
+            self._lease.require_home()
+            for note in large:
+                note["failure"] = {"ending": "error", "error": f"Its result could not be stored: {error}"}
+                self._store.forget(note.pop("blobs", ()))
+            verdicts = judge(ended, self._lease.claim.tries, self._spec.options, stamp, None)
+            self.stower.commit(replace(commit, outcomes=verdicts.outcomes), {}, send)
+        return verdicts
 
     def _ended(self, runner: Runner, peak: int, blame: Blame | None) -> Ended:
         journal, first = runner.journal, self.committed

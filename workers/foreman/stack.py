@@ -124,6 +124,8 @@ class Stack(HeldLease):
             candidates=handover.verifier.candidates() if handover.verifier else None,
             memory=self.booking.memory_of_each,
             placement=self.booking.placement,
+            has_packs=handover.stower.has_packs
+            and not handover.verifier,  # which reads values before they are accepted
             time_limit=self.claim.time_limit,
             deadline=shift.settings.deadline,
             budget_seconds=math.inf if self._spec.options.stack else BUDGET_SECONDS,

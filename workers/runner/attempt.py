@@ -2,13 +2,14 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweepery.tasks.base import folders
+from sweepery.tasks.base import folders, packs
 from sweepery.tasks.base.blobs import BlobSource, Bytes
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.codec import decode
@@ -22,6 +23,7 @@ from sweepery.workers.base.notes import Note
 from sweepery.workers.runner.failures import ResultError
 
 MAX_RESULT_BYTES = 16 * 2**30
+PACKED_BYTES = 2 * 2**20  # of one result's large parts go through the journal into a pack; others are files
 
 
 class RunningStack(NamedTuple):
@@ -40,6 +42,7 @@ class Traces(NamedTuple):
     folder: str | None
     blob_names: list[str]
     blob_bytes: int
+    parts: dict[str, bytes]
 
 
 class RunningAttempt:
@@ -58,6 +61,7 @@ class RunningAttempt:
         self.checkpoint_path = folders.checkpoint_path(job.checkpoints, stack.spec.checkpoints, index)
         self._blob_names: list[str] = []
         self._blob_bytes = 0
+        self._parts: dict[str, bytes] = {}
         self.index = index
         self.placement = job.placement
         self.params = params
@@ -75,11 +79,11 @@ class RunningAttempt:
 
     @property
     def traces(self) -> Traces:
-        return Traces(self._dir, self._blob_names, self._blob_bytes)
+        return Traces(self._dir, self._blob_names, self._blob_bytes, self._parts)
 
     @traces.setter
     def traces(self, traces: Traces) -> None:
-        self._dir, self._blob_names, self._blob_bytes = traces
+        self._dir, self._blob_names, self._blob_bytes, self._parts = traces
 
     @property
     def attempt(self) -> int:
@@ -160,6 +164,17 @@ class RunningAttempt:
 
     def put(self, parts: Iterable[Bytes]) -> str:
         """Store a large part of the result, under a name that no other attempt has."""
+        held: list[Bytes] = []
+        rest, room = iter(parts), PACKED_BYTES - sum(map(len, self._parts.values())) if self._job.has_packs else -1
+        while room >= 0:
+            if (part := next(rest, None)) is None:
+                self._parts[name := packs.placeholder()] = b"".join(held)
+                return name
+            held.append(part)
+            room -= memoryview(part).nbytes
+        return self._put_in_file(itertools.chain(held, rest))
+
+    def _put_in_file(self, parts: Iterable[Bytes]) -> str:
         name = f"{self._name}-{len(self._blob_names)}"
         self._blob_names.append(name)
         path = self.batch_folder / "blobs" / name
@@ -213,4 +228,6 @@ class RunningAttempt:
                 (self.batch_folder / "blobs" / name).unlink(missing_ok=True)
         elif self._blob_names:
             note |= {"blobs": self._blob_names, "blob_bytes": self._blob_bytes}
+        if done and self._parts:
+            note["parts"] = self._parts
         return note

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import sys
 import threading
 import time
 from collections.abc import Hashable
@@ -22,8 +21,9 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.tables.columns import Column
 from sweepery.tasks.tables.rows import Rows, rows_of
+from sweepery.tasks.tables.weights import weigh
 
-MOST_BYTES = 512 * 2**20  # for all tables together. Of a batch that needs more, the first points are shown
+MOST_BYTES = 256 * 2**20  # for all tables together. Of a batch that needs more, the first points are shown
 MOST_POINTS = 256 * PAGE
 _LARGE = 4 * PAGE  # from here on, reading a table takes long enough to be felt
 _WARM_POINTS = 128 * PAGE
@@ -92,7 +92,7 @@ class _Kept:
         if not (pages := collated.read_pages(self.stored.store, header.table, MOST_BYTES // 2)):
             return False
         now = time.monotonic()
-        self.pages = {at: _KeptPage(versions[at], [rows], _weigh(rows), now) for at, rows in enumerate(pages)}
+        self.pages = {at: _KeptPage(versions[at], [rows], weigh(rows), now) for at, rows in enumerate(pages)}
         return True
 
     def _read(self, number: int, version: Hashable) -> None:
@@ -100,7 +100,7 @@ class _Kept:
         parts, weight = [], 0
         for part in outcomes(self.stored, _between, number * PAGE, min((number + 1) * PAGE, self.covered), "brief"):
             parts.append(_narrowed(rows_of(part.chunk()).plain()))
-            weight += _weigh(parts[-1])
+            weight += weigh(parts[-1])
             if weight > room:
                 self.limit = int(part.index[-1]) + 1
                 break
@@ -192,20 +192,3 @@ def _narrowed(rows: Rows) -> Rows:
         return Column(column.data, column.missing, column.codes.astype(np.min_scalar_type(len(column.data))))
 
     return Rows(rows.length, {name: narrow(column) for name, column in rows.columns.items()}, rows.roles)
-
-
-def _weigh(rows: Rows) -> int:
-    """Bytes, with objects judged by a sample."""
-    weight = 0
-    for column in rows.columns.values():
-        weight += column.data.nbytes + column.missing.nbytes + (0 if column.codes is None else column.codes.nbytes)
-        if column.boxed and len(sample := column.data[:: len(column.data) // 16 + 1]):
-            weight += sum(map(_size, sample)) * len(column.data) // len(sample)
-    return weight
-
-
-def _size(cell: Any) -> int:
-    if isinstance(cell, np.ndarray):
-        return 200 + int(cell.nbytes)
-    inner = cell.values() if isinstance(cell, dict) else cell if isinstance(cell, list | tuple) else ()
-    return sys.getsizeof(cell) + sum(map(_size, inner))

@@ -5,7 +5,8 @@
 --       seconds, longest, measured, peak, resumable, unfit; votes (results that went into verification);
 --       observed (findings and inputs, each {id = text}; written (names); runs ({id = the points that it concerns}))
 --       parsed_by (the code whose parser gave the outcomes: a lease outlasts a change of that)
--- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`.
+--       blob_bytes; pack ({name, start, size} of what the block has in one); columns (the id of the block's keys)
+-- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`; last, those keys.
 
 for i = 1, #args.states, 2 do check_change('r', args.states[i]) end
 local lease = load_lease(args.token)
@@ -16,6 +17,10 @@ local is_wanted = is_current(lease, batch) and (args.parsed_by or batch.code) ==
 if not is_wanted or not are_whole(args.uploaded) or call('HEXISTS', P .. 'aside', lease.worker) == 1 then
   release(lease, false)
   return reply({})
+end
+
+if args.pack and args.pack[2] > 0 and call('HEXISTS', batch_key(batch, 'packs'), args.pack[1]) == 0 then
+  return reply({pack_freed = true})
 end
 
 if lease[HEDGE] and (#args.states > 0 or args.keep == 0) then
@@ -66,7 +71,16 @@ end
 local observed = args.observed and store_observed(args.observed) or nil
 if number then
   call('HSET', page_key(batch, page, 'blocks'), number, ARGV[3])
-  call('HSET', page_key(batch, page, 'refs'), number, pack({done, batch.code, args.blobs, observed}))
+  local in_redis, in_home = #ARGV[3] + #ARGV[4], args.blob_bytes or 0
+  if #args.uploaded > 0 then in_redis, in_home = in_redis + in_home, 0 end
+  if args.pack then
+    call('HINCRBY', batch_key(batch, 'packs'), args.pack[1], 1)
+    in_home, batch.in_home = in_home + args.pack[3], true
+  end
+  if args.columns then call('HSETNX', page_key(batch, page, 'columns'), args.columns, ARGV[#ARGV]) end
+  local use = {done, batch.code, args.blobs, observed or false, in_redis, in_home, args.pack}
+  call('HSET', page_key(batch, page, 'refs'), number, pack(use))
+  count_bytes(batch, in_redis, in_home)
   if #ARGV[4] > 0 then call('HSET', page_key(batch, page, 'logs'), number, ARGV[4]) end
   call('HINCRBY', batch_key(batch, 'codes'), batch.code, done)
   if #args.blobs > #args.uploaded then batch.in_home = true end
@@ -106,4 +120,4 @@ review_worker(batch, lease, math.max(done, votes), failed, args.unfit)
 note_progress(batch)
 refresh(batch)
 if batch.feeds and review() then announce_work() end
-return reply({accepted = true})
+return reply({accepted = true, bytes_in_redis = batch.bytes_in_redis})

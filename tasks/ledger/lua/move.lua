@@ -1,6 +1,7 @@
 -- Moves chosen points of one page to pending (retry), blocked, cancelled or freed.
 -- args: batch, page, runs, from (letters), to (p, b, c or x), afresh (forget their attempts), hold
--- Returns how many moved, how many are running and so could not, and the blobs of blocks that nothing uses now.
+-- Returns how many moved, how many are running and so could not, and the blobs and stretches of packs that nothing
+-- uses now.
 
 for from in string.gmatch(args.from, '.') do check_change(from, args.to) end
 local batch = live_batch(args.batch)
@@ -15,7 +16,7 @@ if page < (batch.freed_pages or 0) then return reply({moved = 0, running = 0, bl
 local states = page_states(batch, page)
 local has_tries = call('EXISTS', page_key(batch, page, 'tries')) == 1
 local has_curves = call('EXISTS', page_key(batch, page, 'curves')) == 1
-local moved, running, unused, blobs, forgiven = 0, 0, {}, {}, {}
+local moved, running, unused, blobs, gaps, forgiven = 0, 0, {}, {}, {}, {}
 
 local function forget_tries(offset)
   local count = load_tries(batch, page, offset).n
@@ -65,6 +66,14 @@ for number, count in pairs(unused) do
     call('HSET', page_key(batch, page, 'refs'), number, pack(refs))
   else
     for _, part in ipairs({'refs', 'blocks', 'logs'}) do call('HDEL', page_key(batch, page, part), number) end
+    count_bytes(batch, -(refs[5] or 0), -(refs[6] or 0))
+    local stretch = refs[7]
+    if stretch and call('HINCRBY', batch_key(batch, 'packs'), stretch[1], -1) > 0 then
+      gaps[#gaps + 1] = stretch
+    elseif stretch then
+      call('HDEL', batch_key(batch, 'packs'), stretch[1])
+      table.insert(refs[3], stretch[1])
+    end
     for _, name in ipairs(refs[3]) do
       drop_blob(batch, name)
       blobs[#blobs + 1] = name
@@ -83,4 +92,4 @@ if moved > 0 and args.to ~= 'x' then
   refresh(batch)
   if was_settled and batch.settled then outdate(batch) end
 end
-return reply({moved = moved, running = running, blobs = blobs})
+return reply({moved = moved, running = running, blobs = blobs, gaps = gaps})

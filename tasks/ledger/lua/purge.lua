@@ -15,7 +15,7 @@ batch.freed_pages, batch.changed = last, true
 if #tokens + #blobs + #keys > 0 or last > first then return reply({more = true}) end
 
 for _, part in ipairs({
-  'segments', 'data', 'codes', 'open', 'later', 'dependents', 'versions', 'progress', 'collators', 'collated', 'standing',
+  'packs', 'segments', 'data', 'codes', 'open', 'later', 'dependents', 'versions', 'progress', 'collators', 'collated', 'standing',
   'findings', 'inputs', 'written', 'reported', 'trials', 'judged', 'ending', 'fitting',
 }) do
   call('UNLINK', batch_key(batch, part))

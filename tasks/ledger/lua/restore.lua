@@ -19,7 +19,10 @@ end
 
 if args.part then
   local key = args.page and staged_key(args.part) or batch_key(batch, args.part)
-  for i, name in ipairs(args.names) do call('HSET', key, name, ARGV[2 + i]) end
+  for i, name in ipairs(args.names) do
+    local stretch = call('HSET', key, name, ARGV[2 + i]) == 1 and args.part == 'refs' and unpacked(ARGV[2 + i])[7]
+    if stretch then call('HINCRBY', batch_key(batch, 'packs'), stretch[1], 1) end
+  end
 elseif args.starts then
   for i, start in ipairs(args.starts) do call('ZADD', batch_key(batch, 'segments'), start, ARGV[2 + i]) end
 elseif args.page then

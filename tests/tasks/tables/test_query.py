@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.tables import selection
+from sweepery.tasks.tables import spool
 from sweepery.tasks.tables.frames import to_arrow
 from sweepery.tasks.tables.query import Query, json_rows, matching, page, select
 
@@ -181,7 +181,7 @@ def test_an_unknown_column_is_refused_in_every_option(source_of, option):
 
 
 def test_a_selection_is_one_reading_that_can_be_replayed(source_of, monkeypatch):
-    monkeypatch.setattr(selection, "HELD_ROWS", 2)
+    monkeypatch.setattr(spool, "HELD_BYTES", 300)
     chunks = source_of([{"a": 1}] * 6 + [{"a": 0.5, "late": "z"}], size=2)()
     chosen = select(lambda: chunks, Query())
     assert {batch.schema for batch in chosen} == {chosen.schema}

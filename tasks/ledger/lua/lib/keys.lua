@@ -28,6 +28,7 @@
 -- b:ID:data           hash    spec:DIGEST, code:DIGEST, backfill, files, sizes:N, labels:N,
 --                             searches, search:DIGEST, sampled:INDEX
 -- b:ID:codes          hash    code -> how many points it has done
+-- b:ID:packs          hash    the name of a pack -> how many blocks use it
 -- b:ID:open           zset    pages that may hold pending points
 -- b:ID:fitting        zset    pending points by size, if they have a size each; see sizes.lua
 -- b:ID:later          zset    packed runs of waiting points with their conditions, by when they are due
@@ -49,7 +50,8 @@
 -- b:ID:N:owners       string  4 bytes a point: the number of the block that holds its accepted outcome
 -- b:ID:N:blocks       hash    number -> the done outcomes of one commit; numbers are random, and never 0
 -- b:ID:N:refs         hash    number -> packed: points that still use the block, its code, its blobs,
---                             and which of its points each finding and set of inputs concerns
+--                             and which of its points each finding and set of inputs concerns; see `BlockUse`
+-- b:ID:N:columns      hash    id -> the packed keys of blocks whose values go by column
 -- b:ID:N:tries        hash    offset -> packed counts; only for points that have had an attempt outside a block
 -- b:ID:N:history      hash    "offset:attempt" -> that attempt, packed
 -- b:ID:N:logs         hash    "offset:attempt" or a block's number -> output

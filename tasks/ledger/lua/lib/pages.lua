@@ -144,6 +144,11 @@ local function forget_curve(batch, page, offset)
   end
 end
 
+local function count_bytes(batch, in_redis, in_home)
+  batch.bytes_in_redis = math.max(0, (batch.bytes_in_redis or 0) + in_redis)
+  batch.bytes_in_home = math.max(0, (batch.bytes_in_home or 0) + in_home)
+end
+
 local function drop_blob(batch, name)
   call('SREM', batch_key(batch, 'blobs'), name)
   call('SREM', P .. 'blob:' .. name .. ':holders', batch.id)
@@ -151,7 +156,7 @@ local function drop_blob(batch, name)
 end
 
 local function drop_page(batch, page)
-  for _, part in ipairs({'states', 'owners', 'blocks', 'refs', 'tries', 'history', 'logs', 'curves', 'pieces'}) do
+  for _, part in ipairs({'states', 'owners', 'blocks', 'refs', 'columns', 'tries', 'history', 'logs', 'curves', 'pieces'}) do
     call('UNLINK', page_key(batch, page, part))
   end
   call('HDEL', batch_key(batch, 'versions'), page)

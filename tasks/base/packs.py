@@ -1,0 +1,68 @@
+"""Packs: blobs to which a worker appends the results of one commit after another.
+
+A piece of a pack is an *extent*. Its name says where it lies and what its checksum is, and stands wherever a blob's
+name may.
+"""
+
+import os
+import zlib
+from typing import NamedTuple
+
+from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.errors import SweeperyError
+
+
+class Extent(NamedTuple):
+    pack: str
+    start: int
+    size: int
+    checksum: int
+
+    @property
+    def name(self) -> str:
+        """All are of one length, so that one can replace a `placeholder` inside a packed value."""
+        return f"{self.pack}@{self.start:08x}.{self.size:06x}.{self.checksum:08x}"
+
+    @staticmethod
+    def named(name: str) -> "Extent | None":
+        """None if that is the name of a whole blob."""
+        pack, _, place = name.partition("@")
+        return Extent(pack, *(int(number, 16) for number in place.split("."))) if place else None
+
+    def read(self, blobs: BlobSource) -> bytearray:
+        content = bytearray(self.size)
+        with (path := blobs.path(self.pack)).open("rb") as file:
+            file.seek(self.start)
+            size = file.readinto(content)
+        if size < self.size or zlib.crc32(content) != self.checksum:
+            raise SweeperyError(
+                f"A value in {path} is damaged, or its point has just started over. "
+                "`sweepery retry BATCH --where EXPR` computes points again."
+            )
+        return content
+
+
+def new_name() -> str:
+    return f"{os.urandom(8).hex()}.pack"
+
+
+def placeholder() -> str:
+    """Stands for the name of an extent that is not written yet."""
+    return os.urandom(_NAME_LENGTH).hex()[:_NAME_LENGTH]
+
+
+_NAME_LENGTH = len(Extent(new_name(), 0, 0, 0).name)
+
+
+class Addition:
+    """What one commit appends to the pack `name`, which holds `start` bytes before it."""
+
+    def __init__(self, name: str, start: int) -> None:
+        self.name, self.start = name, start
+        self.content = bytearray()
+
+    def add(self, data: bytes) -> str:
+        """Returns the name of its extent."""
+        extent = Extent(self.name, self.start + len(self.content), len(data), zlib.crc32(data))
+        self.content += data
+        return extent.name
