@@ -1,0 +1,102 @@
+"""A search beside Optuna by itself: how fast it proposes, what it finds, and how full it keeps the slots."""
+
+import multiprocessing
+import statistics
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+import sweepery
+from harness import objectives
+from harness.objectives import BOUNDS, FUNCTIONS, NAMES
+from harness.plan import Figures, Plan, check, timed
+from harness.site import Site
+
+WIDE = 32
+
+
+def _ours(site: Site, function: str, n: int, seed: int, seconds: float = 0, spread: float = 0) -> Any:
+    space = sweepery.search(dict.fromkeys(NAMES, sweepery.uniform(*BOUNDS)), n, seed=seed)
+    task = site.task(objectives.evaluate, minimize="loss")
+    batch = task.sweep(space, function=function, seconds=seconds, spread=spread).wait(workers=0)
+    check(batch.counts()["done"] == len(batch) == n, "a search has not n done points")
+    return batch
+
+
+def _study(journal: Path | None, seed: int) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    storage = JournalStorage(JournalFileBackend(str(journal))) if journal else None
+    sampler = optuna.samplers.TPESampler(seed=seed)
+    return optuna.create_study(study_name="peer", storage=storage, sampler=sampler, load_if_exists=True)
+
+
+def _theirs(journal: Path | None, function: str, n: int, seed: int, seconds: float = 0, spread: float = 0) -> float:
+    """Runs `n` more trials, and returns the best value."""
+
+    def objective(trial: optuna.Trial) -> float:
+        x = {name: trial.suggest_float(name, *BOUNDS) for name in NAMES}
+        return objectives.evaluate(function, seconds, spread, **x)["loss"]
+
+    study = _study(journal, seed)
+    study.optimize(objective, n)
+    return study.best_value
+
+
+def rate(site: Site, plan: Plan) -> Figures:
+    """Ours is timed from the submission to the last result. Each side has imported Optuna by then."""
+    site.need_worker()
+    n = plan.size(500, 30)
+
+    def once() -> Figures:
+        site.await_table(_ours(site, "sphere", 12, 0))
+        ours, batch = timed(lambda: _ours(site, "sphere", n, 0))
+        site.await_table(batch)
+        _theirs(None, "sphere", 12, 0)
+        theirs = timed(lambda: _theirs(site.folder / f"{site.name()}.log", "sphere", n, 0))[0]
+        return {"per_second": n / ours, "optuna_per_second": n / theirs}
+
+    return plan.medians(once)
+
+
+def quality(site: Site, plan: Plan) -> Figures:
+    """For each function, our median best value over Optuna's. The ratios are their geometric means."""
+    functions, seeds = list(FUNCTIONS)[: plan.size(4, 1)], range(plan.size(10, 1))
+    slots, seconds = plan.size(WIDE, 3), plan.size(1, 0.02)
+    n = slots * 5
+
+    def few(function: str, seed: int) -> tuple[float, float]:
+        return _ours(site, function, n, seed).best().value["loss"], _theirs(None, function, n, seed)
+
+    def many(function: str, seed: int) -> tuple[float, float]:
+        ours = _ours(site, function, n, seed, seconds, 0.5).best().value["loss"]
+        _study(journal := site.folder / f"{site.name()}.log", seed)
+        shares = [(journal, function, n // slots, seed * slots + each, seconds, 0.5) for each in range(slots)]
+        return ours, min(pool.starmap(_theirs, shares, 1))
+
+    def compare(label: str, run: Any) -> Figures:
+        ratios = {}
+        for function in functions:
+            ours, theirs = zip(*(run(function, seed) for seed in seeds), strict=True)
+            ratios[f"{label}_{function}"] = statistics.median(ours) / statistics.median(theirs)
+        return ratios | {f"{label}_ratio": statistics.geometric_mean(ratios.values())}
+
+    site.need_worker()
+    figures = compare("few", few)
+    site.end_workers()
+    site.start_workers(slots=slots)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with context.Pool(slots) as pool:
+        return figures | compare("many", many)
+
+
+def busy(site: Site, plan: Plan) -> Figures:
+    """The share of the slots' time that is spent in trials, from when all have begun until the last trial begins."""
+    slots, seconds = plan.size(WIDE, 4), plan.size(5, 0.5)
+    site.start_workers(slots=slots)
+    table = _ours(site, "sphere", slots * plan.size(10, 5), 0, seconds).to_pandas()
+    start, end = sorted(table["began"])[slots - 1], table["began"].max()
+    inside = table["ended"].clip(start, end) - table["began"].clip(start, end)
+    return {"share": float(inside.sum() / (slots * (end - start)))}
