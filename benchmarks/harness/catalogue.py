@@ -23,6 +23,7 @@ SUBJECTS = {
     **_PEERS,
     **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "scripts", "mpi", "batches")},
     **{name: (name,) for name in ("reports", "verdicts", "asha")},
+    **{name: (name,) for name in ("trials", "quality", "busy")},
     **{name: (name,) for name in ("mixed", "sizes")},
     **dict.fromkeys(("commands", "snakemake", "no-ops", "million"), ("stages",)),
     "100": ("status",),
@@ -65,7 +66,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         with engines.peer(subject, plan) as engine:
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
-    from harness import curves, scale, sizes
+    from harness import curves, scale, searches, sizes
     from harness.mpi import mpi
     from harness.scripts import scripts
 
@@ -82,6 +83,9 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         "reports": curves.reports,
         "verdicts": curves.verdicts,
         "asha": curves.asha,
+        "trials": searches.rate,
+        "quality": searches.quality,
+        "busy": searches.busy,
         "commands": stages.chains,
         "no-ops": stages.chained,
         "million": stages.wide,

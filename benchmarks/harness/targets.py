@@ -193,6 +193,17 @@ TARGETS = [
         seconds,
         most=1,
     ),
+    Target(
+        "No-op TPE trials a second, over Optuna's with its journal file",
+        _ratio("trials", "per_second", "optuna_per_second"),
+        times,
+        least=1,
+    ),
+    Target(
+        "A search's best value on 2 slots, over sequential Optuna's", _figure("quality", "few_ratio"), times, most=SAME
+    ),
+    Target("The same on 32 slots, over Optuna's on 32 processes", _figure("quality", "many_ratio"), times, most=SAME),
+    Target("A search of 5 s trials on 32 slots: slots busy", _figure("busy", "share"), percent, least=0.95),
     Target("ASHA on a neural network: share of the steps", _figure("asha", "steps_share"), percent, most=1 / 3),
     Target(
         "ASHA: its best loss behind the full sweep's, in standard deviations", _figure("asha", "gap"), number, most=1

@@ -38,6 +38,7 @@ class Proposer:
         self._searches = searches.read(batch)
         self._draft = Draft(batch)
         self._pursuits: list[Pursuit] = []
+        self.is_plain = True  # it has loaded no code of the user's
         self._settled = -1  # how many of the batch's points were, when it last read results
         self._counted_at, self._slots, self._lent = -math.inf, 1, 0
 
@@ -83,6 +84,7 @@ class Proposer:
             self._draft.is_changed |= each.is_unchecked
             each.is_unchecked = False
             own: Package = packages[each.package]
+            self.is_plain &= own.is_plain
             self._pursuits.append(Pursuit(each, own, self._draft, unusable))
         return True
 

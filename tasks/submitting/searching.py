@@ -37,6 +37,15 @@ class Package:
     is_repeated: bool
     rules: Mapping[str, SizeRule]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether loading it runs no code of the user's."""
+        search = self.search
+        values = [value for each in self.others for value in each.values()]
+        values += [search.method, *(value for each in search.dimensions.values() for value in each.choices)]
+        are_scalars = all(type(value) in (int, float, str, bool, type(None)) for value in values)
+        return are_scalars and not search.derivations and not self.rules
+
 
 @dataclass(frozen=True)
 class Searching:

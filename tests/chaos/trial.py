@@ -16,6 +16,7 @@ from chaos.clients import Client
 from chaos.faults import FAULTS, deck
 from chaos.hosts import SERVER_ADDRESS, Host, make_network
 from chaos.plan import Plan
+from chaos.search import Search
 from chaos.server import Server
 from chaos.study import Study
 
@@ -44,6 +45,7 @@ class Trial:
         self.batches = {f"part{number}": range(number * size, (number + 1) * size) for number in range(plan.batches)}
 
         self.study = Study(self, folder)
+        self.search = Search(self, folder)
 
         make_network()
         os.environ.update(SWEEPERY_BIND=SERVER_ADDRESS, SWEEPERY_LEASE_SECONDS=str(plan.lease_seconds))
@@ -227,19 +229,23 @@ class Trial:
 
     def is_finished(self):
         headers = {header.name: header for header in self.ledger.headers()}
-        return self.study.is_finished(headers) and all(
-            name in headers
-            and headers[name].total == len(points)
-            and headers[name].settled
-            and headers[name].is_collated
-            for name, points in self.batches.items()
+        return (
+            self.study.is_finished(headers)
+            and self.search.is_finished(headers)
+            and all(
+                name in headers
+                and headers[name].total == len(points)
+                and headers[name].settled
+                and headers[name].is_collated
+                for name, points in self.batches.items()
+            )
         )
 
     def run(self):
         for thread in [self.beside(self.start_worker, host) for host in self.hosts]:
             thread.join()
         stories = [self.beside(story) for story in (self.submit_all, self.harass_points, self.harass_collations)]
-        stories.append(self.beside(self.study.run))
+        stories += [self.beside(self.study.run), self.beside(self.search.run)]
         seen, moved = 0, time.monotonic()
         while not self.over and (any(each.is_alive() for each in stories) or not self.is_finished()):
             if seen != (seen := self.executed()):
@@ -265,6 +271,7 @@ class Trial:
         accepted, overwritten = audit.acceptances(self.server.log(), self.study.ids())
         self.amiss += [f"{each} was overwritten" for each in overwritten[:10]]
         app, totals = sweepery.App(home=self.server.home.path), Counter(lost=0, twice=0, wrong=0, stale=0)
+        self.amiss += self.search.judge(app, accepted)
         for kind, points in self.study.judge(app, accepted).items():
             totals[kind] += len(points)
             self.amiss += [f"{kind} in the study: {sorted(points)[:10]}"] * bool(points)

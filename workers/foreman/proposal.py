@@ -32,7 +32,7 @@ class Proposal(HeldLease):
     def _propose(self) -> str | None:
         """In a runner, to keep Optuna and the user's code out of the worker. Returns why it failed, if it did."""
         shift, message = self.shift, None
-        runner = shift.runners.take(self.token, self.booking, shift.resources.environment(self.booking))
+        runner = shift.runners.take("proposer", self.booking, shift.resources.environment(self.booking))
         self.active.add(runner)
         try:
             runner.output.begin(0)
@@ -44,5 +44,8 @@ class Proposal(HeldLease):
             return f"Crash: {death}"
         finally:
             self.active.discard(runner)
-            shift.runners.discard(runner)
+            if message and message[1].get("value") and not self.is_void:
+                shift.runners.keep(runner, ours=True)
+            else:
+                shift.runners.discard(runner)
         return str(message[1]["failure"]["error"]) if message and "failure" in message[1] else None

@@ -1,6 +1,7 @@
 """The proposer of a search, in a runner. Unlike a point, it reads and changes the ledger itself."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
@@ -11,11 +12,19 @@ from sweepery.tasks.server.endpoint import Endpoint
 from sweepery.tasks.submitting.proposing import Proposer
 
 
-def propose(batch: str, root: str | None, token: str) -> None:
-    ledger = Ledger(Endpoint(may_start=False))
-    if header := ledger.header(batch):
+@functools.cache
+def _ledger() -> Ledger:
+    return Ledger(Endpoint(may_start=False))
+
+
+def propose(batch: str, root: str | None, token: str) -> bool:
+    """Returns whether this process may serve another search."""
+    if header := _ledger().header(batch):
         with contextlib.suppress(BatchGoneError):
-            stored = StoredBatch(ledger, header, Path(root) if root else None)
+            stored = StoredBatch(_ledger(), header, Path(root) if root else None)
             with contextlib.suppress(OSError):
                 os.chdir(stored.spec_here().folder)
-            Proposer(stored, token).run()
+            proposer = Proposer(stored, token)
+            proposer.run()
+            return proposer.is_plain
+    return False
