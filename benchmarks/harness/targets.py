@@ -19,7 +19,7 @@ class Target:
 
     def row(self, kept: Kept) -> tuple[str, str, str, str]:
         bound = self.most if self.least is None else self.least
-        shown = {number: f"{bound:g}", times: f"{bound:g}x"}.get(self.show) or self.show(bound)
+        shown = {number: f"{bound:,g}", times: f"{bound:g}x"}.get(self.show) or self.show(bound)
         target = f"at {'most' if self.least is None else 'least'} {shown}"
         try:
             value = self.value(kept)
