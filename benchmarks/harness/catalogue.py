@@ -18,6 +18,7 @@ _FLEETS = {
     "delayed": {"workers": 10, "round_trip_seconds": 0.001},
     "wide": {"workers": 1, "slots": 16},
 }
+LARGE = ("500kB", "500kB-x10", "50kB", "50kB-x10", "dicts", "dicts-x10")
 SUBJECTS = {
     "sweepery": ("noops", "efficiency", "stack", "isolate", "command", "spread"),
     **_PEERS,
@@ -26,6 +27,7 @@ SUBJECTS = {
     **{name: (name,) for name in ("trials", "quality", "busy")},
     **{name: (name,) for name in ("mixed", "sizes")},
     **dict.fromkeys(("commands", "snakemake", "no-ops", "million"), ("stages",)),
+    **dict.fromkeys(LARGE, ("stored", "written", "printed", "moved", "shown")),
     "100": ("status",),
     "100k": ("growth", "results", "delete"),
     "1m": ("growth", "results", "dataframe", "delete"),
@@ -67,6 +69,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
     from harness import curves, scale, searches, sizes
+    from harness.large import SHAPES, Large
     from harness.mpi import mpi
     from harness.scripts import scripts
 
@@ -96,6 +99,10 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         server = {"redis": site.redis.info("server")["redis_version"]}
         if subject in whole:
             yield parts[0], whole[subject](site, plan) | site.longest_lua() | server
+            return
+        if subject in LARGE:
+            large = Large(site, plan, *SHAPES[subject])
+            yield from ((part, getattr(large, part)() | server) for part in parts)
             return
         warm = engines.Ours(site, plan) if subject == "sweepery" else scale.Grid(site, plan, scale.POINTS[subject])
         yield from ((part, getattr(warm, part)() | site.longest_lua() | server) for part in parts)

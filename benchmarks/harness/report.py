@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import capacity, targets
-from harness.catalogue import MEASURES
+from harness.catalogue import LARGE, MEASURES
 from harness.figures import ENGINES, AbsentError, Kept, cell, count, number, seconds, size, table
 from harness.plan import Figures
 from harness.workloads import LENGTHS
@@ -29,6 +29,7 @@ def tables(figures: dict[str, Figures]) -> dict[str, str]:
         "engines": _engines(kept),
         "pilot": _side_by_side(kept, _PILOT, lambda name: [("pilot", name)], head=("An idle one-slot pilot", "PSS")),
         "points": _points(kept),
+        "large": _large(kept),
         "submissions": _submissions(kept),
         "batches": _few_and_many(kept, "batches", _BATCHES),
         "lua": _lua(kept),
@@ -118,6 +119,20 @@ _POINTS: list[Row] = [
     ("Its largest process", "results parquet_peak_bytes", size),
     ("`delete()`", "delete seconds", seconds),
 ]
+_LARGE: list[Row] = [
+    ("Points", "stored points", count),
+    ("Their numbers", "stored bytes", size),
+    ("The home on disk", "stored disk_bytes", size),
+    ("Files in the home", "stored files", count),
+    ("Redis's memory", "stored redis_bytes", size),
+    ("Largest process: running and collating", "stored worker_peak_bytes", size),
+    ("Largest process: `results -o FILE.parquet`", "written parquet_peak_bytes", size),
+    ("The same with `--sort`", "written sorted_peak_bytes", size),
+    ("The same with `--columns`", "written column_peak_bytes", size),
+    ("Largest process: the first rows as text", "printed peak_bytes", size),
+    ("Largest process: `export` and `import`", "moved peak_bytes", size),
+    ("Largest process: the monitor", "shown peak_bytes", size),
+]
 _BATCHES: list[Row] = [
     ("Batches in the home", "batches", count),
     ("Submitting one", "submit_seconds", seconds),
@@ -158,6 +173,14 @@ def _points(kept: Kept) -> str:
         return [(f"{part}:{subject}", figure) for subject in ("100k", "1m", "10m")]
 
     return _side_by_side(kept, _POINTS, measures)
+
+
+def _large(kept: Kept) -> str:
+    def measures(name: str) -> list[tuple[str, str]]:
+        part, figure = name.split()
+        return [(f"{part}:{subject}", figure) for subject in LARGE]
+
+    return _side_by_side(kept, _LARGE, measures, head=("Results", *LARGE))
 
 
 def _few_and_many(kept: Kept, measure: str, rows: list[Row]) -> str:

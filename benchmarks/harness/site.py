@@ -42,6 +42,7 @@ class Site:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.home = folder / ".sweepery"
+        self.environment = os.environ | {"SWEEPERY_HOME": str(self.home)}
         self.app = sweepery.App(home=self.home)
         self.ledger = self.app.sweepery_client.ledger
         self.workers: list[WorkerProcess] = []

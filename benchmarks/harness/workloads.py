@@ -35,3 +35,17 @@ def double(value: float) -> float:
 def pick(x: int, data: Any) -> int:
     time.sleep(0.002)  # long enough that every worker takes part
     return int(data[-x])
+
+
+def field(x: int, numbers: int) -> dict[str, object]:
+    import math
+
+    import numpy as np
+
+    return {"loss": math.sin(x), "field": np.random.default_rng(x).random(numbers)}
+
+
+def record(x: int) -> dict[str, float]:
+    import math
+
+    return {"loss": math.sin(x)} | {f"measure_{number}": math.sin(x + number / 7) for number in range(1, 20)}

@@ -70,6 +70,8 @@ class Status:
             "elapsed": self.elapsed,
             "compute_seconds": header.seconds,
             "peak_memory": header.peak,
+            "bytes_in_home": header.bytes_in_home,
+            "bytes_in_redis": header.bytes_in_redis,
             "priority": header.priority,
             "workers": len(self.workers),
             "slots": sum(each.slots for each in self.workers),

@@ -18,6 +18,7 @@ from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.base.packs import Addition, Extent
 from sweepery.tasks.ledger.blocks import Block, as_list, split_values
 
+REDIS_BYTES = 16 * 2**20  # of a batch's results; later ones go to packs
 LARGE_CELL_BYTES = 256
 
 _DICT_STARTS = frozenset({*range(0x81, 0x90), 0xDE})

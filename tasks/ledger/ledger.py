@@ -123,6 +123,11 @@ class Ledger:
                 if self.run_id() == began:
                     return result
 
+    def memory(self) -> tuple[int, int | None]:
+        """The bytes that Redis uses, and those that it may: its `maxmemory`, or else its machine's."""
+        info = self._connection.read(lambda redis: redis.info("memory"))
+        return info.get("used_memory", 0), info.get("maxmemory") or info.get("total_system_memory")
+
     def run_id(self) -> str:
         """Changes whenever Redis restarts."""
         return str(self._connection.read(lambda redis: redis.info("server").get("run_id")))

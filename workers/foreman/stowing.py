@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from sweepery.tasks.base import folders, packs
 from sweepery.tasks.base.packs import Addition
-from sweepery.tasks.ledger.block_values import arranged
+from sweepery.tasks.ledger.block_values import REDIS_BYTES, arranged
 from sweepery.tasks.ledger.blocks import Block
 from sweepery.tasks.ledger.commits import Commit, PackFreedError
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.store import Store
 
-REDIS_BYTES = 16 * 2**20  # of a batch's results; later ones go to the home
 PACK_BYTES = 256 * 2**20  # a pack that has this much gets no more
 _LEAST_BYTES = 128  # values that are smaller take no more room than their address would
 

@@ -12,7 +12,7 @@ from sweepery.cli.shared import aligned, hint, missing_home, name_of, short_path
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
-from sweepery.tasks.batches import collators, edits, observed
+from sweepery.tasks.batches import collators, edits, observed, room
 from sweepery.tasks.batches.doubts import Doubts
 from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.client import progress
@@ -77,7 +77,9 @@ class Overview:
 
     def _warnings(self) -> list[str]:
         headers = sorted((each.header for each in self._statuses), key=lambda each: each.settled or math.inf)
-        found = []
+        found = (
+            [f"warning: {line}" for line in room.Room.read(self._client.ledger).warnings(headers)] if headers else []
+        )
         for header in headers[-_CHECKED_BATCHES:]:
             name = self._client.full_name(header)
             with contextlib.suppress(BatchGoneError):  # as a stream's is at any moment
@@ -110,6 +112,7 @@ class BatchReport:
             **studies.as_json(self._batch),
             "options": self._options(),
             "table": table and str(table),
+            "abridged": self._status.header.is_abridged,
             "code": self._status.header.code,
             "provenance": self._stored.code().provenance,
             "changed_files": self._changed_files,
@@ -131,6 +134,7 @@ class BatchReport:
             "best": self._best.lines() if self._best else [],
             "workers": _workers(status.workers) if status.workers else [],
             "used": [progress.usage(status)],
+            "results": [room.describe(status.header)],
             "task": [f"{self._stored.spec().task} from {short_path(self._stored.spec_here().origin)}"],
             "params": [", ".join(self._stored.layout().names)],
             "options": [", ".join(f"{name}={_with_unit(name, value)}" for name, value in self._options().items())],
@@ -151,7 +155,8 @@ class BatchReport:
             say(f"No source file of {name_of(self._batch)} has changed since it was submitted.")
 
     def _warnings(self) -> list[str]:
-        return self._batch.doubts.lines(self._batch.full_name)
+        crowding = room.Room.read(self._stored.ledger).warnings([self._status.header])
+        return [*crowding, *self._batch.doubts.lines(self._batch.full_name)]
 
     def _notes(self) -> list[str]:
         batch, status = self._batch, self._status
@@ -182,9 +187,11 @@ class BatchReport:
         links, table = self._stored.links, self._batch.table_path
         if table and (links / "table.parquet").exists():
             table = links / "table.parquet"
+        whole = hint("results", self._batch, "-o", "FILE.parquet")
+        abridged = [f"Any large values are labels there; {whole} has them."] if self._status.header.is_abridged else []
         has_files = links.is_dir() and any(each.name.isdigit() for each in links.iterdir())
         return {
-            "table": [short_path(table)] if table else [],
+            "table": [short_path(table), *abridged] if table else [],
             "files": [f"{short_path(links)}/INDEX/"] if has_files else [],
         }
 
