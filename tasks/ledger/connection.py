@@ -30,9 +30,9 @@ def unpack(data: bytes) -> Any:
     return msgpack.unpackb(data, strict_map_key=False)
 
 
-def _without_none(value: Any) -> Any:
+def without_none(value: Any) -> Any:
     return (
-        {key: _without_none(item) for key, item in value.items() if item is not None} if type(value) is dict else value
+        {key: without_none(item) for key, item in value.items() if item is not None} if type(value) is dict else value
     )
 
 
@@ -100,7 +100,7 @@ class Connection:
 
     def _evaluate(self, redis: Any, operation: str, attachments: Iterable[Any], args: dict[str, Any]) -> dict[str, Any]:
         sha, source = script(operation)
-        arguments = (self.prefix, msgpack.packb(_without_none(args)), *attachments)
+        arguments = (self.prefix, msgpack.packb(without_none(args)), *attachments)
         try:
             reply = redis.evalsha(sha, 0, *arguments)
         except redis_errors.NoScriptError:

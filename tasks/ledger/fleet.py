@@ -77,16 +77,25 @@ class Fleet:
         self._connection, self._prefix = connection, connection.prefix
 
     def heartbeat(
-        self, worker: Worker, *, held: list[str], resumable: list[str], patience: float, lease_seconds: float
+        self,
+        worker: Worker,
+        *,
+        held: list[str],
+        resumable: list[str],
+        patience: float,
+        lease_seconds: float,
+        generations: dict[str, int] | None = None,
     ) -> HeartbeatReply:
         """Register a worker or renew it for `patience` seconds, and recover the work of lost ones.
 
         Its leases whose tokens are not in `held` are handed back. `resumable` names batches seen to keep checkpoints.
+        `generations` saves work: give it by batch, if all that are held are stacks that were granted in those.
         """
         reply = self._connection.run(
             "heartbeat",
             worker=vars(worker) | {"total": worker.total.stored()},
             held=held,
+            generations=generations,
             resumable=resumable,
             patience=patience,
             lease_seconds=lease_seconds,

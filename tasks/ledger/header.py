@@ -137,6 +137,7 @@ class Header:
 
     # Placing its points
     lane: Local[str | None] = None  # the lane that it is in while it can run
+    frontier: Local[int | None] = None  # the index at which the next pending point is looked for first
     served: Local[float | None] = None  # when a stack was last claimed
     cap: int | None = None  # on a stack's size, after one was lost with its worker; it doubles with each commit
     left: Local[LeftToFaster | None] = None  # since when a slow worker leaves its last points to faster ones

@@ -2,12 +2,13 @@
 
 import struct
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import encode_logs
 from sweepery.tasks.ledger.commits import Commit, PackFreedError
-from sweepery.tasks.ledger.connection import Connection, unpack
+from sweepery.tasks.ledger.connection import Connection, unpack, without_none
 from sweepery.tasks.ledger.fields import from_fields
 from sweepery.tasks.ledger.leases import Claim, Lease, NoWork, Offer
 from sweepery.tasks.ledger.states import letters
@@ -20,43 +21,79 @@ class VoidLeaseError(Exception):
     """The lease no longer counts, so the ledger has changed nothing for it."""
 
 
+def _offered(offer: Offer) -> dict[str, Any]:
+    worker = offer.worker
+    request = vars(offer) | {"worker": worker.id, "free": offer.free.stored(), "total": worker.total.stored()}
+    return request | {name: getattr(worker, name) for name in ("host", "machine", "speed", "python", "queues", "only")}
+
+
+def _granted(reply: dict[str, Any]) -> Claim:
+    lease, tries = from_fields(Lease, reply["lease"]), dict(reply.get("tries") or ())
+    return from_fields(Claim, reply | {"lease": lease, "tries": tries})
+
+
+def _committed(commit: Commit) -> tuple[dict[str, Any], list[bytes]]:
+    """The arguments and attachments of a commit."""
+    request = vars(commit).copy()
+    outcomes = request.pop("outcomes")
+    request["observed"] = vars(commit.observed) if commit.observed.runs or commit.observed.written else None
+    attachments = [outcomes.block.encode(), encode_logs(outcomes.logs)] if outcomes.block else [b"", b""]
+    for _, _, attempt, log in outcomes.attempts:
+        attachments += [attempt.encode(), log]
+    if outcomes.block and outcomes.block.keys:
+        request["columns"] = outcomes.block.keys_id
+        attachments.append(outcomes.block.packed_keys)
+    request |= {
+        "states": [word for fate, count in outcomes.fates for word in (letters(fate), count)],
+        "attempts": [(offset, tries) for offset, tries, _, _ in outcomes.attempts],
+        "later": [vars(each) for each in outcomes.later],
+        "blobs": outcomes.blobs,
+        "votes": outcomes.votes,
+    }
+    return request, attachments
+
+
+def _refusal(reply: dict[str, Any]) -> Exception | None:
+    if reply.get("pack_freed"):
+        return PackFreedError()
+    return None if reply.get("accepted") else VoidLeaseError()
+
+
 class Work:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._prefix = connection, connection.prefix
 
     def claim(self, offer: Offer) -> Claim | NoWork:
         """Ask for one lease: a collation or a proposal, else a stack, else a hedge."""
-        worker = offer.worker
-        request = vars(offer) | {"worker": worker.id, "free": offer.free.stored(), "total": worker.total.stored()}
-        request |= {name: getattr(worker, name) for name in ("host", "machine", "speed", "python", "queues", "only")}
-        reply = self._connection.run("claim", **request)
-        if "lease" not in reply:
-            return from_fields(NoWork, reply)
-        reply |= {"lease": from_fields(Lease, reply["lease"]), "tries": dict(reply.get("tries") or ())}
-        return from_fields(Claim, reply)
+        reply = self._connection.run("claim", **_offered(offer))
+        return _granted(reply) if "lease" in reply else from_fields(NoWork, reply)
 
     def commit(self, commit: Commit) -> int:
         """Returns the batch's `bytes_in_redis`. Raises VoidLeaseError and PackFreedError."""
-        request = vars(commit).copy()
-        outcomes = request.pop("outcomes")
-        request["observed"] = vars(commit.observed) if commit.observed.runs or commit.observed.written else None
-        attachments = [outcomes.block.encode(), encode_logs(outcomes.logs)] if outcomes.block else [b"", b""]
-        for _, _, attempt, log in outcomes.attempts:
-            attachments += [attempt.encode(), log]
-        if outcomes.block and outcomes.block.keys:
-            request["columns"] = outcomes.block.keys_id
-            attachments.append(outcomes.block.packed_keys)
-        reply = self._under_lease(
-            "commit",
-            *attachments,
-            **request,
-            states=[word for fate, count in outcomes.fates for word in (letters(fate), count)],
-            attempts=[(offset, tries) for offset, tries, _, _ in outcomes.attempts],
-            later=[vars(each) for each in outcomes.later],
-            blobs=outcomes.blobs,
-            votes=outcomes.votes,
-        )
-        return int(reply.get("bytes_in_redis", 0))
+        request, attachments = _committed(commit)
+        return int(self._under_lease("commit", *attachments, **request).get("bytes_in_redis", 0))
+
+    def exchange(
+        self, commits: list[Commit], offer: Offer | None, successors: list[str]
+    ) -> tuple[list[int | Exception], list[Claim]]:
+        """Commit one worker's leases. For each, it gives what `commit` would return or raise.
+
+        It also asks for stacks of the batch `offer.warm`, under the tokens `successors`, with `offer.free` for each.
+        They are granted only where a claim would have chosen that batch.
+        """
+        requests, attachments = [], []
+        for request, own in map(_committed, commits):
+            requests.append(without_none(request) | {"attachments": len(own)})
+            attachments += own
+        asked = _offered(offer) if offer else {}
+        reply = self._connection.run("exchange", *attachments, commits=requests, successors=successors, **asked)
+        claims: list[Claim] = []
+        for each in reply["claims"]:
+            claims.append(first := _granted(each))
+            for offset in each["also"]:
+                lease = replace(first.lease, token=successors[len(claims)], runs=[offset, 1])
+                claims.append(replace(first, lease=lease))
+        return [_refusal(each or {}) or int(each.get("bytes_in_redis", 0)) for each in reply["commits"]], claims
 
     def release(self, tokens: list[str], *, block: bool = False) -> None:
         """End leases without outcomes and without counting an attempt, and tell their workers.
@@ -118,10 +155,8 @@ class Work:
 
     def _under_lease(self, operation: str, *attachments: bytes, **args: Any) -> dict[str, Any]:
         reply = self._connection.run(operation, *attachments, **args)
-        if reply.get("pack_freed"):
-            raise PackFreedError
-        if not reply.get("accepted"):
-            raise VoidLeaseError
+        if refusal := _refusal(reply):
+            raise refusal
         return reply
 
     def _values(self, keys: list[str]) -> list[bytes | None]:

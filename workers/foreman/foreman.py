@@ -18,11 +18,13 @@ from pathlib import Path
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger.leases import Claim, Offer
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
+from sweepery.tasks.ledger.shapes import Room
 from sweepery.workers.base import lifeline, processes
 from sweepery.workers.foreman.anchor import MOVED
 from sweepery.workers.foreman.awaited import is_awaited
 from sweepery.workers.foreman.collation import Collation
 from sweepery.workers.foreman.crew import Crew
+from sweepery.workers.foreman.exchange import Exchange
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
 from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
 from sweepery.workers.foreman.line import News, Reply, answer_calls
@@ -43,6 +45,8 @@ class Foreman:
         self._crew = Crew(shift, self._stop) if shift.settings.nodes > 1 else None
         self._leases: dict[str, HeldLease] = {}
         self._turn = threading.RLock()  # a heartbeat that overlapped a claim would hand its lease back
+        self._exchange = Exchange(shift.ledger.work, self._turn, self._leases, self._offer_in_turn)
+        shift.commit = self._exchange.commit
         self._threads = ThreadPoolExecutor(2 * shift.resources.slots)
         self._plain: set[socket.socket] = set()  # pool processes that are running a plain Celery task
         self._woken, self._wake_end = socket.socketpair()
@@ -155,6 +159,7 @@ class Foreman:
         return is_due and is_awaited(self._ledger, self._settings.id)
 
     def _beat(self) -> None:
+        self._exchange.successors.clear()  # they are not held yet, so it hands them back
         if self._heartbeat.send(list(self._leases.values()), self._in_use()):
             self._claim_at = 0
         if self._crew:
@@ -165,33 +170,47 @@ class Foreman:
         return sum(lease.slots for lease in list(self._leases.values())) + len(self._plain)
 
     def _can_claim(self) -> bool:
-        return self._ready and not self._shift.stop_reason and self._in_use() < self._shift.resources.slots
+        taken = self._in_use() + len(self._exchange.successors)
+        return self._ready and not self._shift.stop_reason and taken < self._shift.resources.slots
 
-    def _is_claim_due(self) -> bool:
-        return self._can_claim() and time.monotonic() >= max(self._claim_at, self._rest_until)
+    def _goes_on(self) -> bool:
+        """Whether a slot that comes free may be filled again at once."""
+        shift = self._shift
+        is_crowded = self._in_use() > shift.resources.slots
+        return self._ready and not (
+            shift.stop_reason or self._crew or is_crowded or time.monotonic() < self._rest_until
+        )
 
-    def _claim(self) -> HeldLease | None:
-        shift, deadline = self._shift, self._settings.deadline
-        self._claim_at = math.inf  # before asking, so that a waking that comes meanwhile is not lost
-        if self._crew:
-            self._crew.exchange()
-            self._description = replace(self._description, total=shift.resources.total())
-        if shift.stop_reason:
-            return None
-        held = list(self._leases.values())
-        offer = Offer(
+    def _offer_in_turn(self, free: Room, batch: str) -> Offer | None:
+        return self._offer(free, batch) if self._goes_on() else None
+
+    def _offer(self, free: Room, warm: str | None) -> Offer:
+        shift, deadline, held = self._shift, self._settings.deadline, list(self._leases.values())
+        return Offer(
             worker=self._description,
             token=new_id(),
-            free=shift.resources.free(),
+            free=free,
             busy=list({lease.batch for lease in held if lease.slots}),
-            warm=self._warm,
+            warm=warm,
             seconds_left=deadline and deadline - time.time(),
             fresh=not shift.points,
             apart=shift.scratch is not None,
             beat_seconds=BEAT_SECONDS,
             may_propose=sum(not lease.slots for lease in held) < shift.resources.slots,
         )
-        reply = self._ledger.work.claim(offer)
+
+    def _is_claim_due(self) -> bool:
+        return self._can_claim() and time.monotonic() >= max(self._claim_at, self._rest_until)
+
+    def _claim(self) -> HeldLease | None:
+        shift = self._shift
+        self._claim_at = math.inf  # before asking, so that a waking that comes meanwhile is not lost
+        if self._crew:
+            self._crew.exchange()
+            self._description = replace(self._description, total=shift.resources.total())
+        if shift.stop_reason:
+            return None
+        reply = self._ledger.work.claim(self._offer(shift.resources.free(), self._warm))
         self._expects_trials = not isinstance(reply, Claim) and reply.expected
         if isinstance(reply, Claim):
             self._claim_at = 0
@@ -226,16 +245,24 @@ class Foreman:
         """Go straight on to the next lease while all is well: waking another thread costs more than a short point."""
         while lease:
             self._hold(lease)
-            lease = None
+            ended, lease = lease.token, None
             with self._turn:
                 try:
-                    if time.monotonic() < self._heartbeat.due_at and self._is_claim_due():
+                    if successor := self._exchange.successors.pop(ended, None):
+                        lease = self._succeed(successor)
+                    elif time.monotonic() < self._heartbeat.due_at and self._is_claim_due():
                         lease = self._claim()
                 except ServerError:
                     self._heartbeat.due_at = self._claim_at = 0
                 finally:
                     if not lease or self._can_claim():
                         self._wake()
+
+    def _succeed(self, claim: Claim) -> HeldLease | None:
+        if self._goes_on() and self._in_use() < self._shift.resources.slots:
+            return self._begin(claim)
+        self._heartbeat.due_at = 0  # which hands it back
+        return None
 
     def _hold(self, lease: HeldLease) -> None:
         try:

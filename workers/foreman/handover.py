@@ -124,7 +124,7 @@ class Handover:
         """Returns the verdicts that were committed: points whose results cannot be written have failed after all."""
 
         def send(commit: Commit) -> int:
-            return self._lease.insist(lambda: self._shift.ledger.work.commit(commit))
+            return self._lease.insist(lambda: self._shift.commit(self._lease, commit))
 
         large = [note for note in ended.notes.values() if "parts" in note and "failure" not in note]
         try:

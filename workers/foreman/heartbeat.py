@@ -11,6 +11,7 @@ from dataclasses import replace
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger import FORMAT
 from sweepery.tasks.ledger.fleet import Worker
+from sweepery.tasks.ledger.leases import Lease
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS
 from sweepery.workers.base import processes
 from sweepery.workers.base.resources import machine_class
@@ -46,6 +47,11 @@ def describe_worker(shift: Shift, name: str, queues: list[str]) -> Worker:
     )
 
 
+def _generations(leases: list[Lease]) -> dict[str, int] | None:
+    found = {lease.batch: lease.generation for lease in leases}
+    return found if all(each.kind == "stack" and each.generation == found[each.batch] for each in leases) else None
+
+
 class Heartbeat:
     """`stop` ends the worker, given a reason and the seconds of grace, or None for those of its settings."""
 
@@ -78,6 +84,7 @@ class Heartbeat:
                 trouble=self.trouble,
             ),
             held=[lease.token for lease in leases],
+            generations=_generations([lease.claim.lease for lease in leases]),
             resumable=list({lease.batch for lease in leases if lease.resumable}),
             patience=patience,
             lease_seconds=LEASE_SECONDS,

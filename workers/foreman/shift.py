@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sweepery.tasks.celery.hatch import Hatch
+from sweepery.tasks.ledger.commits import Commit
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.workers.base.resources import Resources
 from sweepery.workers.base.settings import Settings
@@ -33,6 +34,7 @@ class Shift:
     scratch: Path | None  # stands in for the home's `batches` folder, if that is not shared
     anchor: Anchor
     hatch: Hatch | None = None  # only a worker with an event loop has one
+    commit: Callable[[Any, Commit], int] = field(init=False)  # under a held lease; the foreman sets it
     kill_at: float = math.inf  # time.monotonic() at which running points are killed
     stop_reason: str | None = None
     points: int = 0  # that it has ended

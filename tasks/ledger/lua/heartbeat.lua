@@ -1,5 +1,6 @@
 -- Registers a worker or renews all its leases, settles any difference over which it holds, and recovers lost work.
--- args: worker (its description), held (tokens), resumable (batches), patience, lease_seconds
+-- args: worker (its description), held (tokens), resumable (batches), patience, lease_seconds,
+--       generations (by batch, if all that it holds are stacks that were granted in those)
 
 local worker = args.worker
 if call('ZADD', P .. 'workers', now + args.patience, worker.id) == 1 then
@@ -11,17 +12,30 @@ worker.seen = now
 call('SET', P .. 'worker:' .. worker.id, pack(worker))
 
 local held, void, aside = {}, {}, call('HGET', P .. 'aside', worker.id)
+local granted, stands = call('SMEMBERS', P .. 'worker:' .. worker.id .. ':leases'), {}
+
+-- While their batches go on as they were, leases need not be read one by one.
+local function are_all_current()
+  for id, generation in pairs(args.generations) do
+    if not is_current({generation = generation}, load_batch(id)) then return false end
+  end
+  return true
+end
+
+if args.generations and not aside and are_all_current() then
+  for _, token in ipairs(granted) do stands[token] = true end
+end
 for _, token in ipairs(args.held) do
   held[token] = true
-  local lease = load_lease(token)
-  if not lease or aside or not is_current(lease, load_batch(lease.batch)) then
+  local lease = not stands[token] and load_lease(token)
+  if not stands[token] and (not lease or aside or not is_current(lease, load_batch(lease.batch))) then
     void[#void + 1] = token
     if lease then release(lease, false) end
     if is_spent() then break end
   end
 end
 -- A claim whose reply was lost, or a commit that was lost with the end of Redis's log.
-for _, token in ipairs(call('SMEMBERS', P .. 'worker:' .. worker.id .. ':leases')) do
+for _, token in ipairs(granted) do
   if not held[token] and not is_spent() then release(load_lease(token), false) end
 end
 for _, id in ipairs(args.resumable) do

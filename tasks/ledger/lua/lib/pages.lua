@@ -35,7 +35,10 @@ local function write_states(batch, page, offset, letters, count, from, to)
   if fewer then batch[fewer] = batch[fewer] - count end
   if more then batch[more] = (batch[more] or 0) + count end
   if batch.feeds then note_change(batch, page, offset, #letters, from, to) end
-  if to == 'p' then open_points(batch, page, offset, letters) end
+  if to == 'p' then
+    open_points(batch, page, offset, letters)
+    batch.frontier = nil
+  end
   batch.changed = true
 end
 
@@ -87,6 +90,18 @@ local function pending_runs(states, limit)
     runs[#runs + 1] = count
     limit, at = limit - count, start + count
   end
+  return runs
+end
+
+-- The same for a stored page, which the caller must then take. Reading all of it costs as much as the rest of a claim.
+local function first_pending(batch, page, limit)
+  local offset, runs = (batch.frontier or -1) - page * PAGE, nil
+  if offset >= 0 and offset < PAGE then
+    local states = call('GETRANGE', page_key(batch, page, 'states'), offset, offset + limit - 1)
+    runs = #states == limit and not string.find(states, '[^p]') and {offset, limit}
+  end
+  runs = runs or pending_runs(page_states(batch, page), limit)
+  if #runs > 0 then batch.frontier = page * PAGE + runs[#runs - 1] + runs[#runs] end
   return runs
 end
 

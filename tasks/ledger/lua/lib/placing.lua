@@ -220,7 +220,7 @@ local function take_pending(batch, size)
   for _, page in ipairs(call('ZRANGE', batch_key(batch, 'open'), 0, 31)) do
     page = tonumber(page)
     if call('EXISTS', page_key(batch, page, 'tries')) == 1 then size = math.min(size, 2048) end
-    local runs = pending_runs(page_states(batch, page), size)
+    local runs = first_pending(batch, page, size)
     if #runs > 0 then
       set_runs(batch, page, runs, 'p', 'r')
       return page, runs
