@@ -160,8 +160,8 @@ local function forget_curve(batch, page, offset)
 end
 
 local function count_bytes(batch, in_redis, in_home)
-  batch.bytes_in_redis = math.max(0, (batch.bytes_in_redis or 0) + in_redis)
-  batch.bytes_in_home = math.max(0, (batch.bytes_in_home or 0) + in_home)
+  in_redis, in_home = (batch.bytes_in_redis or 0) + in_redis, (batch.bytes_in_home or 0) + in_home
+  batch.bytes_in_redis, batch.bytes_in_home = in_redis > 0 and in_redis or nil, in_home > 0 and in_home or nil
 end
 
 local function drop_blob(batch, name)
