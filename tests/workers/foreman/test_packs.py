@@ -1,16 +1,33 @@
 """Results that would fill Redis lie in packs in the home."""
 
+import json
+
 import numpy as np
+import pyarrow.parquet as pq
+import pytest
 
-NUMBERS = 6250  # 50 kB
+import sweepery
+from support.waiting import until
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.ledger.block_values import REDIS_BYTES
+from sweepery.tasks.ledger.header import WHOLE_TABLE_BYTES
+from sweepery.tasks.transfer.exporting import export_batch
+from sweepery.tasks.transfer.importing import import_batch
 
 
-def field(x):
-    return {"x2": 2 * x, "field": np.random.default_rng(x).random(NUMBERS)}
+def field(x, numbers=6250):
+    return {"x2": 2 * x, "field": np.random.default_rng(x).random(numbers)}
 
 
-def is_right(batch):
-    return all(np.array_equal(each["field"], field(each["x2"] // 2)["field"]) for each in batch.values())
+def fields(pool, name, points, **options):
+    return pool.app.task(field, name=name, **options).sweep(x=range(points)).wait()
+
+
+def is_right(batch, numbers=6250):
+    values = batch.values()
+    return len(values) and all(
+        np.array_equal(each["field"], field(x, numbers)["field"]) for x, each in enumerate(values)
+    )
 
 
 def packs_of(batch):
@@ -22,11 +39,102 @@ def on_disk(batch):
 
 
 def test_results_that_are_committed_one_by_one_share_a_few_files(pool):
-    batch = pool.app.task(field, name="one-by-one", stack=1).sweep(x=range(40)).wait()
-    assert [each["x2"] for each in batch.values()] == list(range(0, 80, 2)) and is_right(batch)
-    assert np.array_equal(batch[7].value["field"], field(7)["field"])
-    others = {path.suffix for path in (batch._stored.store.folder / "blobs").iterdir()}
-    assert len(packs_of(batch)) <= 4 and others <= {".pack", ".parquet", ""}
+    batch = fields(pool, "one-by-one", 40, stack=1)
+    assert is_right(batch) and np.array_equal(batch[7].value["field"], field(7)["field"])
+    assert 0 < len(packs_of(batch)) <= 4
     header = batch._stored.refresh()
     assert header.bytes_in_home == sum(path.stat().st_size for path in packs_of(batch))
-    assert 40 * 50_000 < header.bytes_in_home < 41 * 50_000 and header.bytes_in_redis < 40 * 300
+    assert 40 * 50_000 < header.bytes_in_home < 41 * 50_000 and 0 < header.bytes_in_redis < 40 * 300
+
+
+def test_an_isolated_point_has_its_result_packed_too(pool):
+    batch = fields(pool, "isolated", 3, isolate=True)
+    assert is_right(batch) and packs_of(batch)
+
+
+def test_small_results_go_to_the_home_once_they_are_many(pool):
+    batch = pool.app.task(field, name="many").sweep(x=range(4000), numbers=1000).wait()
+    header = batch._stored.refresh()
+    assert header.bytes_in_redis < REDIS_BYTES + 4 * 2**20 and header.bytes_in_home > 10**7
+    assert is_right(batch, 1000) and batch[3999].value["x2"] == 7998
+
+
+def test_the_keys_of_dicts_are_stored_once(pool):
+    batch = pool.app.task(lambda x: {"a rather long name": x}, name="keys", stack=1).sweep(x=range(10)).wait()
+    client = pool.ledger.endpoint.client()
+    hashes = client.scan_iter(f"*{batch._stored.id}:0:*", _type="hash")
+    assert b"".join(value for key in hashes for value in client.hvals(key)).count(b"a rather long name") == 1
+    assert batch.values() == [{"a rather long name": x} for x in range(10)]
+
+
+def test_points_that_start_over_give_their_room_back(pool):
+    batch = fields(pool, "again", 20, stack=1)
+    before = on_disk(batch)
+    assert is_right(batch.retry(where="x >= 4").wait())
+    assert 20 * 50_000 < batch._stored.refresh().bytes_in_home < 21 * 50_000
+    assert on_disk(batch) < 1.2 * before
+
+
+def test_a_worker_goes_on_when_its_pack_was_freed(pool):
+    batch = fields(pool, "freed", 6, stack=1)
+    earlier = set(packs_of(batch))
+    assert is_right(batch.retry(where="x >= 0").wait())
+    assert earlier and not earlier & set(packs_of(batch))
+
+
+def test_no_result_is_committed_to_a_pack_that_the_ledger_has_freed_and_whose_file_is_yet_to_go(pool, monkeypatch):
+    batch, doomed = fields(pool, "doomed", 6, stack=1), []
+    monkeypatch.setattr(batch._stored.store, "forget", doomed.extend)
+    batch.retry(where="x >= 0").wait()
+    for name in doomed:
+        batch._stored.store.local(name).unlink()
+    assert doomed and is_right(batch)
+
+
+def test_a_damaged_pack_gives_an_error_and_the_other_columns(pool):
+    batch = fields(pool, "damaged", 1)
+    until(lambda: batch.table_path)
+    with packs_of(batch)[0].open("r+b") as file:
+        file.seek(1000)
+        file.write(bytes(8))
+    with pytest.raises(SweeperyError, match="is damaged"):
+        batch.values()
+    assert batch.to_pandas(columns=["x2"], where="x2 == 0").x2.tolist() == [0]
+    assert "&lt;array 6250 float64&gt;" in batch._repr_html_()
+
+
+def test_a_stage_draws_on_packed_results(pool):
+    first = fields(pool, "first", 5)
+    sums = pool.app.task(lambda got: float(got["field"].sum()), name="second").sweep(got=sweepery.result_of(first))
+    assert sums.values() == [field(x)["field"].sum() for x in range(5)]
+
+
+def test_an_imported_batch_has_its_packs_and_frees_them(pool, tmp_path):
+    batch, client = fields(pool, "original", 6, stack=1), pool.app.sweepery_client
+    until(lambda: batch.table_path)
+    export_batch(client, "original", tmp_path / "export")
+    batch.delete()
+    assert not packs_of(batch) and not pool.ledger.endpoint.client().keys(f"*{batch._stored.id}*")
+    import_batch(client, tmp_path / "export", "copy")
+    copy = pool.app.batch("copy")
+    imported = set(packs_of(copy))
+    assert is_right(copy) and is_right(copy.retry(where="x < 3").wait())
+    assert is_right(copy.retry(where="x >= 3").wait()) and not imported & set(packs_of(copy))
+
+
+def test_a_large_batch_is_not_on_disk_twice_until_its_whole_table_is_asked_for(pool):
+    numbers = WHOLE_TABLE_BYTES // 8 // 16
+
+    def zeros(x):
+        return {"x2": 2 * x, "field": np.zeros(numbers)}
+
+    batch = pool.app.task(zeros, name="vast").sweep(x=range(17)).wait()
+    until(lambda: batch._stored.refresh().is_collated)
+    status = json.loads(pool.run("sweepery", "status", "vast", "--json").stdout)
+    assert status["abridged"] and status["bytes_in_home"] == 17 * 8 * numbers
+    assert pq.read_table(status["table"]).select(["x2", "field"]).to_pylist()[3] == {
+        "x2": 6,
+        "field": f"<array {numbers} float64>",
+    }
+    assert len(pq.ParquetFile(batch.table_path).read_row_group(0)["field"][0]) == numbers
+    batch.delete()

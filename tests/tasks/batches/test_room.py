@@ -1,0 +1,56 @@
+"""`status` warns before memory or disk runs out."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from sweepery.tasks.batches.room import Room
+
+G = 2**30
+
+
+@pytest.fixture(scope="module")
+def header(pool):
+    batch = pool.app.task(lambda x: x, name="some").sweep(x=[1]).wait()
+    return replace(batch._stored.refresh(), total=1000, done=100, settled=None, bytes_in_redis=0)
+
+
+def test_results_to_come_are_judged_by_those_that_are_done(header):
+    batch = replace(header, bytes_in_home=G)
+    assert Room(0, G, 11 * G).warnings([batch]) == []
+    (warning,) = Room(0, G, 11 * G).warnings([batch, batch])
+    assert "The disk of the home may run out" in warning and "about 18G, and 11G is left" in warning
+
+
+def test_a_quota_is_named_as_such(header):
+    (warning,) = Room(0, G, G, is_quota=True).warnings([replace(header, bytes_in_home=G)])
+    assert warning.startswith("Your quota may run out")
+
+
+def test_results_that_will_go_to_packs_are_no_threat_to_redis(header):
+    batch = replace(header, bytes_in_redis=10 * 2**20, total=10**6)
+    assert Room(0, G, None).warnings([batch]) == []
+    (warning,) = Room(0, G, None, has_packs=False).warnings([batch])
+    assert "Redis may run out of memory" in warning
+
+
+def test_status_shows_the_bytes_and_warns_of_the_real_disk(pool):
+    task = pool.app.task(lambda x, y: bytes(2**24), name="vast", max_running=1)
+    task.sweep(x=[0], y=[0]).wait()
+    batch = task.options(queue="unserved").sweep(x=range(3000), y=range(3000))
+    shown = pool.run("sweepery", "status", "vast").stdout
+    assert "results  16M in the home" in shown and "may run out: the results to come will take about 137T" in shown
+    batch.delete()
+
+
+def test_status_warns_when_redis_nears_its_limit(pool, header):
+    client = pool.ledger.endpoint.client()
+    assert not json.loads(pool.run("sweepery", "status", "some", "--json").stdout)["warnings"]
+    client.set("ballast", bytes(40 * 2**20))
+    client.config_set("maxmemory", int(1.05 * client.info("memory")["used_memory"]))
+    try:
+        assert "warning: Redis may run out of memory" in pool.run("sweepery", "status").stdout
+    finally:
+        client.config_set("maxmemory", 0)
+        client.delete("ballast")
