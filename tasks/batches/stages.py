@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sweepery.tasks.base.outcomes import CANCELLED, DONE, FAILED, STATES, Chunk, State
-from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
@@ -139,20 +138,6 @@ def way_to_cause(stage: StoredBatch, index: int) -> list[tuple[StoredBatch, int]
                 if state in ("failed", "cancelled"):
                     return [(awaited.link.upstream, source), *way_to_cause(awaited.link.upstream, source)]
     return []
-
-
-def stranded_note(batch: StoredBatch, parts: "Iterable[Indices]") -> str | None:
-    """What to tell a user, if some of these points are stranded."""
-    if not (batch.header.references and batch.header.cancelled):
-        return None
-    from sweepery.tasks.batches.reading import having
-
-    found = [stranded for part in parts if len(stranded := having(batch, part, "stranded"))]
-    if not found or not (reason := why_stranded(batch, found[0][:1])[0]):
-        return None
-    count = sum(map(len, found))
-    others = f" The same goes for {plural(count - 1, 'other point')}, as the column _error shows." if count > 1 else ""
-    return f"point {found[0][0]} is cancelled: {reason}. It runs once that is retried and done.{others}"
 
 
 def with_reasons(batch: StoredBatch, chunk: Chunk) -> Chunk:

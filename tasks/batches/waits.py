@@ -1,7 +1,8 @@
 """What a stage's point waits for, followed back to the point that holds it up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import plural
@@ -9,6 +10,9 @@ from sweepery.tasks.batches import stages
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.ledger import PAGE
+
+if TYPE_CHECKING:
+    from sweepery.tasks.batches.reading import Indices
 
 _TELLING: tuple[State, ...] = ("failed", "cancelled", "running", "pending")  # which source is named, if several lack
 
@@ -67,6 +71,20 @@ def describe(stage: StoredBatch, index: int, steps: Sequence[Step]) -> str:
 
 def _point(index: int, whose: str, params: str) -> str:
     return f"point {index}{whose}" + (f" ({params})" if params else "")
+
+
+def stranded_note(batch: StoredBatch, parts: "Iterable[Indices]") -> str | None:
+    """What to tell a user, if some of these points are stranded. It names the point that is to be retried."""
+    if not (batch.header.references and batch.header.cancelled):
+        return None
+    from sweepery.tasks.batches.reading import having
+
+    found = [stranded for part in parts if len(stranded := having(batch, part, "stranded"))]
+    if not found or not (steps := chain(batch, index := int(found[0][0]))):
+        return None
+    count = sum(map(len, found))
+    others = f" {plural(count - 1, 'other point')} went the same way, as the column _error shows." if count > 1 else ""
+    return f"{describe(batch, index, steps)}. So it is cancelled, and runs once that is retried and done.{others}"
 
 
 def first_blocked(stage: StoredBatch, count: int) -> list[int]:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import DONE, State
 from sweepery.tasks.base.units import plural
-from sweepery.tasks.batches.stages import stranded_note
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.batches.stored import StoredBatch, own_home
+from sweepery.tasks.batches.waits import stranded_note
 from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import OpenBatch

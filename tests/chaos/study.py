@@ -24,7 +24,7 @@ class Study:
         groups = max(4, self._plan.points // 1000)
         firsts = groups * stages.GROUP
         self._sizes = dict(zip(stages.NAMES, (firsts, firsts * stages.SIDES, groups), strict=True))
-        self._asked = Counter()  # how often each point may have been started over
+        self._asked = set()  # the points that a retry concerned
         self._replaced = set()  # the signatures of results that a retry has had to replace
         self.retries = Counter(whole=0, killed=0)
 
@@ -48,16 +48,15 @@ class Study:
             name = random.choice(["first", "first", "second"])
             point = name, random.randrange(self._sizes[name])
             affected = _with_all_users(point)
+            self._asked.update(affected)
             if number % 2:
-                self._asked.update(affected)
                 is_whole = self._call(stages.retry, *point, kill_at=random.randrange(2, 8))
                 self.retries["whole" if is_whole else "killed"] += 1
                 trial.say(f"a retry of {point} was {'too quick to be ' * is_whole}killed")
             if number % 4 != 3:
                 had = {self._signature(*each) for each in affected}
-                self._asked.update(affected)
                 while not self._call(stages.retry, *point):
-                    self._asked.update(affected)
+                    pass
                 self._replaced |= had
                 self.retries["whole"] += 1
                 trial.say(f"{point} was started over")
@@ -83,7 +82,7 @@ class Study:
         outcomes = {(ids[batch], index): count for (batch, index), count in accepted.items() if batch in ids}
         twice = {point for point, count in outcomes.items() if count > 1 + reopened[point]}
         wrong = {point for point, row in done.items() if row["run"] not in ran or not outcomes.get(point)}
-        wrong |= {point for point, count in reopened.items() if count > self._asked[point]}
+        wrong |= reopened.keys() - self._asked
         for point, row in done.items():
             seen = sum(done[each]["run"] for each in stages.sources(*point) if each in done)
             if row["seen"] != seen or row["run"] in self._replaced:

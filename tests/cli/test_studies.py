@@ -80,6 +80,10 @@ def test_errors_leads_through_two_stages_to_the_traceback(sweepery):
     assert "`sweepery debug mesh 1`" in shown
 
 
+def test_a_retry_of_a_later_stage_names_the_point_to_retry(sweepery):
+    assert "point 1 of mesh (nx=2), which failed. So it is cancelled" in sweepery("retry", "fit").stderr
+
+
 def test_errors_as_json_names_the_batch_of_an_earlier_cause(sweepery):
     (cause,) = json.loads(sweepery("errors", "fit", "--json").stdout)
     assert (cause["batch"], cause["indices"], cause["message"]) == ("mesh", [1], "ValueError: the mesh is tangled")

@@ -25,7 +25,7 @@ def retry(name: str, where: str | None, slots: int | None) -> None:
     """
     from sweepery.cli.finishing import current_collators, finish, how_to_run
     from sweepery.tasks.base.messages import say
-    from sweepery.tasks.batches.stages import stranded_note
+    from sweepery.tasks.batches.waits import stranded_note
     from sweepery.workers.local import check_fit
 
     batch = shared.open_batch(name)

@@ -83,8 +83,8 @@ def facts(batch: OpenBatch) -> dict[str, list[str]]:
     lines = [waits.describe(stored, index, steps) for index, steps in _waits(batch)]
     if lines and (rest := stored.header.blocked - len(lines)) > 0:
         lines.append(f"and {plural(rest, 'more point')}")
-    stranded = stages.stranded_note(stored, batch.parts())
-    why = [stranded, f"{hint('errors', batch)} leads to the first cause."] if stranded else []
+    stranded = waits.stranded_note(stored, batch.parts())
+    why = [stranded, f"{hint('errors', batch)} shows why."] if stranded else []
     return {"study": aligned(rows), "waits": lines, "cause": why}
 
 
