@@ -16,6 +16,7 @@ from sweepery.tasks.layout.pieces import cell_key, from_cell
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.builders import objects, rekeyed
 from sweepery.tasks.spaces.columns import Key, keys_of
+from sweepery.tasks.spaces.space import deriving
 
 StoredKeys = Callable[[str], Collection[Key]]  # by parameter, those of the values that the batch has
 
@@ -35,6 +36,20 @@ def classes_in(space: Space) -> dict[str, type]:
 
 def _version(name: str, cls: type) -> tuple[object, ...]:
     return configs.declared(cls), of_methods(name, cls).digest
+
+
+def with_varied_fields(space: Space, columns: Collection[str]) -> Space:
+    """The space with the columns that `vary` gave its batch in earlier sweeps, which are read from its own configs."""
+    for name in columns:
+        root, _, path = name.partition(".")
+        if path and name not in space.names and root in space.names:
+            compute = functools.partial(_field_of_each, root, path)
+            space = deriving(space, name, [root], compute, sources=())
+    return space
+
+
+def _field_of_each(root: str, path: str, points: Iterator[dict[str, Any]]) -> list[Any]:
+    return [configs.field_at(point[root], path, root) for point in points]
 
 
 def field_paths(space: Space, given: Collection[str], known: Backfill) -> list[str]:

@@ -81,6 +81,8 @@ class Request:
             name, old = _batch_of(client, recipe, fingerprint)
         if old and only_looking and old.header.expires and old.header.expires <= client.ledger.now():
             old = None  # an expired batch must not lend its results
+        if old and (wider := configs.with_varied_fields(space, old.spec().withheld)) is not space:
+            return Request.of(client, recipe, wider, only_looking=only_looking)
         had, classes, incomparable = old.code().parts if old else {}, {}, []
         if old and old.header.format < FORMAT:
             fingerprint = (recipe := replace(recipe, format=old.header.format)).fingerprint()

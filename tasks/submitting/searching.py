@@ -101,12 +101,14 @@ def plan_search(request: Request, search: Search, blobs: Blobs) -> Searching:
     terms = _shared_terms(request) | dict(_distributions(search))
     varying = [each for each in stored.others[0] if len({digest(own[each]) for own in stored.others}) > 1]
     ranges = {each: (str(own.kind), own.low, own.high) for each, own in search.dimensions.items()}
+    derived = _derived_terms(request, search)
     ours = []
     for position, (key, params) in enumerate(others.items()):
         label = describe_params({each: params[each] for each in varying})
         new = StoredSearch(
             key=key, label=label, package=name, position=position, terms=terms, ranges=ranges, n=search.n, repeat=repeat
         )
+        new = replace(new, terms=terms | derived.get(key, {}))
         ours.append(_continued(request, had[key], new) if key in had else new)
     # The others stay as they are: a search that was cancelled does not come back with this one.
     rest = [each for key, each in had.items() if key not in others]
@@ -144,6 +146,18 @@ def _combinations(request: Request, search: Search) -> dict[str, dict[str, Any]]
                 f"Each combination of the other axes is a search of its own, and a sweep has at most "
                 f"{_MOST_SEARCHES:,}. Move axes into the search as choices, or make several batches."
             )
+    return found
+
+
+def _derived_terms(request: Request, search: Search) -> dict[str, dict[str, str]]:
+    """By key, what is derived for the examples. It shows a changed formula, or another base config of `vary`."""
+    left_out = {*search.names, REPEAT}
+    found: dict[str, dict[str, str]] = {}
+    for point in request.space if search.derivations else ():
+        key = digest({name: value for name, value in point.items() if name not in left_out}).hex()[:24]
+        values = {each.name: point[each.name] for each in search.derivations}
+        terms = {f"an example of the derived {name}": f"#{digest(value).hex()[:8]}" for name, value in values.items()}
+        found.setdefault(key, terms)
     return found
 
 

@@ -16,6 +16,7 @@ from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.references import Reference
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.searching import SearchSpace, split
+from sweepery.tasks.spaces.varied_search import lifted
 from sweepery.tasks.submitting import searching
 from sweepery.tasks.submitting.applying import apply
 from sweepery.tasks.submitting.planning import make_plan
@@ -56,6 +57,7 @@ def asked_for(
 ) -> "tuple[Recipe, Space, list[Drawn]]":
     """What a `Request` is made of: the sweep's checked points and, if it is a stage, what they draw on."""
     references = {name: value for name, value in axes.items() if isinstance(value, Reference)}
+    spaces, axes = lifted(spaces, axes)
     spaces, search = split(spaces)
     if search:
         searching.check(recipe, search, is_stage=bool(references))
