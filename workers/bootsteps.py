@@ -22,6 +22,7 @@ from sweepery.tasks.server.endpoint import SECRET_VARIABLES, Endpoint
 from sweepery.workers.base import lifeline, processes
 from sweepery.workers.base.resources import Resources, allow_files
 from sweepery.workers.base.settings import Settings
+from sweepery.workers.controls import Controls
 from sweepery.workers.foreman import celery_tasks
 from sweepery.workers.foreman.anchor import Anchor
 from sweepery.workers.foreman.foreman import END_NOW, Foreman
@@ -42,7 +43,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
             raise SystemExit
         ledger: Ledger = app.sweepery_client.ledger
         try:
-            allow_files(settings.slots or getattr(worker, "max_concurrency", None) or worker.concurrency)
+            allow_files(settings.slots or celery_internals.concurrency(worker))
             ledger.open()
         except SweeperyError as error:
             raise SystemExit(f"sweepery: {error}") from None
@@ -66,6 +67,8 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 self._be_foreman(worker, settings, queues, inbox, listener)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._ending = False
+        self._controls = Controls(worker, settings, queues, self._line)
+        self._controls.install()
         signals.task_prerun.connect(self._before_task)
         signals.task_postrun.connect(self._after_task)
         signals.worker_shutting_down.connect(self._on_signal)
@@ -80,7 +83,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
             endpoint.share_one_connection()
             worker.app.sweepery_awaits_results = False
             scratch = None if endpoint.shares_home else Path(tempfile.mkdtemp(prefix="sweepery-", dir=settings.shared))
-            resources = Resources(settings, getattr(worker, "max_concurrency", None) or worker.concurrency)
+            resources = Resources(settings, celery_internals.concurrency(worker))
             shift = Shift(
                 app=worker.app,
                 settings=settings,
@@ -145,6 +148,10 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 os.kill(self._main, signal.SIGTERM)
 
         worker.timer.call_repeatedly(1, watch)
+
+    def info(self, worker: Any) -> dict[str, list[str]]:
+        """For `celery inspect stats`. Flower hides these controls."""
+        return {"refused_controls": sorted(self._controls.refusals())}
 
     def close(self, worker: Any) -> None:
         self._signal(signal.SIGTERM)

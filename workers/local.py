@@ -13,11 +13,11 @@ from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.shapes import Needs, Room
 from sweepery.tasks.submitting.submission import PYTHON
 from sweepery.workers.base import resources
+from sweepery.workers.base.resources import MOST_SLOTS
 from sweepery.workers.base.settings import Settings
 from sweepery.workers.launch import WorkerProcess
 
 GRACE_SECONDS = 2
-MOST_SLOTS = 1024
 _STARTS, _HEALTHY_SECONDS = 3, 10
 
 

@@ -11,7 +11,7 @@ from sweepery.hpc.base.records import BEAT_SECONDS, PILOTS, NodeRecord, PilotRec
 from sweepery.hpc.pilot.progress import Progress, live_file, read_json
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
-from sweepery.workers.base.settings import Settings
+from sweepery.workers.base.settings import SHUT_DOWN, Settings
 
 MOST_SAMPLES = 64
 _EXIT_FIELDS = ("state", "reason", "node", "cores", "used", "points", "started", "ended")
@@ -92,6 +92,10 @@ class Reporter:
         if worker := self._ledger.fleet.worker(settings.id):
             self._count(settings, {"busy": worker.busy, "busy_seconds": worker.busy_seconds, "points": worker.points})
             self.healthy = True
+            with self._lock:
+                self._facts["slots"] = worker.slots
+                if worker.draining and self._facts["state"] == "starting":
+                    self._facts |= {"state": "ending", "reason": SHUT_DOWN}
 
     def _count(self, settings: Settings, news: Progress) -> None:
         with self._lock:

@@ -21,7 +21,8 @@ from celery.bin.celery import celery
 from celery.worker import state
 
 from sweepery.hpc.pilot.progress import Progress, live_file
-from sweepery.workers.base.settings import VARIABLE, Settings
+from sweepery.tasks.celery import celery_internals
+from sweepery.workers.base.settings import SHUT_DOWN, VARIABLE, Settings
 
 _COLD_SECONDS = 2
 
@@ -38,6 +39,12 @@ class Minder:
 
     def on_init(self, sender: Any, **_: Any) -> None:
         self._has_foreman = hasattr(sender.app, "sweepery_client")
+        if not self._has_foreman:
+            celery_internals.take_command(sender.app, "shutdown", self._shut_down)
+
+    def _shut_down(self, *_: object) -> dict[str, str]:
+        self._stop(SHUT_DOWN)
+        return {"ok": "The pilot ends when what is running has ended."}
 
     def on_ready(self, sender: Any, **_: Any) -> None:
         self._consumer = sender

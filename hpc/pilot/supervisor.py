@@ -26,11 +26,11 @@ from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.workers.base import processes
-from sweepery.workers.base.settings import Settings
+from sweepery.workers.base.settings import SHUT_DOWN, Settings
 from sweepery.workers.launch import WORKER, WorkerProcess
 
 _GRACE_SECONDS = 25.0  # without a walltime: just within the commonest gap between a scheduler's TERM and KILL
-_FINAL = ("idle", "walltime", "the server is gone", "set aside")
+_FINAL = ("idle", "walltime", "the server is gone", "set aside", SHUT_DOWN)
 _STARTS, _SOUND_SECONDS = 3, 10
 _RESTARTS = 20  # in a row, of a worker that is killed at once
 _LEAVING_SECONDS = 30

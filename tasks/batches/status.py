@@ -111,8 +111,10 @@ def _misfit(
         return "every point failed on it, and one of them then succeeded elsewhere"
     if shape["python"] != worker.python:
         return f"it was submitted with Python {shape['python']}, and the worker has {worker.python}"
+    if worker.draining:
+        return "the worker is shutting down"
     if worker.queues is not None and shape["queue"] not in worker.queues:
-        return f"it is on the queue {shape['queue']}, and the worker serves {', '.join(worker.queues)}"
+        return f"it is on the queue {shape['queue']}, and the worker serves {', '.join(worker.queues) or 'none'}"
     return None if header.varied else fitting.too_large(header, PointSize.of(header), worker, now)
 
 

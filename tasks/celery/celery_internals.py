@@ -12,6 +12,7 @@ from queue import Empty
 from typing import Any
 
 import kombu
+from billiard.exceptions import Terminated
 from celery.app import amqp
 from celery.app.registry import TaskRegistry
 from celery.backends.redis import RedisBackend
@@ -358,3 +359,90 @@ def hush_lost_processes() -> None:
 
     for name in ("celery.worker.request", "multiprocessing"):
         logging.getLogger(name).addFilter(matters)
+
+
+# Remote control. `tests/workers/test_controls.py` exercises these.
+
+Revoked = Terminated  # a task that raises it is announced as REVOKED
+
+
+def take_command(app: Any, name: str, answer: Callable[[str, Callable[..., Any], dict[str, Any]], object]) -> None:
+    """Have this app's worker answer a command by `answer(name, Celery's own answer, arguments)`."""
+    from celery.worker.control import Panel
+
+    stock = Panel.data[name]
+
+    def handle(state: Any, **arguments: Any) -> object:
+        if state.app is not app:
+            return stock(state, **arguments)
+        return answer(name, lambda **given: stock(state, **given), arguments)
+
+    Panel.data[name] = handle
+
+
+def concurrency(worker: Any) -> int:
+    return int(getattr(worker, "max_concurrency", None) or worker.concurrency)
+
+
+def has_autoscaler(worker: Any) -> bool:
+    return bool(getattr(worker, "autoscaler", None))
+
+
+def is_resizable(worker: Any) -> bool:
+    return hasattr(worker.pool, "maintain_pool") and hasattr(worker.pool, "shrink")
+
+
+def limit_tasks(worker: Any, count: int) -> None:
+    """Take no plain task while this many tasks are held."""
+    worker.max_concurrency = count
+
+
+def resize_pool(worker: Any, size: int) -> None:
+    """Celery can remove only idle processes, so the busy ones go once their tasks have ended."""
+    from celery.worker import state
+
+    pool = worker.pool
+
+    def adjust() -> None:
+        pool.maintain_pool()
+        change, held = pool.limit - pool.num_processes, len(state.reserved_requests)
+        if change > 0:
+            pool.grow(change)
+            pool.maintain_pool()  # or they would start only at its next round
+            worker.consumer._update_prefetch_count(change)
+        # Not while a task is on its way to a process, or one is still leaving: those look idle.
+        elif held == len(state.active_requests) and len(pool._pool._pool) == pool.num_processes:
+            for_now = min(-change, pool.num_processes - held)
+            if for_now > 0:
+                pool.shrink(for_now)
+                worker.consumer._update_prefetch_count(-for_now)
+        if pool.num_processes != pool.limit or len(pool._pool._pool) != pool.limit:
+            worker.timer.call_after(0.5, adjust)
+
+    pool.limit = size
+    limit_tasks(worker, size)
+    adjust()
+
+
+def stop_consuming(worker: Any, queue: str) -> None:
+    worker.consumer.call_soon(worker.consumer.cancel_task_queue, queue)
+
+
+def knows(app: Any, name: str) -> bool:
+    """Whether the task is registered or shipped."""
+    try:
+        return app.tasks[name] is not None
+    except KeyError:
+        return False
+
+
+def reread_limits(worker: Any, name: str) -> None:
+    """Celery reads a task's time limits once, when it makes its strategy."""
+    worker.consumer.strategies[name] = worker.app.tasks[name].start_strategy(worker.app, worker.consumer)
+
+
+def held_task_name(task_id: str) -> str:
+    """The registered name of a task that this worker holds. Empty if it holds none with this id."""
+    from celery.worker import state
+
+    return str(request.type) if (request := state.requests.get(task_id)) else ""

@@ -5,10 +5,8 @@ from typing import Any
 from celery import states
 from celery.result import AsyncResult
 
-from sweepery.tasks.batches import changes
 from sweepery.tasks.celery import celery_internals
-from sweepery.tasks.celery.answers import is_ours, locate
-from sweepery.tasks.errors import InputError
+from sweepery.tasks.celery.answers import is_ours
 
 
 class Result(AsyncResult):  # type: ignore[misc]
@@ -33,16 +31,3 @@ class Result(AsyncResult):  # type: ignore[misc]
         if propagate and is_ours(self.id) and self.state in states.PROPAGATE_STATES:
             raise self.result  # it has its remote traceback already
         return super().maybe_throw(propagate=propagate, callback=callback)
-
-    def revoke(self, *args: Any, **kwargs: Any) -> None:
-        """For a point, the same as cancelling it."""
-        if not is_ours(self.id):
-            super().revoke(*args, **kwargs)
-            return
-        import numpy as np
-
-        batch, part = locate(self.app.sweepery_client, self.id)
-        if not part.isdigit():
-            raise InputError("A collation cannot be revoked.")
-        if batch:
-            batch.ledger.durably(lambda: changes.cancel(batch, [np.array([int(part)])]))

@@ -26,6 +26,7 @@ class WiredApp(celery.Celery):  # type: ignore[misc]
 
     registry_cls = celery_internals.Registry
     amqp_cls = celery_internals.AMQP
+    control_cls = "sweepery.tasks.celery.control:Control"
     sweepery_awaits_results = True  # listening for them takes a connection in each thread
 
     def __init__(self, client: Client, main: str | None = None, **celery_options: Any) -> None:

@@ -37,6 +37,7 @@ class Worker:
     busy_seconds: float = 0  # core seconds for which it has held leases
     points: int = 0  # that it has ended
     trouble: str | None = None  # why it could not run its last lease
+    draining: bool = False  # it has been shut down, and ends with the work that it has
 
     # The ledger adds these.
     seen: float | None = None  # the time of its last heartbeat

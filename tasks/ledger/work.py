@@ -108,6 +108,10 @@ class Work:
         tokens = self._connection.read(lambda redis: redis.smembers(self._connection.key(batch, "leases")))
         return [lease for lease in self._leases(tokens) if lease.kind == "stack"]
 
+    def lease(self, token: str) -> Lease | None:
+        """None if it has ended."""
+        return next(iter(self._leases([token.encode()])), None)
+
     def held_by(self, workers: Iterable[str]) -> list[Lease]:
         """The leases that these workers hold now, of any batch and either kind."""
         keys = [f"{self._prefix}worker:{id}:leases" for id in workers]

@@ -21,6 +21,7 @@ from sweepery.workers.base import devices as gpu_devices
 from sweepery.workers.base.nodes import Vacancy, spread, together
 from sweepery.workers.base.settings import Settings
 
+MOST_SLOTS = 1024
 _FILES, _FILES_A_SLOT = 48, 16
 THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
@@ -103,6 +104,15 @@ class Resources:
         self._hide_devices = settings.gpus is not None
         self._parts: dict[str, list[Part]] = {}  # by lease
         self._lock = threading.Lock()
+        self._granted = settings.granted_cores
+        self._least_cores = settings.cores or 1
+
+    def resize(self, slots: int) -> None:
+        """Change its slots, and with them its cores, unless those were granted."""
+        allow_files(slots)
+        self.slots, cores, cpus = slots, self._granted or max(slots, self._least_cores), linux.allowed_cpus()
+        self.node = self.node._replace(cores=cores, cpus=cpus if len(cpus) == cores else [])
+        self._crowded = len(cpus) < cores
 
     def total(self) -> Room:
         return _room([Vacancy(node) for node in self._nodes(self.mates)])

@@ -5,6 +5,7 @@ import os
 from dataclasses import asdict, dataclass, field
 
 VARIABLE = "SWEEPERY_WORKER"
+SHUT_DOWN = "shut down"  # the reason in the report of a worker that remote control has ended
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,11 @@ class Settings:
     def crew(self) -> str | None:
         """Not its pilot's name, which a job keeps when it is requeued."""
         return self.shared and os.path.basename(self.shared)
+
+    @property
+    def granted_cores(self) -> int | None:
+        """The most slots that it may grow to. None if its cores follow its slots."""
+        return None if self.only else self.cores
 
     def environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}

@@ -22,6 +22,8 @@ def register(app: Any, line: ForemanLine) -> None:
         reply = line.run_lease(token, shard)
         if "error" in reply:
             raise PointFailed(reply["error"])
+        if reply.get("revoked"):
+            raise celery_internals.Revoked
         return reply["value"]
 
     def stack(token: str) -> str:
@@ -38,7 +40,7 @@ def register(app: Any, line: ForemanLine) -> None:
         "ignore_result": True,
         "acks_late": False,
         "track_started": False,
-        "throws": (PointFailed,),
+        "throws": (PointFailed, celery_internals.Revoked),
     }
     options |= {f"{kind}_limit": _NEVER_SECONDS for kind in ("time", "soft_time") if app.conf.get(f"task_{kind}_limit")}
     for name, function in ((STACK, stack), (SHARD, shard), (COLLATE, collate)):

@@ -11,6 +11,7 @@ from sweepery.tasks.ledger.crews import Holdings
 from sweepery.tasks.ledger.shapes import Needs
 from sweepery.tasks.programs.mpi import marks
 from sweepery.workers.base.resources import Booking
+from sweepery.workers.base.settings import SHUT_DOWN
 from sweepery.workers.foreman.shift import Shift
 
 NODE_ENDS = "a node's worker ended"
@@ -34,6 +35,11 @@ class Crew:
     def has_guests(self) -> bool:
         return bool(self._guests)
 
+    @property
+    def is_at_work(self) -> bool:
+        """Whether another worker held a lease at the last exchange."""
+        return any(each.within.cores or each.across for each in self._mates.values())
+
     def exchange(self, *, measure: bool = False) -> None:
         """Tell the others what this worker holds, and act on what they hold."""
         shift, resources = self._shift, self._resources
@@ -42,7 +48,7 @@ class Crew:
             self._guests = {token: marks.memory(token, shift.host) for token in self._guests}
         within, across = resources.held()
         stop = shift.stop_reason
-        if stop and stop not in ("idle", "walltime") and not stop.startswith(NODE_ENDS):
+        if stop and stop not in ("idle", "walltime", SHUT_DOWN) and not stop.startswith(NODE_ENDS):
             stop = f"{NODE_ENDS}, on {shift.host}: {stop}"
         own, telling = Holdings(resources.node, within, across, self._guests, self._leases), (set(across), stop)
         news = shift.ledger.crews.exchange(

@@ -20,6 +20,8 @@ from sweepery.tasks.ledger.leases import Claim, Offer
 from sweepery.tasks.ledger.ledger import LEASE_SECONDS, new_id
 from sweepery.tasks.ledger.shapes import Room
 from sweepery.workers.base import lifeline, processes
+from sweepery.workers.base.resources import MOST_SLOTS
+from sweepery.workers.base.settings import SHUT_DOWN
 from sweepery.workers.foreman.anchor import MOVED
 from sweepery.workers.foreman.awaited import is_awaited
 from sweepery.workers.foreman.collation import Collation
@@ -27,7 +29,7 @@ from sweepery.workers.foreman.crew import Crew
 from sweepery.workers.foreman.exchange import Exchange
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
 from sweepery.workers.foreman.held import HeldLease, LeaseEndedError
-from sweepery.workers.foreman.line import News, Reply, answer_calls
+from sweepery.workers.foreman.line import News, Reply, Terms, answer_calls
 from sweepery.workers.foreman.proposal import Proposal
 from sweepery.workers.foreman.shift import Shift, log
 from sweepery.workers.foreman.stack import Stack
@@ -47,7 +49,7 @@ class Foreman:
         self._turn = threading.RLock()  # a heartbeat that overlapped a claim would hand its lease back
         self._exchange = Exchange(shift.ledger.work, self._turn, self._leases, self._offer_in_turn)
         shift.commit = self._exchange.commit
-        self._threads = ThreadPoolExecutor(2 * shift.resources.slots)
+        self._threads = ThreadPoolExecutor(2 * max(shift.resources.slots, MOST_SLOTS))  # started as needed
         self._plain: set[socket.socket] = set()  # pool processes that are running a plain Celery task
         self._woken, self._wake_end = socket.socketpair()
         self._wake_end.setblocking(False)
@@ -70,7 +72,8 @@ class Foreman:
         signal.signal(END_NOW, lambda *_: self._end_now("signal to end at once"))
         signal.set_wakeup_fd(self._wake_end.fileno(), warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        threading.Thread(target=answer_calls, args=(self._listener, self._hear, self._run_lease), daemon=True).start()
+        calls = self._listener, self._hear, self._run_lease, self._steer
+        threading.Thread(target=answer_calls, args=calls, daemon=True).start()
         threading.Thread(target=self._follow_wakings, daemon=True).start()
         threading.Thread(target=self._heartbeat.keep_limits, args=(self._leases,), daemon=True).start()
         waiting = select.poll()
@@ -141,6 +144,8 @@ class Foreman:
         if self._crew:
             ends["idle"] += max(0, self._crew.worked - self.worked)
         ends["idle"] = max(ends["idle"], self._stays_until)
+        if self._description.draining and not self._in_use() and not (self._crew and self._crew.is_at_work):
+            self._stop(SHUT_DOWN)
         for reason, at in ends.items():
             if now >= at and not (reason == "idle" and (self._leases or self._heartbeat.is_away)):
                 self._stop(reason)
@@ -169,17 +174,18 @@ class Foreman:
     def _in_use(self) -> int:
         return sum(lease.slots for lease in list(self._leases.values())) + len(self._plain)
 
+    def _takes_work(self) -> bool:
+        return self._ready and not (self._shift.stop_reason or self._description.draining)
+
     def _can_claim(self) -> bool:
         taken = self._in_use() + len(self._exchange.successors)
-        return self._ready and not self._shift.stop_reason and taken < self._shift.resources.slots
+        return self._takes_work() and taken < self._shift.resources.slots
 
     def _goes_on(self) -> bool:
         """Whether a slot that comes free may be filled again at once."""
         shift = self._shift
         is_crowded = self._in_use() > shift.resources.slots
-        return self._ready and not (
-            shift.stop_reason or self._crew or is_crowded or time.monotonic() < self._rest_until
-        )
+        return self._takes_work() and not (self._crew or is_crowded or time.monotonic() < self._rest_until)
 
     def _offer_in_turn(self, free: Room, batch: str) -> Offer | None:
         return self._offer(free, batch) if self._goes_on() else None
@@ -307,6 +313,20 @@ class Foreman:
         else:
             self._plain.discard(peer)
         self.worked, self._claim_at = time.monotonic(), 0
+        self._wake()
+
+    def _steer(self, terms: Terms) -> None:
+        with self._turn:
+            self._shift.resources.resize(terms["slots"])
+            self._shift.runners.spare = terms["slots"] + 2
+            self._description = self._heartbeat.worker = replace(
+                self._description,
+                slots=terms["slots"],
+                total=self._shift.resources.total(),
+                queues=None if self._settings.only else terms["queues"],
+                draining=terms["draining"],
+            )
+            self._heartbeat.due_at = self._claim_at = 0
         self._wake()
 
     def _follow_wakings(self) -> None:

@@ -25,7 +25,7 @@ PATIENCE_SHARE, MOST_PATIENCE_SECONDS = 0.02, 1800
 
 
 def describe_worker(shift: Shift, name: str, queues: list[str]) -> Worker:
-    """The part of its description that never changes."""
+    """Its description as it starts."""
     settings = shift.settings
     return Worker(
         id=settings.id,
@@ -56,7 +56,7 @@ class Heartbeat:
     """`stop` ends the worker, given a reason and the seconds of grace, or None for those of its settings."""
 
     def __init__(self, shift: Shift, worker: Worker, stop: Callable[[str, float | None], None]) -> None:
-        self._shift, self._fleet, self._worker, self._stop = shift, shift.ledger.fleet, worker, stop
+        self._shift, self._fleet, self.worker, self._stop = shift, shift.ledger.fleet, worker, stop
         self.due_at = 0.0  # time.monotonic()
         self.epoch: int | None = None  # the ledger's, as last heard
         self.is_away = False  # the server did not answer the last request
@@ -76,7 +76,7 @@ class Heartbeat:
         patience = LEASE_SECONDS + min(PATIENCE_SHARE * stake, MOST_PATIENCE_SECONDS)
         reply = self._fleet.heartbeat(
             replace(
-                self._worker,
+                self.worker,
                 total=shift.resources.total(),
                 busy=busy_slots,
                 busy_seconds=busy_seconds,

@@ -19,6 +19,15 @@ class Reply(TypedDict, total=False):
 
     value: str
     error: str
+    revoked: bool  # it was cut short, and is shown so
+
+
+class Terms(TypedDict):
+    """What remote control may change of a worker."""
+
+    slots: int
+    queues: list[str]
+    draining: bool  # it takes no more work, and ends with what it has
 
 
 class ForemanLine:
@@ -30,6 +39,9 @@ class ForemanLine:
 
     def tell(self, news: News) -> None:
         self._ask(news)
+
+    def steer(self, terms: Terms) -> None:
+        self._ask("steer", terms)
 
     def run_lease(self, token: str, shard: int | None = None) -> Reply:
         """Have the foreman run a stack, a shard of a collation or its body, and wait until that has ended."""
@@ -54,7 +66,10 @@ class ForemanLine:
 
 
 def answer_calls(
-    listener: socket.socket, hear: Callable[[socket.socket, News], None], run_lease: Callable[[str, int | None], Reply]
+    listener: socket.socket,
+    hear: Callable[[socket.socket, News], None],
+    run_lease: Callable[[str, int | None], Reply],
+    steer: Callable[[Terms], None],
 ) -> None:
     """The foreman's end. It never returns, and serves each connection in a thread of its own."""
 
@@ -65,6 +80,9 @@ def answer_calls(
                     kind, *request = wire.receive(peer)
                     if kind == "lease":
                         wire.send(peer, run_lease(*request))
+                    elif kind == "steer":
+                        steer(*request)
+                        wire.send(peer, Reply())
                     else:
                         hear(peer, kind)
                         wire.send(peer, Reply())

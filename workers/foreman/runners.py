@@ -180,7 +180,7 @@ class Runners:
 
     def __init__(self, environment: Mapping[str, str], spare: int) -> None:
         self._environment = environment
-        self._spare = spare
+        self.spare = spare
         self._idle: list[Runner] = []
         self._all: set[Runner] = set()
         self._lock = threading.Lock()
@@ -216,7 +216,7 @@ class Runners:
         with self._lock:
             self._idle.append(runner)
             # Or else each stage's collation would put out a runner that the next stage is about to need.
-            surplus = [each for each in self._idle if each.ours == ours][: -self._spare]
+            surplus = [each for each in self._idle if each.ours == ours][: -self.spare]
             self._idle = [each for each in self._idle if each not in surplus]
         for each in surplus:
             self.discard(each, gently=True)

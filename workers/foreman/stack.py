@@ -56,6 +56,9 @@ class Stack(HeldLease):
         self._called = True
         self.nudge()
         self._finished.wait()
+        is_lost = self.shift.stop_reason and not (self._handover.done or self._handover.error)
+        if is_lost or (self.is_void and not self.settled):
+            return {"revoked": True}
         if self._handover.error and self._handover.committed == 1:
             return {"error": self._handover.error}
         return {"value": f"{self._handover.done:,} of {plural(self._size, 'point')} done"}

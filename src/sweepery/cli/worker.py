@@ -46,8 +46,8 @@ def worker(
     from sweepery.tasks.base.units import parse_bytes, parse_seconds
     from sweepery.tasks.recipes.options import check_name
     from sweepery.workers.base import resources
+    from sweepery.workers.base.resources import MOST_SLOTS
     from sweepery.workers.base.settings import Settings
-    from sweepery.workers.local import MOST_SLOTS
 
     slots = slots or cores or resources.machine_cores()
     if slots > MOST_SLOTS:

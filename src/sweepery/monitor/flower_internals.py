@@ -9,6 +9,7 @@ from typing import Any
 
 import flower.app
 import flower.urls
+from flower.api.control import ControlHandler
 from flower.api.tasks import GetQueueLengths
 from flower.command import apply_env_options, is_flower_envvar
 from flower.options import options
@@ -21,6 +22,7 @@ from tornado.ioloop import IOLoop, PeriodicCallback
 
 from sweepery.monitor.gate import Gate
 from sweepery.monitor.login import Login
+from sweepery.tasks.celery.celery_internals import INBOX_PREFIX
 from sweepery.tasks.errors import InputError
 
 Route = tuple[str, type[web.RequestHandler], dict[str, object]]
@@ -40,12 +42,77 @@ _SETTABLE = (
 )
 
 
+def _unless_refused(command: str) -> str:
+    return f"'{command}' not in worker['stats'].get('refused_controls', ())"
+
+
+# In Flower's templates: a pattern for a control, and the condition on which it is shown.
+_SHOWN_IF = {
+    "worker.html": [
+        (r'<li>\s*<button id="worker-shutdown".*?</li>', _unless_refused("shutdown")),
+        (r'<li>\s*<button id="worker-pool-restart".*?</li>', _unless_refused("pool_restart")),
+        (
+            r'<div class="worker-control-group">\s*<label for="pool-size".*?</div>\s*</div>',
+            _unless_refused("pool_grow"),
+        ),
+        (
+            r'<div class="worker-control-group">\s*<label for="min-autoscale".*?</div>\s*</div>',
+            _unless_refused("autoscale"),
+        ),
+        (r'<div class="input-group mb-3">\s*<input id="add-consumer-name".*?</div>', _unless_refused("add_consumer")),
+        (r'<button id="worker-cancel-consumer-.*?</button>', f"not queue['name'].startswith('{INBOX_PREFIX}')"),
+        (r"<tr>\s*<td>{{ taskname }}</td>.*?</tr>", "not taskname.startswith('sweepery.')"),
+    ],
+    "task.html": [
+        (r'<div class="detail-actions">.*?</div>', "task.name not in ('sweepery.shard', 'sweepery.collate')"),
+    ],
+}
+_LIMITS = "<caption>Task limits</caption>"
+_PLAIN_LIMITS = (
+    "<caption>Limits of plain Celery tasks. Points have the option <code>time_limit</code>, "
+    "and <code>sweepery set BATCH --max-running N</code>.</caption>"
+)
+_REQUIRED: Any = object()
+
+
+class FlowerControl(ControlHandler):  # type: ignore[misc]
+    """A handler of one of Flower's controls."""
+
+    def require_control(self) -> None:
+        if self.application.options.read_only:
+            raise web.HTTPError(403, "Read only mode is enabled")
+
+    def require_worker(self, name: str) -> None:
+        if not self.is_worker(name):
+            raise web.HTTPError(404, "Unknown worker '%s'", name)
+
+    def given(self, name: str, kind: type, default: Any = _REQUIRED) -> Any:
+        if default is not _REQUIRED and not self.get_argument(name):
+            return default
+        return self.get_argument(name, type=kind, required=True, escape=False)
+
+    async def send_command(self, command: str, arguments: dict[str, object], **how: Any) -> Any:
+        seconds = self.application.options.inspect_timeout / 1000
+        return await self.run_blocking(
+            command, self.request.path, self.capp.control.broadcast, command, arguments, timeout=seconds, **how
+        )
+
+    async def inspect_again(self, worker: str) -> None:
+        """A worker's page shows what Flower last heard."""
+        await self.application.update_workers(workername=worker)
+
+    def last_heard_of(self, task_id: str) -> tuple[str | None, str | None]:
+        """A task's name and state."""
+        task = self.application.events.state.tasks.get(task_id)
+        return (task.name, task.state) if task else (None, None)
+
+
 class FlowerPage(BaseHandler):  # type: ignore[misc]
     """A handler whose templates can extend Flower's."""
 
 
 class _Templates(template.BaseLoader):
-    """Ours and Flower's, with our links put into its navigation."""
+    """Ours and Flower's, with our links put into its navigation, and without the controls that would be refused."""
 
     def resolve_path(self, name: str, parent_path: str | None = None) -> str:
         return name
@@ -56,6 +123,10 @@ class _Templates(template.BaseLoader):
         if name == "navbar.html":
             before, after = text.split(_NAVIGATION)
             text = f'{before}{_NAVIGATION}{{% include "links.html" %}}{after}'
+        for pattern, condition in _SHOWN_IF.get(name, ()):
+            before, control, after = re.split(f"({pattern})", text, flags=re.DOTALL)
+            text = f"{before}{{% if {condition} %}}{control}{{% end %}}{after}"
+        text = text.replace(_LIMITS, _PLAIN_LIMITS)
         return template.Template(text, name=name, loader=self)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 
-from sweepery.monitor import api, metrics, pages
+from sweepery.monitor import api, controls, metrics, pages
 from sweepery.monitor.cache import Tables
 from sweepery.monitor.celery_app import MonitorApp
 from sweepery.monitor.flower_internals import Flower
@@ -72,7 +72,7 @@ async def serve(client: Client, login: Login, site: Site, announce: Callable[[in
         flower = Flower(
             MonitorApp(client),
             login,
-            [*pages.routes(site.url_prefix), *api.routes(context), *metrics.routes(context)],
+            [*pages.routes(site.url_prefix), *api.routes(context), *metrics.routes(context), *controls.routes()],
             [*pages.assets(), *submitters.routes(client)],
             url_prefix=site.url_prefix,
             read_only=site.read_only,

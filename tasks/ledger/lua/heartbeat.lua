@@ -7,6 +7,9 @@ if call('ZADD', P .. 'workers', now + args.patience, worker.id) == 1 then
   call('HINCRBY', P .. 'meta', 'slots', worker.slots)
   call('ZADD', P .. 'fastest', worker.speed, worker.id)
   call('SADD', neighbours_key(worker), worker.id)
+else -- its pool may have been resized
+  local grown = worker.slots - (unpacked(call('GET', P .. 'worker:' .. worker.id)) or worker).slots
+  if grown ~= 0 then call('HINCRBY', P .. 'meta', 'slots', grown) end
 end
 worker.seen = now
 call('SET', P .. 'worker:' .. worker.id, pack(worker))

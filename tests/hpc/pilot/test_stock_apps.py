@@ -49,6 +49,15 @@ def test_a_plain_app_is_drained_and_its_pilot_waits_for_a_countdown_before_it_le
     assert (project.home / "server/password").read_text() not in shown
 
 
+def test_shutting_a_plain_apps_worker_down_ends_its_pilot(lab, broker):
+    lab.write("plain.py", PLAIN)
+    lab.spawn("-n", 1, "-A", "plain", env=broker)
+    lab.reach("running")
+    lab.run("celery", "-A", "plain", "control", "shutdown", "-t", 3, env=broker, status=None)
+
+    assert [each.reason for each in lab.reach("ended")] == ["shut down"]
+
+
 def test_a_signal_is_a_warm_shutdown_and_a_killed_pilot_takes_the_tasks_children_along(lab, broker):
     lab.write("plain.py", PLAIN)
     for number, ending in enumerate((psutil.Process.kill, psutil.Process.terminate), 1):
