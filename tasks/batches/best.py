@@ -115,5 +115,7 @@ def _problem(name: str, scores: Scores) -> str:
         "NaN or missing": whole,
         "failed or cancelled": len(scores.index) - unsettled - pruned - whole,
     }
+    if not len(scores.index):
+        return f"{name} has no best point yet: no trial has been proposed."
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
     return f"{name} has no best point{' yet' if unsettled else ''}: of {plural(len(scores.index), 'point')}, {reasons}."

@@ -170,7 +170,7 @@ def _call(name: str, inside: str) -> list[Any]:
     if name in _LISTS:
         return _spaced(name, inside)
     if name in _KNOWN:
-        raise InputError(f"{name}() is a distribution. Give it alone, and add --sample N to draw N points.")
+        raise InputError(f"{name}() is a distribution. Give it alone, and add --sample N or --search N.")
     if re.fullmatch(rf"\s*{NUMBER}\s*(,\s*{NUMBER}\s*)*", inside):
         bare = name.rpartition(".")[2]
         if bare in ("range", "arange"):

@@ -21,7 +21,7 @@ from sweepery.tasks.spaces.space import Space
 # Each method with the packages that it needs beside Optuna.
 METHODS = {"tpe": (), "cmaes": ("cmaes",), "gp": ("scipy", "torch"), "nsga2": ()}
 MOST_TRIALS, _MOST_CHOICES = 100_000, 1000
-_SOMEWHERE = 0.618  # where in its range an example lies; a formula is apt to divide by zero in the middle
+_SOMEWHERE = 0.6875  # where in its range an example lies; a formula is apt to divide by zero in the middle
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
     layout = Layout(segments, backfill, blobs)
 
     files, sizing = layout.files(), plan_sizes(ledger, old.header if old else None, request.options, layout, view)
-    searching = plan_search(request, request.search, blobs) if request.search else None
+    searching = plan_search(request, request.search, layout.backfill, blobs) if request.search else None
     if searching:  # those points were examples
         added, layout, view, total = [], before, searching.view, before.total + searching.to_come
         sizing = sizes_for_search(ledger, old.header if old else None, request.options, layout, view)

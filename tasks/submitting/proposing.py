@@ -126,6 +126,7 @@ class Proposer:
         self._slots = max(1, sum(min(each.slots, each.total.places(header.shape) // ranks) for each in workers))
         leases = self._ledger.work.held_by(each.id for each in workers)
         self._lent = sum(each.kind == "stack" and each.batch != header.id for each in leases)
+        self._settled = -1  # the count may also come round again, when a broken node's failures are undone
         self._counted_at = time.monotonic() + _CENSUS_SECONDS + len(leases) / 1000
 
     def _propose(self, room: int) -> bool:

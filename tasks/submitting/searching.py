@@ -15,11 +15,14 @@ from sweepery.tasks.code.identity import FORMAT, digest
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import CodeChangedError, InputError
 from sweepery.tasks.layout import View
+from sweepery.tasks.layout.backfill import Backfill
+from sweepery.tasks.layout.pieces import cell_key, from_cell
 from sweepery.tasks.ledger.header import BatchSettings
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.size_rules import SizeRule
 from sweepery.tasks.spaces import REPEAT
+from sweepery.tasks.spaces.columns import listed
 from sweepery.tasks.spaces.searching import MOST_TRIALS, Search
 from sweepery.tasks.submitting.request import Request
 
@@ -87,11 +90,11 @@ def check_others(request: Request, keys: Asked) -> None:
                 )
 
 
-def plan_search(request: Request, search: Search, blobs: Blobs) -> Searching:
+def plan_search(request: Request, search: Search, backfill: Backfill, blobs: Blobs) -> Searching:
     old, options = request.old, request.options
     if old and old.header.format < FORMAT:
         raise InputError(f"{request.name!r} was made by an earlier version, and cannot search. Give another name.")
-    others = _combinations(request, search)
+    others = _combinations(request, search, backfill)
     repeat, had = options.repeat or 1, {each.key: each for each in (searches.read(old) if old else ())}
     asked = dict.fromkeys(others, (search.n, repeat))
     check_others(request, asked)
@@ -134,13 +137,15 @@ def plan_search(request: Request, search: Search, blobs: Blobs) -> Searching:
     )
 
 
-def _combinations(request: Request, search: Search) -> dict[str, dict[str, Any]]:
-    """By key, each combination of the parameters that are not searched."""
-    left_out = {*search.names, REPEAT}
+def _combinations(request: Request, search: Search, backfill: Backfill) -> dict[str, dict[str, Any]]:
+    """By key, each combination of the parameters that are not searched. A backfilled value leaves a key as it was."""
+    left_out, filled = {*search.names, REPEAT}, backfill.parameters
+    neutral = {(name, cell_key(from_cell(cell))) for name, cell in filled.items()}
     found: dict[str, dict[str, Any]] = {}
     for point in request.space:
         params = {name: value for name, value in point.items() if name not in left_out}
-        found.setdefault(digest(params).hex()[:24], params)
+        same = {name for name in filled.keys() & params if (name, listed(name, [params[name]]).keys[0]) in neutral}
+        found.setdefault(digest({name: params[name] for name in params if name not in same}).hex()[:24], params)
         if len(found) > _MOST_SEARCHES:
             raise InputError(
                 f"Each combination of the other axes is a search of its own, and a sweep has at most "
@@ -180,7 +185,7 @@ def _continued(request: Request, had: StoredSearch, new: StoredSearch) -> Stored
     """The search with the earlier trials that stand. Raises CodeChangedError if that is for the user to say."""
     assert request.old
     going_on = replace(new, trials=had.trials, is_unchecked=had.is_unchecked)
-    if had.terms == new.terms:
+    if had.terms | {_PARAMETERS: new.terms[_PARAMETERS]} == new.terms:
         # A smaller n does not cut short what an earlier sweep waits for, unless that has ended.
         n = max(had.n, new.n) if request.old.header.unproposed else new.n
         return replace(going_on, n=n, is_exhausted=had.is_exhausted and new.n <= had.n)

@@ -6,6 +6,7 @@ remove it; then, or if the batch is submitted again, the export starts over.
 A stage is taken before its upstream. Its done points' sources are then done too, unless they are reopened meanwhile.
 """
 
+import contextlib
 import os
 import stat
 from array import array
@@ -30,6 +31,7 @@ from sweepery.tasks.ledger.pages import Page, attempt_name, kept_attempts
 from sweepery.tasks.transfer import records
 
 _TRIES = 3
+_HELD_SECONDS = 300
 _BYTES_AT_ONCE = 4 * 2**20
 
 
@@ -57,13 +59,29 @@ def export_batch(client: Client, name: str, target: Path, *, overwrite: bool = F
         raise InputError(f"{target} exists. Choose another name, or say --force to replace it.")
     draft = target.with_name(f".sweepery-export-{new_id()}")
     try:
-        with replacing(target, draft) as file:
+        with _proposals_held(batch), replacing(target, draft) as file:
             counts = _write(batch, file)
     except OSError as error:
         ours = error.filename in (None, str(draft))
         what = f"write {target}" if ours else f"read {os.fsdecode(error.filename)}"
         raise SweeperyError(f"Cannot {what}: {error.strerror}. Nothing was exported.") from None
     return counts
+
+
+@contextlib.contextmanager
+def _proposals_held(batch: StoredBatch) -> Iterator[None]:
+    """A search would otherwise add points all the while."""
+    ledger = batch.ledger
+    searching = (
+        [] if ledger.endpoint.only_reads else [each for each in study_of(ledger, batch.header) if each.unproposed]
+    )
+    try:
+        for header in searching:
+            ledger.searches.pause(header.id, _HELD_SECONDS)
+        yield
+    finally:
+        for header in searching:
+            ledger.searches.pause(header.id, 0)
 
 
 def _write(batch: StoredBatch, file: IO[bytes]) -> list[Exported]:

@@ -42,7 +42,7 @@ def test_a_pruned_search_finishes_across_walltimes_with_no_client(lab_on):
         return json.loads(lab.run("sweepery", "results", "train", "--format", "json", *flags).stdout)
 
     rows, curves = results(), results("--curves")
-    assert [row["_state"] for row in rows] == ["done"] * TRIALS
+    assert [row["_error"] or row["_state"] for row in rows] == ["done"] * TRIALS
     assert len({row["rate"] for row in rows}) == TRIALS
     for row in rows:
         steps = [each["step"] for each in curves if each["_index"] == row["_index"]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from sweepery.tasks.submitting.proposing import Proposer
 
 @functools.cache
 def _ledger() -> Ledger:
+    gc.freeze()  # a sampler makes many short-lived objects, and each collection would go through all modules
     return Ledger(Endpoint(may_start=False))
 
 

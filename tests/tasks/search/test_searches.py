@@ -141,6 +141,13 @@ def test_a_changed_search_is_refused_until_the_user_says_what_stands(task):
     assert len(anew) == 6 and (anew.x >= 30).all()
 
 
+def test_a_search_goes_on_when_its_function_gains_a_backfilled_parameter(task):
+    first = table_of(task(lambda x: x, minimize="result").sweep(search(X, 3)))
+    later = task(lambda x, scale=1: x * scale, minimize="result", backfill={"scale": 1})
+    table = table_of(batch := later.sweep(search(X, 5)))
+    assert table.x[:3].equals(first.x) and len(table) == batch._stored.refresh().total == 5
+
+
 def test_a_point_of_earlier_code_runs_again_when_a_search_takes_it(task):
     task(lambda x: 0).sweep(x=[1, 2]).wait()
     batch = task(lambda x: x, minimize="result", if_changed="rerun").sweep(search({"x": integer(1, 3)}, 3))
