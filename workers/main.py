@@ -11,7 +11,7 @@ from sweepery.tasks.app import LedgerApp
 from sweepery.workers import bootsteps
 from sweepery.workers.base.settings import VARIABLE, Settings
 
-_HEARTBEAT_SECONDS = 10  # Celery's, which are only for Flower. It asks for one when it starts.
+HEARTBEAT_SECONDS = 10  # Celery's, which are only for Flower. It asks for one when it starts.
 
 
 def main() -> None:
@@ -30,7 +30,7 @@ def main() -> None:
         quiet=True,
         without_gossip=True,  # its traffic grows with the square of the workers
         without_mingle=True,
-        heartbeat_interval=_HEARTBEAT_SECONDS,
+        heartbeat_interval=HEARTBEAT_SECONDS,
     )
     # Said at every lost connection. Making the worker puts Celery's own filters first, so this one comes after.
     warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")

@@ -19,6 +19,10 @@ _FLEETS = {
     "wide": {"workers": 1, "slots": 16},
 }
 LARGE = ("500kB", "500kB-x10", "50kB", "50kB-x10", "dicts", "dicts-x10")
+_CROWDS = {
+    "minutes": {"slots": 100_000, "width": 32, "point_seconds": 60, "steady_seconds": 30},
+    "seconds": {"slots": 5_000, "width": 16, "point_seconds": 1, "steady_seconds": 15},
+}
 SUBJECTS = {
     "sweepery": ("noops", "efficiency", "stack", "isolate", "command", "spread"),
     **_PEERS,
@@ -33,6 +37,7 @@ SUBJECTS = {
     "1m": ("growth", "results", "dataframe", "delete"),
     "10m": ("growth", "results", "status", "delete"),
     **dict.fromkeys((*_FLEETS, "simulated"), ("workers",)),
+    **dict.fromkeys(_CROWDS, ("crowd",)),
 }
 
 
@@ -70,6 +75,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         return
     from harness import curves, scale, searches, sizes
     from harness.large import SHAPES, Large
+    from harness.crowd import crowd
     from harness.mpi import mpi
     from harness.scripts import scripts
 
@@ -94,6 +100,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         "million": stages.wide,
         "simulated": simulation.simulated,
         **{name: partial(fleet.real, **shape) for name, shape in _FLEETS.items()},
+        **{name: partial(crowd, **shape) for name, shape in _CROWDS.items()},
     }
     with Site(folder) as site:
         server = {"redis": site.redis.info("server")["redis_version"]}

@@ -27,7 +27,7 @@ INBOX_PREFIX = "sweepery."  # of each worker's own queue
 EVENT_SECONDS, BUSY_EVENT_SECONDS = 0.05, 1  # for which events are gathered: after a quiet time, and otherwise
 _MOST_EVENTS = 192  # in one message
 _POLL_SECONDS = 30  # for which a worker with a hatch waits in one BRPOP
-_REST_SECONDS = 1  # for which a worker that stacks have filled does not look at its queues
+REST_SECONDS = 1  # for which a worker that stacks have filled does not look at its queues
 _WAKE = "null"  # no message: it only ends a BRPOP
 
 # Settings are shown by Flower and sent in replies to `inspect`, so they hold only a key to this.
@@ -278,7 +278,7 @@ def open_hatch(consumer: Any, hatch: hatches.Hatch, inbox: str) -> None:
         if channel._in_poll and len(state.reserved_requests) + 1 >= slots:
             with contextlib.suppress(channel.ResponseError):  # Redis is full, and so takes no plain task either
                 channel.end_poll()
-            channel.rests_until = time.monotonic() + _REST_SECONDS
+            channel.rests_until = time.monotonic() + REST_SECONDS
         channel.connection._deliver(json.loads(message), inbox)
 
     def finish() -> None:
