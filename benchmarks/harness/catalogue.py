@@ -74,8 +74,8 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
     from harness import curves, scale, searches, sizes
-    from harness.large import SHAPES, Large
     from harness.crowd import crowd
+    from harness.large import SHAPES, Large
     from harness.mpi import mpi
     from harness.scripts import scripts
 

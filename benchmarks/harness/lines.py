@@ -71,7 +71,8 @@ class Line:
         except OSError:
             data = b""
         if not data:
-            return self.close()
+            self.close()
+            return
         self._reader.feed(data)
         while (reply := self._reader.gets()) is not False:
             if not self._awaited:
