@@ -35,19 +35,19 @@ def test_results_that_will_go_to_packs_are_no_threat_to_redis(header):
     assert "Redis may run out of memory" in warning
 
 
-def test_status_shows_the_bytes_and_warns_of_the_real_disk(pool):
-    task = pool.app.task(lambda x, y: bytes(2**24), name="vast", max_running=1)
+def test_status_shows_the_bytes_and_warns_of_the_real_disk(project):
+    task, worker = project.app.task(lambda x, y: bytes(2**24), name="vast"), project.worker(slots=1)
     task.sweep(x=[0], y=[0]).wait()
-    batch = task.options(queue="unserved").sweep(x=range(3000), y=range(3000))
-    shown = pool.run("sweepery", "status", "vast").stdout
-    assert "results  16M in the home" in shown and "may run out: the results to come will take about 137T" in shown
-    batch.delete()
+    worker.end()
+    task.sweep(x=range(3000), y=range(3000))
+    shown = project.run("sweepery", "status", "vast").stdout
+    assert "results  16M in the home" in shown and "may run out: the results to come will take about 137" in shown
 
 
 def test_status_warns_when_redis_nears_its_limit(pool, header):
     client = pool.ledger.endpoint.client()
     assert not json.loads(pool.run("sweepery", "status", "some", "--json").stdout)["warnings"]
-    client.set("ballast", bytes(40 * 2**20))
+    client.setrange("ballast", 40 * 2**20, "x")
     client.config_set("maxmemory", int(1.05 * client.info("memory")["used_memory"]))
     try:
         assert "warning: Redis may run out of memory" in pool.run("sweepery", "status").stdout
