@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,10 +12,10 @@ from typing import IO, Any
 from sweepery.tasks.errors import ServerError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import SECRET_VARIABLES
-from sweepery.workers.base import lifeline
+from sweepery.workers.base import lifeline, standby
 from sweepery.workers.base.settings import Settings
 
-WORKER = (sys.executable, "-P", "-m", "sweepery.workers.main")
+WORKER = standby.WORKER
 _EXIT_SECONDS = lifeline.END_SECONDS + 2
 _lifelines: weakref.WeakSet[IO[bytes]] = weakref.WeakSet()
 
@@ -42,13 +41,10 @@ class WorkerProcess:
         self._ledger = Ledger(ledger.endpoint, patience=0)
         self.settings = replace(settings, lifeline=True)
         inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
-        self.process = subprocess.Popen(
-            argv,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env=inherited | ledger.endpoint.environment() | self.settings.environment(),
-            process_group=0,
+        environment = inherited | ledger.endpoint.environment() | self.settings.environment()
+        early = standby.take(environment, log.name) if log and self.settings.only and argv == WORKER else None
+        self.process = early or subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, process_group=0
         )
         assert self.process.stdin
         _lifelines.add(self.process.stdin)

@@ -7,14 +7,23 @@ import socket
 import sys
 import warnings
 
-from sweepery.tasks.app import LedgerApp
-from sweepery.workers import bootsteps
+from sweepery.tasks.base import collecting
+from sweepery.workers.base import standby
 from sweepery.workers.base.settings import VARIABLE, Settings
 
 HEARTBEAT_SECONDS = 10  # Celery's, which are only for Flower. It asks for one when it starts.
 
 
 def main() -> None:
+    with collecting.lasting():
+        import celery.apps.worker
+        import celery.concurrency.prefork
+        import celery.worker.consumer  # noqa: F401
+
+        from sweepery.tasks.app import LedgerApp
+        from sweepery.workers import bootsteps
+    if sys.argv[1:] == [standby.FLAG]:
+        standby.await_orders()
     settings = Settings(**json.loads(os.environ[VARIABLE]))
     app = LedgerApp("sweepery")
     for kind, step in bootsteps.STEPS.items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sweepery.tasks.base import collecting
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.outcomes import DONE, PENDING, STATES, Chunk, State, Wanted
 from sweepery.tasks.base.units import plural
@@ -117,10 +118,11 @@ class BatchView:
                 f"The search of {self.name} has {plural(count, 'point')} still to propose. Call wait() first."
             )
         values: list[Any] = []
-        for part in outcomes(self.stored, view.indices, 0, view.size, "objects"):
-            if must_be_done and len(missing := part.index[part.state != DONE]):
-                raise self.point(int(missing[0])).exception()
-            values += part.values
+        with collecting.paused():
+            for part in outcomes(self.stored, view.indices, 0, view.size, "objects"):
+                if must_be_done and len(missing := part.index[part.state != DONE]):
+                    raise self.point(int(missing[0])).exception()
+                values += part.values
         return values
 
     def source(self, detail: "Detail", start: int = 0, stop: int | None = None) -> ViewSource:

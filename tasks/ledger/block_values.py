@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgpack
@@ -23,6 +24,7 @@ LARGE_CELL_BYTES = 256
 
 _DICT_STARTS = frozenset({*range(0x81, 0x90), 0xDE})
 _SAMPLE_BYTES = 4096
+_PLAIN_BYTES, _FEW = 16, 256  # a point; points
 
 
 class Columns(NamedTuple):
@@ -44,19 +46,23 @@ def arranged(block: Block, pack: Addition | None) -> Block:
 def _by_column(block: Block) -> tuple[tuple[str, ...], Columns] | None:
     if not (first := block.values.lstrip(b"\xc0")[:1]) or first[0] not in _DICT_STARTS:
         return None
+    # One short name beside a number costs less to repeat than to take out.
+    if first == b"\x81" and len(block.values) <= _PLAIN_BYTES * block.size and block.size > _FEW:
+        return None
     try:
         values = msgpack.unpackb(as_list(block.values, block.size), strict_map_key=False)
     except msgpack.UnpackException:  # too deeply nested
         return None
-    shapes = [tuple(value) if type(value) is dict else () for value in values]
+    is_uniform = set(map(type, values)) == {dict} and len(set(map(tuple, values))) == 1
+    shapes = [tuple(value) if type(value) is dict else () for value in (values[:1] if is_uniform else values)]
     keys = Counter(filter(None, shapes)).most_common(1)[0][0]
     if not all(type(key) is str for key in keys):
         return None
     pack = msgpack.Packer().pack
     others = {at: pack(values[at]) for at, shape in enumerate(shapes) if shape != keys}
-    records = [value.values() for value, shape in zip(values, shapes, strict=True) if shape == keys]
+    records = [value for at, value in enumerate(values) if at not in others] if others else values
     head = len(pack([None] * len(records))) - len(records)
-    cells: list[bytes | str] = [pack(column)[head:] for column in zip(*records, strict=True)]
+    cells: list[bytes | str] = [pack(list(map(itemgetter(key), records)))[head:] for key in keys]
     names = len(pack(dict.fromkeys(keys))) - len(keys)
     # Keys that differ only as objects, such as two instances of one class, would have become one.
     is_exact = sum(map(len, [*cells, *others.values()])) + names * len(records) == len(block.values)

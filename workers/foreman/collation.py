@@ -30,6 +30,7 @@ from sweepery.workers.foreman.shift import Shift
 SHARD_POINTS = 2**20
 SILENCE_SECONDS = 4  # with none of the chord's tasks running for this long, a message was lost
 LAUNCHES = 3
+_OWN_STEPS, _BOOKING = "collation", Booking(cores=1)
 
 
 class CollationError(Exception):
@@ -47,6 +48,14 @@ class StepReply(TypedDict, total=False):
 
 def _crash(cause: str) -> StepReply:
     return {"crashed": True, "failure": {"ending": "crash", "error": f"Crash: {cause}"}}
+
+
+def prepare_runner(shift: Shift) -> None:
+    """Start a collation's runner ahead of need: its imports take longer than a short sweep."""
+    runner = shift.runners.take(_OWN_STEPS, _BOOKING, shift.resources.environment(_BOOKING))
+    runner.output.begin(0)
+    runner.send("import", ["sweepery.workers.runner.collating", "sweepery.tasks.tables.shards"])
+    shift.runners.keep(runner, ours=True)
 
 
 class Collation(HeldLease):
@@ -191,14 +200,14 @@ class Collation(HeldLease):
         self._uploaded.append(blob)
 
     def _own_step(self, function: str, **arguments: Any) -> Any:
-        reply = self._call(function, "collation", **arguments)[0]
+        reply = self._call(function, _OWN_STEPS, **arguments)[0]
         if failure := reply.get("failure"):
             raise CollationError(failure["error"])
         return reply["value"]
 
     def _call(self, function: str, kind: str | None, **arguments: Any) -> tuple[StepReply, bytes]:
         """Call a step in a runner, to keep pyarrow and user code out of the worker. Those of a `kind` share one."""
-        shift, booking = self.shift, Booking(cores=1)
+        shift, booking = self.shift, _BOOKING
         runner = shift.runners.take(kind or new_id(), booking, shift.resources.environment(booking))
         self.active.add(runner)
         message = None

@@ -24,7 +24,7 @@ from sweepery.workers.base.resources import MOST_SLOTS
 from sweepery.workers.base.settings import SHUT_DOWN
 from sweepery.workers.foreman.anchor import MOVED
 from sweepery.workers.foreman.awaited import is_awaited
-from sweepery.workers.foreman.collation import Collation
+from sweepery.workers.foreman.collation import Collation, prepare_runner
 from sweepery.workers.foreman.crew import Crew
 from sweepery.workers.foreman.exchange import Exchange
 from sweepery.workers.foreman.heartbeat import BEAT_SECONDS, RETRY_SECONDS, Heartbeat, describe_worker
@@ -76,6 +76,9 @@ class Foreman:
         threading.Thread(target=answer_calls, args=calls, daemon=True).start()
         threading.Thread(target=self._follow_wakings, daemon=True).start()
         threading.Thread(target=self._heartbeat.keep_limits, args=(self._leases,), daemon=True).start()
+        if self._settings.only:
+            with contextlib.suppress(OSError):
+                prepare_runner(self._shift)
         waiting = select.poll()
         waiting.register(self._woken, select.POLLIN)
         if self._settings.lifeline:

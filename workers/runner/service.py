@@ -1,5 +1,6 @@
 """A runner's main loop: it takes jobs from its foreman, one after the other."""
 
+import contextlib
 import faulthandler
 import importlib
 import os
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from sweepery.tasks.base import collecting
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base import wire
@@ -69,6 +71,10 @@ def serve(control: int, journal: int) -> None:
             else:
                 execution.run(job)
             wire.send(foreman, "finished", {"retire": execution.spent})
+        elif kind == "import":  # ahead of need, so it is not answered, and a failure is left to that need
+            with collecting.lasting(), contextlib.suppress(Exception):
+                for module in fields:
+                    importlib.import_module(module)
         else:
             began = time.monotonic()
             reply = _call(kind, fields)

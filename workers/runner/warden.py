@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 
-from sweepery.tasks.base import linux
+from sweepery.tasks.base import collecting, linux
 from sweepery.tasks.programs.errors import MEMORY_FOLDER, SCRATCH_PREFIX, SCRATCH_VARIABLE, SHARED_VARIABLE
 from sweepery.workers.base import processes, scratch
 
@@ -27,7 +27,8 @@ def main() -> None:
         _attend(runner, lifeline, foreman)
     os.close(lifeline)
     linux.signal_on_parent_death(signal.SIGKILL, warden)
-    from sweepery.workers.runner.service import serve
+    with collecting.lasting():
+        from sweepery.workers.runner.service import serve
 
     serve(control, journal)
 

@@ -52,10 +52,16 @@ def run(words: tuple[str, ...], **flags: Any) -> None:
     flags = {name: value for name, value in flags.items() if value is not None and value != ()}
     _check_together(flags)
 
-    from sweepery.cli.finishing import ReservedOutput, finish, how_to_run, print_table
-    from sweepery.cli.submitting import preview_sweep, submit_sweep
-    from sweepery.tasks.base.messages import say
-    from sweepery.tasks.tables.writers import check_target
+    from sweepery.tasks.base import collecting
+    from sweepery.workers.base import standby
+
+    if flags.get("slots") and not flags.get("dry_run"):
+        standby.start()
+    with collecting.lasting():
+        from sweepery.cli.finishing import ReservedOutput, finish, how_to_run, print_table
+        from sweepery.cli.submitting import preview_sweep, submit_sweep
+        from sweepery.tasks.base.messages import say
+        from sweepery.tasks.tables.writers import check_target
 
     check_target(flags.get("output"), flags.get("format"))
     shared.tidy_warnings()
