@@ -191,14 +191,17 @@ def _move(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold | None 
         if move.target in ("cancelled", "blocked"):  # so that the ledger counts them
             chosen |= page.having("running")
         offsets = np.sort(offsets[chosen[offsets]])
+        blobs, gaps = [], []
         for runs in _runs(offsets, _TRIED_AT_ONCE if page.has_tries or "done" in move.sources else PAGE):
             while (result := batch.ledger.points.move(batch.id, number, runs, move, hold)) is None:
                 batch.ledger.batches.resume(batch.id)
-            if (result.blobs or result.gaps) and not batch.header.transient:
-                batch.ledger.sync()  # or a crash could bring the points back without their values
-            batch.store.forget(result.blobs)
-            batch.store.free_gaps(result.gaps)
+            blobs += result.blobs
+            gaps += result.gaps
             moved, running = moved + result.moved, running + result.running
+        if (blobs or gaps) and not batch.header.transient:
+            batch.ledger.sync()  # or a crash could bring the points back without their values
+        batch.store.forget(blobs)
+        batch.store.free_gaps(gaps)
     return moved, running
 
 

@@ -103,6 +103,21 @@ def test_a_damaged_pack_gives_an_error_and_the_other_columns(pool):
     assert "&lt;array 6250 float64&gt;" in batch._repr_html_()
 
 
+def test_a_result_that_cannot_be_written_fails_its_point(pool):
+    def obstruct(x):
+        blobs = sweepery.current().dir.parents[1] / "blobs"
+        if x:
+            blobs.rename(blobs.with_name("aside"))
+            blobs.touch()
+        return field(x, 6250 if x else 1)
+
+    batch = pool.app.task(obstruct, stack=2).sweep(x=[0, 1])
+    until(lambda: batch._stored.refresh().settled)
+    assert batch[0].value["x2"] == 0
+    assert batch[1].state == "failed" and "Its result could not be stored" in batch[1].error
+    batch.delete()
+
+
 def test_a_stage_draws_on_packed_results(pool):
     first = fields(pool, "first", 5)
     sums = pool.app.task(lambda got: float(got["field"].sum()), name="second").sweep(got=sweepery.result_of(first))
