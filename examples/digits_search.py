@@ -25,7 +25,7 @@ app = sweepery.App()
 
 
 @app.task(minimize="loss", prune="asha")
-def train(rate, width, epochs=27):
+def train(rate, width, epochs=25):
     images, labels = load_digits(return_X_y=True)
     images, held_images, labels, held_labels = train_test_split(images / 16, labels, random_state=0)
     saved = sweepery.current().checkpoint / "model"
@@ -45,4 +45,4 @@ if __name__ == "__main__":
     ranges = {"rate": sweepery.loguniform(1e-4, 1), "width": sweepery.integer(8, 128)}
     batch = train.sweep(sweepery.search(ranges, 60)).wait(workers=os.cpu_count())
     best = batch.best()
-    print(f"{best.params} gives {best.value}, found in {len(batch.curves())} epochs of {60 * 27}")
+    print(f"{best.params} gives {best.value}, found in {len(batch.curves())} epochs of {60 * 25}")

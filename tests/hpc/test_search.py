@@ -46,6 +46,6 @@ def test_a_pruned_search_finishes_across_walltimes_with_no_client(lab_on):
     assert len({row["rate"] for row in rows}) == TRIALS
     for row in rows:
         steps = [each["step"] for each in curves if each["_index"] == row["_index"]]
-        assert steps == list(range(1, int(row["_pruned"] or 27) + 1))
-    assert len(curves) < TRIALS * 27 * 2 / 3
+        assert steps == list(range(1, int(row["_pruned"] or 25) + 1))
+    assert len(curves) < TRIALS * 25 * 2 / 3
     assert results("--best")[0]["accuracy"] > 0.93
