@@ -1,9 +1,16 @@
 import os
+import re
+import shutil
 
 import pytest
 from monitor.sites import Monitor
+from playwright.sync_api import expect, sync_playwright
 
+from support.needs import need
 from support.projects import Pool
+
+PATIENCE_MS = 90_000  # it only bounds a failing test
+expect.set_options(timeout=PATIENCE_MS)
 
 for name in [name for name in os.environ if name.startswith("FLOWER_")]:
     del os.environ[name]
@@ -21,3 +28,34 @@ def site(tmp_path_factory):
     with Watched(tmp_path_factory.mktemp("site")) as pool:
         yield pool.monitor
         assert "Traceback" not in pool.monitor.log.read_text()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need(program := shutil.which("chromium") or shutil.which("chromium-browser"), "needs Chromium on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as made:
+        yield made
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. A console error, or a request to anywhere but the monitor, fails the test."""
+    contexts, faults = [], []
+
+    def open_page(site, path, width=1280, expected="$^"):
+        user, _, password = site.login.partition(":")
+        login, viewport = {"username": user, "password": password}, {"width": width, "height": 900}
+        contexts.append(browser.new_context(http_credentials=login, viewport=viewport))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("console", lambda it: it.type == "error" and not re.search(expected, it.text) and faults.append(it))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda it: it.url.startswith((site.url, "data:", "blob:")) or faults.append(it.url))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(site.url + path)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not faults

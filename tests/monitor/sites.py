@@ -68,3 +68,7 @@ class Monitor(Site):
     def sweep(self, function, name=None, options=(), **axes):
         options = {"name": name or function.__name__, **dict(options)}
         return self.project.app.task(function).options(**options).sweep(**axes)
+
+
+def traces(page, chart, key):
+    return page.locator(f"#{chart}").evaluate("(node, key) => node.data?.map((trace) => trace[key])", key)

@@ -3,53 +3,16 @@
 import csv
 import os
 import re
-import shutil
 import time
 from urllib.parse import quote
 
-import pytest
-from monitor.sites import HOSTILE, Monitor
-from playwright.sync_api import expect, sync_playwright
+from monitor.sites import HOSTILE, Monitor, traces
+from playwright.sync_api import expect
 
 import sweepery
-from support.needs import need
 from support.waiting import until
 from sweepery.tasks.base.home import Home
 from sweepery.tasks.server import control
-
-PATIENCE_MS = 90_000  # it only bounds a failing test
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need(program := shutil.which("chromium") or shutil.which("chromium-browser"), "needs Chromium on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as made:
-        yield made
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. A console error, or a request to anywhere but the monitor, fails the test."""
-    contexts, faults = [], []
-
-    def open_page(site, path, width=1280, expected="$^"):
-        user, _, password = site.login.partition(":")
-        login, viewport = {"username": user, "password": password}, {"width": width, "height": 900}
-        contexts.append(browser.new_context(http_credentials=login, viewport=viewport))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("console", lambda it: it.type == "error" and not re.search(expected, it.text) and faults.append(it))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda it: it.url.startswith((site.url, "data:", "blob:")) or faults.append(it.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(site.url + path)
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert not faults
 
 
 def gated(a, b, gates):
@@ -71,10 +34,6 @@ def echo(text, fails):
     if fails:
         raise ValueError(text)
     return {text: 1.5, "said": text}
-
-
-def traces(page, chart, key):
-    return page.locator(f"#{chart}").evaluate("(node, key) => node.data?.map((trace) => trace[key])", key)
 
 
 def click_cell(page, across, down):

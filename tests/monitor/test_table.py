@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from sweepery.monitor import charts
+from sweepery.monitor.parts import Part
 from sweepery.monitor.table import Table
 from sweepery.tasks.codec import Opaque
 from sweepery.tasks.errors import InputError
@@ -18,15 +19,15 @@ def table():
         "_index": [0, 1, 2],
     }
     rows = Rows(3, {name: column_of(cells) for name, cells in columns.items()}, dict.fromkeys(columns, Role.RESULT))
-    return Table([rows.plain()], points=3, loaded=3, current=True)
+    return Table([Part(rows)], points=3, loaded=3, current=True)
 
 
 def test_arrays_of_one_element_are_sorted_and_shown_as_numbers(table):
-    assert table.window(table.matching("loss < 99"), table.order("loss"), 0, 9)["loss"].tolist() == [9.125, 10.5]
+    assert table.window(table.matching("loss < 99").rows, table.order("loss"), 0, 9)["loss"].tolist() == [9.125, 10.5]
 
 
 def test_nested_fields_are_filtered_and_plotted(table):
-    (series,) = charts.plot(table, table.matching("cfg.lr < 0.25"), "cfg.lr", "loss", None)["series"]
+    (series,) = charts.plot(table, table.matching("cfg.lr < 0.25").rows, "cfg.lr", "loss", None)["series"]
     assert (series["x"], series["mean"]) == ([0.1, 0.2], [9.125, 250.0])
 
 

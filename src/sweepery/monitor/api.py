@@ -1,19 +1,28 @@
 """The JSON API under `/api/sweepery/`. `docs/monitor.md` describes each reply."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
 
-from sweepery.monitor import batches, charts, downloads, failures, points
+from sweepery.monitor import batches, charts, curves, downloads, failures, points, studies, trials
 from sweepery.monitor.flower_internals import Route
 from sweepery.monitor.handlers import ApiHandler, Context, NotFoundError
-from sweepery.monitor.table import Table
+from sweepery.monitor.parts import OutdatedError
+from sweepery.monitor.table import Match, Table
 from sweepery.monitor.values import as_json, as_text
-from sweepery.tasks.errors import InputError
-from sweepery.tasks.tables.columns import Array
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.stored_point import StoredPoint
+from sweepery.tasks.errors import InputError, ServerError
 from sweepery.tasks.tables.query import Query
 
 MOST_ROWS = 10_000
+_MOST_READINGS = 5
+_TOPICS: dict[str, Callable[[StoredPoint], object]] = {
+    "curves": curves.of_point,
+    "links": studies.links,
+    "doubts": points.doubts,
+}
 
 
 class Batches(ApiHandler):
@@ -42,12 +51,30 @@ class AllPilots(ApiHandler):
         self.answer(await self.quickly(self.context.pilots.overview))
 
 
+class Doubts(ApiHandler):
+    async def get(self, name: str) -> None:
+        batch = await self.quickly(lambda: self.batch(name))
+        self.answer(await self.slowly(lambda: batches.doubts(batch)))
+
+
+class Study(ApiHandler):
+    async def get(self, name: str) -> None:
+        batch = await self.quickly(lambda: self.batch(name))
+        self.answer(await self.slowly(lambda: studies.study(batch.stored)))
+
+
 class Change(ApiHandler):
-    ARGUMENTS = ("where",)
+    ARGUMENTS = ("where", "shown")
 
     async def post(self, name: str, action: str) -> None:
-        batch = await self.quickly(lambda: self.batch(name))
-        self.answer(await self.slowly(lambda: batches.change(batch, action, self.text("where"))))
+        batch, where, token = await self.quickly(lambda: self.batch(name)), self.text("where"), self.text("shown")
+        if token is None:
+            self.answer(await self.slowly(lambda: batches.change(batch, action, where)))
+        elif where is None:
+            indices = self.context.shown.points(batch.stored.id, token)
+            self.answer(await self.slowly(lambda: batches.change_points(batch, action, indices)))
+        else:
+            raise InputError("Give where or shown, not both.")
 
 
 class FromTable(ApiHandler):
@@ -56,14 +83,17 @@ class FromTable(ApiHandler):
             raise InputError(f"This needs the argument {name}: the name of a column.")
         return value
 
-    async def answer_from(self, name: str, work: Callable[[Table, Array | None], dict[str, object]]) -> None:
-        """Answer with what `work` makes of the batch's table and of the rows that match `where`."""
-        header = (await self.quickly(lambda: self.batch(name))).stored.header
+    async def answer_from(self, name: str, work: Callable[[StoredBatch, Table, Match], dict[str, object]]) -> None:
+        """Answer with what `work` makes of the batch, its table and the rows that match `where`."""
+        batch = (await self.quickly(lambda: self.batch(name))).stored
         seconds = math.inf if self.text("wait") is None else self.number("wait", 0, 10**9) / 1000
 
         def run() -> dict[str, object]:
-            table = self.context.tables.get(header, seconds)
-            return work(table, table.matching(self.text("where"))) | table.coverage
+            for _ in range(_MOST_READINGS):
+                table = self.context.tables.get(batch.header, seconds)
+                with contextlib.suppress(OutdatedError):
+                    return work(batch, table, table.matching(self.text("where"))) | table.coverage
+            raise ServerError(f"The rows of {name} change faster than they can be read. Ask again.")
 
         self.answer(await self.slowly(run))
 
@@ -75,13 +105,17 @@ class Rows(FromTable):
         offset, limit = self.number("offset", 0, 10**18), self.number("limit", 100, MOST_ROWS)
         show = _cell_text if self.number("text", 0, 1) else as_json
 
-        def work(table: Table, rows: Array | None) -> dict[str, object]:
-            window = table.window(rows, table.order(self.text("sort")), offset, limit)
+        def work(batch: StoredBatch, table: Table, match: Match) -> dict[str, object]:
+            window = table.window(match.rows, table.order(self.text("sort"), match.rows), offset, limit)
             columns = [map(show, window[column].tolist()) for column in table.roles]
+            shown = None
+            if match.is_sure and len(indices := table.points(match.rows)):
+                shown = {"token": self.context.shown.keep(batch.id, indices), "points": len(indices)}
             return {
                 "columns": table.describe(),
                 "rows": [dict(zip(table.roles, cells, strict=True)) for cells in zip(*columns, strict=True)],
-                "matched": table.length if rows is None else len(rows),
+                "matched": table.length if match.rows is None else len(match.rows),
+                "shown": shown,
             }
 
         await self.answer_from(name, work)
@@ -96,7 +130,7 @@ class Map(FromTable):
 
     async def get(self, name: str) -> None:
         choice = self.needed("x"), self.text("y") or None, self.text("colour") or "_state"
-        await self.answer_from(name, lambda table, rows: charts.parameter_map(table, rows, *choice))
+        await self.answer_from(name, lambda _, table, match: charts.parameter_map(table, match.rows, *choice))
 
 
 class Plot(FromTable):
@@ -104,7 +138,23 @@ class Plot(FromTable):
 
     async def get(self, name: str) -> None:
         choice = self.needed("x"), self.needed("y"), self.text("by") or None
-        await self.answer_from(name, lambda table, rows: charts.plot(table, rows, *choice))
+        await self.answer_from(name, lambda _, table, match: charts.plot(table, match.rows, *choice))
+
+
+class Trials(FromTable):
+    ARGUMENTS = ("objective", "where", "wait")
+
+    async def get(self, name: str) -> None:
+        chosen = self.text("objective") or None
+        await self.answer_from(name, lambda batch, table, match: trials.overview(batch, table, match.rows, chosen))
+
+
+class Curves(FromTable):
+    ARGUMENTS = ("y", "where", "wait")
+
+    async def get(self, name: str) -> None:
+        y = self.needed("y")
+        await self.answer_from(name, lambda batch, table, match: curves.of_batch(batch, table, match.rows, y))
 
 
 class Download(ApiHandler):
@@ -137,11 +187,20 @@ class Log(ApiHandler):
         self.answer(await self.quickly(lambda: points.log(points.find(self.batch(name), index))))
 
 
+class AboutPoint(ApiHandler):
+    async def get(self, name: str, index: str, topic: str) -> None:
+        point = await self.quickly(lambda: points.find(self.batch(name), index))
+        self.answer(await self.slowly(lambda: _TOPICS[topic](point)))
+
+
 class Files(ApiHandler):
+    ARGUMENTS = ("version",)  # it only gives a picture that has changed a new address
+
     async def get(self, name: str, index: str, path: str | None) -> None:
         point = await self.quickly(lambda: points.find(self.batch(name), index))
         if path:
-            await self.send_file(await self.slowly(lambda: points.open_file(point, path)), path.rpartition("/")[2])
+            file = await self.slowly(lambda: points.open_file(point, path))
+            await self.send_file(file, path.rpartition("/")[2], points.picture_type(path) or "application/octet-stream")
         else:
             self.answer(await self.slowly(lambda: points.files(point)))
 
@@ -163,9 +222,14 @@ def routes(context: Context) -> list[Route]:
         rf"{batch}/table\.({'|'.join(downloads.TYPES)})": Download,
         f"{batch}/map": Map,
         f"{batch}/plot": Plot,
+        f"{batch}/trials": Trials,
+        f"{batch}/curves": Curves,
+        f"{batch}/study": Study,
+        f"{batch}/doubts": Doubts,
         f"{batch}/(retry|cancel)": Change,
         point: OnePoint,
         f"{point}/log": Log,
+        f"{point}/({'|'.join(_TOPICS)})": AboutPoint,
         f"{point}/files(?:/(.*))?": Files,
         f"{point}/(retry|cancel)": PointChange,
         "pilots": AllPilots,

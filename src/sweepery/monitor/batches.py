@@ -6,7 +6,10 @@ from collections.abc import Callable
 
 from sweepery.hpc.launching.misfits import misfit
 from sweepery.monitor.pilots import Pilots
+from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.doubts import mixed_code
 from sweepery.tasks.batches.edits import edited_files
+from sweepery.tasks.batches.reading import Indices
 from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.client.client import DEFAULT_OWNER, Client, OpenBatch
 from sweepery.tasks.ledger.batches import Progress
@@ -34,6 +37,8 @@ def details(batch: OpenBatch, pilots: Pilots) -> dict[str, object]:
         "parameters": list(batch.stored.layout().names) if not header.transient else [],
         "has_table": not header.transient,
         "shell_name": shell_name(header),
+        "objectives": [each.column for each in spec.options.objectives],
+        "reported": list(client.ledger.curves.names(header.id).values()),
     }
 
 
@@ -55,6 +60,20 @@ def change(batch: OpenBatch, action: str, where: str | None) -> dict[str, object
     return {"points": points, "edited": edited_files(stored) if points else []}
 
 
+def change_points(batch: OpenBatch, action: str, indices: Indices) -> dict[str, object]:
+    """As `change` does to the points that match a condition."""
+    stored = batch.stored
+    if action == "cancel":
+        return {"points": batch.ledger.durably(lambda: changes.cancel(stored, [indices]))}
+    points = batch.ledger.durably(lambda: changes.reopen(stored, [indices], afresh=True))
+    return {"points": points, "edited": edited_files(stored) if points else []}
+
+
+def doubts(batch: OpenBatch) -> dict[str, list[str]]:
+    """What the command line warns of when it prints the batch's table."""
+    return {"doubts": [*batch.doubts.lines(shell_name(batch.stored.header)), *filter(None, [mixed_code(batch.stored)])]}
+
+
 def _summary(client: Client, header: Header, workers: list[Worker], prospects: Callable[[], str]) -> dict[str, object]:
     status = Status.read(client.ledger, header, workers)
     summary = status.as_json()
@@ -66,4 +85,5 @@ def _summary(client: Client, header: Header, workers: list[Worker], prospects: C
         "created": header.created,
         "settled": header.settled,
         "open": header.open,
+        "in_study": bool(header.references or header.feeds),
     }

@@ -7,21 +7,16 @@ import threading
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from sweepery.monitor import collated
+from sweepery.monitor.parts import Part, read_parts
 from sweepery.monitor.table import Table
-from sweepery.tasks.batches.reading import outcomes
+from sweepery.tasks.batches.stages import upstream_ids
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.header import Header
-from sweepery.tasks.tables.columns import Column
-from sweepery.tasks.tables.rows import Rows, rows_of
-from sweepery.tasks.tables.weights import weigh
 
 MOST_BYTES = 256 * 2**20  # for all tables together. Of a batch that needs more, the first points are shown
 MOST_POINTS = 256 * PAGE
@@ -35,7 +30,7 @@ log = logging.getLogger("sweepery.monitor")
 @dataclass(frozen=True)
 class _KeptPage:
     version: Hashable
-    parts: list[Rows]
+    parts: list[Part]
     weight: int
     read_at: float
 
@@ -50,6 +45,7 @@ class _Kept:
         self.limit = MOST_POINTS
         self.used_at = 0.0
         self._parquet: str | None = None  # the last one tried
+        self._table: tuple[dict[int, _KeptPage], Table] | None = None  # the last one made, and of which pages
 
     @property
     def weight(self) -> int:
@@ -81,7 +77,9 @@ class _Kept:
         """The pages' versions. Take them before reading, so that a change in between is read again."""
         header = self.stored.refresh()
         stamps = self.stored.ledger.points.stamps(header.id, math.ceil(self.covered / PAGE))
-        common = header.layout, header.code, bool(header.stopped)
+        # A stranded point's error tells the state of its source.
+        sources = map(self.stored.ledger.header, upstream_ids(header) if header.cancelled else ())
+        common = header.layout, header.code, bool(header.stopped), *((it.failed, it.cancelled) for it in sources if it)
         return header, [(common, min(PAGE, header.total - at * PAGE), stamp) for at, stamp in enumerate(stamps)]
 
     def _take_collated(self, header: Header, versions: list[Hashable]) -> bool:
@@ -92,17 +90,17 @@ class _Kept:
         if not (pages := collated.read_pages(self.stored.store, header.table, MOST_BYTES // 2)):
             return False
         now = time.monotonic()
-        self.pages = {at: _KeptPage(versions[at], [rows], weigh(rows), now) for at, rows in enumerate(pages)}
+        self.pages = {at: _KeptPage(versions[at], [part], part.weight, now) for at, part in enumerate(map(Part, pages))}
         return True
 
     def _read(self, number: int, version: Hashable) -> None:
         room = MOST_BYTES - sum(page.weight for at, page in self.pages.items() if at < number)
         parts, weight = [], 0
-        for part in outcomes(self.stored, _between, number * PAGE, min((number + 1) * PAGE, self.covered), "brief"):
-            parts.append(_narrowed(rows_of(part.chunk()).plain()))
-            weight += weigh(parts[-1])
+        for part in read_parts(self.stored, number * PAGE, min((number + 1) * PAGE, self.covered)):
+            parts.append(part)
+            weight += part.weight
             if weight > room:
-                self.limit = int(part.index[-1]) + 1
+                self.limit = int(part.rows["_index"].data[-1]) + 1
                 break
         pages = self.pages | {number: _KeptPage(version, parts, weight, time.monotonic())}
         while max(pages) > number and sum(page.weight for page in pages.values()) > MOST_BYTES:
@@ -112,9 +110,13 @@ class _Kept:
 
     def table(self, *, current: bool) -> Table:
         pages = self.pages
-        parts = [rows for _, page in sorted(pages.items()) for rows in page.parts]
+        parts = [part for _, page in sorted(pages.items()) for part in page.parts]
         loaded = sum(min(PAGE, self.covered - number * PAGE) for number in pages)
-        return Table(parts, points=self.stored.header.total, loaded=loaded, current=current)
+        table, last = Table(parts, points=self.stored.header.total, loaded=loaded, current=current), self._table
+        if last and last[0] is pages and last[1].coverage == table.coverage:
+            return last[1]
+        self._table = pages, table
+        return table
 
 
 class Tables:
@@ -179,16 +181,3 @@ class Tables:
                     with kept.lock:
                         current = kept.update(time.monotonic() + 0.1)
                     time.sleep(0.001)  # lets a request have the lock
-
-
-def _between(start: int, stop: int) -> Any:
-    return np.arange(start, stop, dtype=np.int64)
-
-
-def _narrowed(rows: Rows) -> Rows:
-    def narrow(column: Column) -> Column:
-        if column.codes is None:
-            return column
-        return Column(column.data, column.missing, column.codes.astype(np.min_scalar_type(len(column.data))))
-
-    return Rows(rows.length, {name: narrow(column) for name, column in rows.columns.items()}, rows.roles)

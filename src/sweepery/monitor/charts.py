@@ -85,8 +85,13 @@ def _condition(name: str, first: Any, last: Any) -> str | None:
     return None
 
 
-def _finite(array: Array) -> list[float | None]:
+def finite(array: Array) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in array.tolist()]
+
+
+def sampled(items: Array, most: int) -> Array:
+    """At most so many, evenly spread, with the first and the last."""
+    return items if len(items) <= most else items[np.linspace(0, len(items) - 1, most).round().astype(np.int64)]
 
 
 def _mean(groups: Array, values: Array, size: int) -> tuple[Array, Array]:
@@ -110,7 +115,7 @@ def parameter_map(table: Table, rows: Array | None, x: str, y: str | None, colou
     xs, ys = map(numbers, columns) if scattered and len(index) <= MAP_DOTS else (None, None)
     if xs is not None and ys is not None:
         shades = _shades(table.column(colour, rows), colour, np.arange(len(index)), len(index))
-        return {"kind": "dots", "x": _finite(xs), "y": _finite(ys), "index": index.tolist(), **shades}
+        return {"kind": "dots", "x": finite(xs), "y": finite(ys), "index": index.tolist(), **shades}
     cells, size = down.of_rows * len(across) + across.of_rows, len(across) * len(down)
     first = np.full(size, -1, np.int64)
     first[cells[::-1]] = index[::-1]
@@ -134,7 +139,7 @@ class _Shades(TypedDict):
 def _shades(column: Column, name: str, cells: Array, size: int) -> _Shades:
     """For each cell, a mean; or a place among `categories`: the commonest there, or the most urgent state."""
     if (values := numbers(column)) is not None:
-        return {"categories": None, "values": _finite(_mean(cells, values, size)[0])}
+        return {"categories": None, "values": finite(_mean(cells, values, size)[0])}
     present = ~column.absent()
     bands = Bands.cut(name, column.take(np.flatnonzero(present)), MOST_SERIES)
     labels = bands.labels()
@@ -177,6 +182,6 @@ def plot(table: Table, rows: Array | None, x: str, y: str, by: str | None) -> di
         own = np.flatnonzero((counts > 0) & (np.arange(size) // len(bands) == number))
         drawn.append(
             {"name": label, "rows": counts[own].tolist(), "index": first[own].tolist()}
-            | {key: _finite(each[own]) for key, each in (("x", at), ("mean", mean), ("min", low), ("max", high))}
+            | {key: finite(each[own]) for key, each in (("x", at), ("mean", mean), ("min", low), ("max", high))}
         )
     return {"numeric": places is not None, "labels": bands.labels() if places is None else [], "series": drawn}

@@ -12,7 +12,7 @@ from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.tables.arrow import column_from, field_of
 from sweepery.tasks.tables.columns import Column, column_of_labels, dense, objects
-from sweepery.tasks.tables.kinds import Kind
+from sweepery.tasks.tables.kinds import MIXED, Kind
 from sweepery.tasks.tables.rows import Rows
 from sweepery.tasks.tables.survey import Field
 
@@ -31,7 +31,7 @@ def read_pages(store: Store, blob: str, most_bytes: int) -> list[Rows] | None:
             size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
             if max(size, 8 * file.metadata.num_rows * len(fields)) > most_bytes:
                 return None
-            if any(field.kind.depth or field.opaque or field.unit for field in fields):
+            if any(field.kind.depth or field.kind == MIXED or field.opaque or field.unit for field in fields):
                 return None
         texts = [field.name for field in fields if field.kind == Kind("text")]
         with pq.ParquetFile(path, read_dictionary=texts) as file:

@@ -12,6 +12,7 @@ from tornado import iostream, web
 
 from sweepery.monitor.cache import Tables
 from sweepery.monitor.pilots import Pilots
+from sweepery.monitor.shown import Shown
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError, suggest
 from sweepery.tasks.ledger.header import BatchGoneError
@@ -30,6 +31,7 @@ class Context:
     client: Client
     tables: Tables
     pilots: Pilots
+    shown: Shown = field(default_factory=Shown)
     # Apart, so that downloads and large tables cannot hold up the counts.
     quick: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(8))
     slow: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(8))
@@ -116,11 +118,13 @@ class ApiHandler(web.RequestHandler):
         self.set_header("Content-Type", "application/json")
         self.finish(json.dumps(content, allow_nan=False, separators=(",", ":")))
 
-    async def send_file(self, file: IO[bytes], name: str, kind: str = "application/octet-stream") -> None:
+    async def send_file(self, file: IO[bytes], name: str, kind: str) -> None:
         """Send a file as a download, since a page that a point wrote must never run here."""
         self.set_header("Content-Type", kind)
         self.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{quote(name, '', errors='replace')}")
-        self.set_header("Content-Security-Policy", "sandbox; default-src 'none'")
+        self.set_header(
+            "Content-Security-Policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+        )
         with file:
             try:
                 while piece := await self.slowly(lambda: file.read(_PIECE_BYTES)):

@@ -7,9 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypedDict
 
+import numpy as np
+
 from sweepery.monitor.batches import shell_name
 from sweepery.monitor.handlers import NotFoundError
 from sweepery.monitor.values import as_json, as_text
+from sweepery.tasks.batches import observed
+from sweepery.tasks.batches.reading import Outcomes
 from sweepery.tasks.batches.stored_point import StoredPoint
 from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.layout import View
@@ -19,6 +23,11 @@ LOG_CHARACTERS = 200_000
 MOST_FILES = 500
 _MOST_KEYS = 200
 _WIDTH = 5000
+_MOST_PICTURES = 24
+_PICTURE_BYTES = 20 * 2**20
+# A page shows them as `img`, in which an SVG runs no script and loads nothing. Opened alone, they are downloads.
+_PICTURE_TYPES = {f".{each}": f"image/{each}" for each in ("png", "jpeg", "gif", "webp")}
+_PICTURE_TYPES |= {".jpg": "image/jpeg", ".svg": "image/svg+xml"}
 
 
 class LogReply(TypedDict):
@@ -31,9 +40,15 @@ class FileReply(TypedDict):
     bytes: int
 
 
+class PictureReply(TypedDict):
+    name: str
+    modified: float
+
+
 class FilesReply(TypedDict):
     folder: str | None
     files: list[FileReply]
+    pictures: list[PictureReply]  # the first few
     cut: bool  # there are more
 
 
@@ -54,7 +69,7 @@ def alone(batch: OpenBatch, point: StoredPoint) -> OpenBatch:
 def details(batch: OpenBatch, point: StoredPoint, *, text: bool) -> dict[str, object]:
     header, state, value = batch.stored.header, point.state, point.shown()
     params = batch.stored.layout().previews(point.index)
-    fields = ("ending", "error", "traceback", "seconds", "memory", "host", "worker", "ended")
+    fields = ("ending", "error", "traceback", "seconds", "memory", "host", "worker", "ended", "ranks", "nodes")
     return {
         "batch": header.name,
         "owner": header.owner,
@@ -68,6 +83,8 @@ def details(batch: OpenBatch, point: StoredPoint, *, text: bool) -> dict[str, ob
         "seed": str(point.seed) if text else point.seed,
         "attempts": point.attempts,
         "history": [{name: getattr(attempt, name) for name in fields} for attempt in point.history],
+        "pruned": Outcomes.read(batch.stored, np.array([point.index]), "none").pruned.get(0),
+        "in_study": bool(header.references or header.feeds),
         "debug": f"sweepery debug {shell_name(header)} {point.index}",
     }
 
@@ -79,6 +96,11 @@ def _texts(named: dict[Any, Any]) -> list[list[str]]:
     return pairs
 
 
+def doubts(point: StoredPoint) -> dict[str, list[str]]:
+    changed, findings = observed.about_point(point.batch, point.index) if point.state == "done" else ([], [])
+    return {"changed": [each.label for each in changed], "findings": [each.text for each in findings]}
+
+
 def log(point: StoredPoint) -> LogReply:
     text = point.log
     return {"text": text[-LOG_CHARACTERS:], "cut": len(text) > LOG_CHARACTERS}
@@ -87,10 +109,20 @@ def log(point: StoredPoint) -> LogReply:
 def files(point: StoredPoint) -> FilesReply:
     folder = point.folder()
     found = list(itertools.islice(_walk(folder), MOST_FILES + 1)) if folder else []
-    return {"folder": str(folder) if folder else None, "files": found[:MOST_FILES], "cut": len(found) > MOST_FILES}
+    pictures = [(name, status) for name, status in found if picture_type(name) and 0 < status.st_size <= _PICTURE_BYTES]
+    return {
+        "folder": str(folder) if folder else None,
+        "files": [{"name": name, "bytes": status.st_size} for name, status in found[:MOST_FILES]],
+        "pictures": [{"name": name, "modified": status.st_mtime} for name, status in pictures[:_MOST_PICTURES]],
+        "cut": len(found) > MOST_FILES,
+    }
 
 
-def _walk(folder: Path) -> Iterator[FileReply]:
+def picture_type(name: str) -> str | None:
+    return _PICTURE_TYPES.get(Path(name).suffix.lower())
+
+
+def _walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
     for parent, folders, names in os.walk(folder):
         folders.sort()
         for name in sorted(names):
@@ -100,7 +132,7 @@ def _walk(folder: Path) -> Iterator[FileReply]:
             except OSError:  # the point is still at work
                 continue
             if stat.S_ISREG(status.st_mode):
-                yield {"name": str(path.relative_to(folder)), "bytes": status.st_size}
+                yield str(path.relative_to(folder)), status
 
 
 def open_file(point: StoredPoint, name: str) -> IO[bytes]:

@@ -1,20 +1,30 @@
-"""A batch's table in memory: filtering, ordering and paging it without a pass in Python over its rows."""
+"""A batch's table in memory. It is filtered by the command line's code, and ordered and paged as that would."""
 
-import re
+import threading
+from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from sweepery.monitor.parts import Part
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables.columns import Array, Column, concatenate
 from sweepery.tasks.tables.comparable import Units, comparable
 from sweepery.tasks.tables.frames import narrowed
 from sweepery.tasks.tables.kinds import Kind, joined
 from sweepery.tasks.tables.nested import with_nested
-from sweepery.tasks.tables.query import Order, names_in, sort_rows, unknown_column
+from sweepery.tasks.tables.query import Order, order_in, sort_rows
 from sweepery.tasks.tables.rows import Role, Rows, in_order, join_rows, merge_roles
-from sweepery.tasks.tables.where import Where
+from sweepery.tasks.tables.scan import Scan
+from sweepery.tasks.tables.weights import weigh
+
+MOST_COLUMN_BYTES = 128 * 2**20  # of large cells, to sort or draw by
+
+
+class Match(NamedTuple):
+    rows: Array | None  # in order; None stands for all
+    is_sure: bool  # the filter names no column that is yet to come, which might be misspelt
 
 
 class ColumnInfo(TypedDict):
@@ -30,20 +40,23 @@ class Table:
     It holds `loaded` of the batch's `points`. Unless `current`, more can be read, or read again.
     """
 
-    def __init__(self, parts: list[Rows], *, points: int, loaded: int, current: bool) -> None:
+    def __init__(self, parts: list[Part], *, points: int, loaded: int, current: bool) -> None:
         self._stored = parts
-        self._starts = np.cumsum([0, *(rows.length for rows in parts)])
+        self._starts = np.cumsum([0, *(part.rows.length for part in parts)])
         self.length = int(self._starts[-1])
         self.coverage = {"points": points, "loaded": loaded, "current": current}
+        self._is_read = current or loaded == points
+        self._last: tuple[str, Match] | None = None  # each panel of a page asks with the same filter
+        self._lock = threading.Lock()
 
     @cached_property
     def _parts(self) -> list[Rows]:
         """As they are shown."""
         units = Units()
-        for rows in self._stored:
-            for name, column in rows.columns.items():
+        for part in self._stored:
+            for name, column in part.plain.columns.items():
                 units.note_shown(name, column)
-        return [units.unwrap(rows) for rows in self._stored]
+        return [units.unwrap(part.plain) for part in self._stored]
 
     @cached_property
     def roles(self) -> dict[str, Role]:
@@ -80,48 +93,63 @@ class Table:
                 return True
         return False
 
-    def check(self, option: str, name: str) -> None:
-        """Refuse a name that is no column.
+    def whole(self, names: Collection[str]) -> Iterator[Rows]:
+        """All rows in pieces, with nothing left out of the columns that these names need."""
+        return (rows for part in self._stored for rows in part.whole(names))
 
-        Until all is read and something is done, a name may be that of a result to come.
-        """
-        if name in self.roles or any(name in with_nested(rows, [name]).columns for rows in self._stored):
-            return
-        if self.coverage["current"] and any(rows.done().any() for rows in self._parts):
-            raise unknown_column(option, name, self.roles)
+    def check(self, option: str, name: str) -> None:
+        """Refuse a name that is no column. Until all is read, it may be one to come."""
+        if name not in self.roles and self._is_read:
+            scan = Scan(lambda: self.whole([name]), None, [name])
+            if not any(scan.has(name) for _ in scan):
+                scan.check(option, [name])
 
     def column(self, name: str, rows: Array | None = None) -> Column:
         """A column: all of it, or these rows."""
         if not self._parts:
             return Column(np.zeros(0), np.zeros(0, bool))
-        whole = concatenate([with_nested(part, [name])[name] for part in self._parts]).unwrapped
+        is_at_hand = name in self.roles and not any(part.lacking([name]) for part in self._stored)
+        whole = concatenate([part[name] for part in self._parts] if is_at_hand else self._read(name)).unwrapped
         return whole if rows is None else whole.take(rows)
 
-    def matching(self, where: str | None) -> Array | None:
-        """The rows that match the filter, in order. None stands for all."""
-        if not where or not where.strip():
-            return None
-        try:
-            condition = Where(where)
-            for name in condition.names:
-                self.check("--where", name)
-            matches = [condition(with_nested(rows, condition.names)) for rows in self._stored]
-            condition.finish()
-        except InputError as error:
-            raise InputError(str(error).replace("--where", "The filter", 1)) from None
-        return np.flatnonzero(np.concatenate(matches)) if matches else np.zeros(0, np.int64)
+    def _read(self, name: str) -> list[Column]:
+        pieces, weight = [], 0
+        for rows in self.whole([name]):
+            pieces.append((own := with_nested(rows, [name]).only([name]).plain())[name])
+            if (weight := weight + weigh(own)) > MOST_COLUMN_BYTES:
+                raise InputError(f"The values of {name!r} are too large to sort or draw here. Download the table.")
+        return pieces
 
-    def order(self, sort: str | None) -> Order:
-        """The sort order from names with commas between. A minus before one, or `:desc` after it, descends."""
-        order = []
-        for item in names_in(sort, "sort"):
-            parts = re.fullmatch(r"(?s)(-?)`?(.*?)`?(?::asc|(:desc))?", item)
-            assert parts
-            order.append((item, False) if item in self.roles else (parts[2], bool(parts[1] or parts[3])))
-            name = order[-1][0]
+    def matching(self, where: str | None) -> Match:
+        if not where or not where.strip():
+            return Match(None, False)
+        with self._lock:
+            if not self._last or self._last[0] != where:
+                try:
+                    self._last = where, self._match(where)
+                except InputError as error:
+                    raise InputError(str(error).replace("--where", "The filter", 1)) from None
+            return self._last[1]
+
+    def _match(self, where: str) -> Match:
+        scan: Scan = Scan(lambda: self.whole(names), where)
+        names = scan.where.names if scan.where else []
+        matches = [each for _, each in scan.judged() if each is not None]
+        if self._is_read:
+            scan.check_where()
+        return Match(np.flatnonzero(np.concatenate(matches or [np.zeros(0, bool)])), all(map(scan.has, names)))
+
+    def points(self, rows: Array | None) -> Array:
+        """The indices of the points that these rows are of, ascending."""
+        index = self.column("_index", rows).data.astype(np.int64)
+        return index[np.diff(index, prepend=-1) > 0]
+
+    def order(self, sort: str | None, rows: Array | None = None) -> Order:
+        """The order that `--sort` would give these rows."""
+        for name, _ in (order := order_in(sort)):
             self.check("sort", name)
-            if any(with_nested(rows, [name])[name].preview is not None for rows in self._parts):
-                comparable(self.column(name), f"sort names {name!r}")
+            if name not in self.roles or any(part[name].preview is not None for part in self._parts):
+                comparable(self.column(name, rows), f"sort names {name!r}")
         return order
 
     def window(self, rows: Array | None, order: Order, offset: int, limit: int) -> Rows:

@@ -1,10 +1,13 @@
 import { colour, draw, explain, localTime, timeAxis } from "./charts.js";
 import {
   api, bar, batchPath, byId, changeOnClick, count, duration, el, fill, live, metric, notes, outlook, page, plural,
-  pointAddress, rate, size, tally,
+  pointAddress, rate, repeat, rich, size, tally,
 } from "./common.js";
+import "./curves.js";
 import "./figures.js";
+import { showStudy } from "./study.js";
 import { changeMatching } from "./table.js";
+import "./trials.js";
 import { filter, known, panel, refresh } from "./view.js";
 
 function summarise(batch) {
@@ -27,6 +30,9 @@ function summarise(batch) {
   byId("cancel").hidden = Boolean(page.readOnly) || !left;
   byId("failures").hidden = !batch.failed || !batch.has_table;
   byId("results").hidden = !batch.has_table;
+  byId("study").hidden = !batch.in_study;
+  byId("trials").hidden = !batch.objectives.length;
+  byId("curves-card").hidden = !batch.reported.length;
   byId("no-table").hidden = batch.has_table;
 }
 
@@ -34,8 +40,22 @@ const hurry = live(async () => {
   const before = known.batch;
   known.batch = await api(batchPath());
   summarise(known.batch);
-  if (before?.settled !== known.batch.settled || !before) setTimeout(refresh);
+  if (before?.settled !== known.batch.settled || !before) {
+    setTimeout(refresh);
+    doubt();
+  }
+  if (known.batch.in_study) {
+    const study = await api(`${batchPath()}/study`);
+    byId("content").hidden = false; // or its arrows would have nothing to measure
+    showStudy(study, known.batch.id);
+  }
 });
+
+// Files can change while the batch does not.
+const doubt = repeat(async () => {
+  const found = known.batch?.has_table && await api(`${batchPath()}/doubts`).catch((error) => !error.away && { doubts: [error.message] });
+  if (found) fill(byId("doubts"), found.doubts.map((line) => el("p", { class: "note" }, el("strong", {}, "Warning: "), rich(line))));
+}, 10000);
 
 changeOnClick(byId("retry"), `${batchPath()}/retry`, { then: hurry });
 changeOnClick(byId("cancel"), `${batchPath()}/cancel`, {

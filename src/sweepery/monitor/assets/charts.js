@@ -64,6 +64,12 @@ export function explain(id, text) {
   fill(cover, rich(text));
 }
 
+// The same, for a chart that has a note under it.
+export function nothing(id, words) {
+  explain(id, words);
+  fill(byId(`${id}-note`));
+}
+
 // The whole numbers on both axes that are nearest to a click. Plotly reports the mark under its hover label, which lags
 // the pointer by 50 ms: where cells adjoin, that can be another cell.
 export function cellAt(id, { clientX, clientY }) {

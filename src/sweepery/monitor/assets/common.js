@@ -36,6 +36,7 @@ export function address(path, query = {}) {
 
 export const batchPath = (name = page.name) => `/batches/${encodeURIComponent(name)}`;
 export const pointAddress = (index) => address(`${batchPath()}/points/${index}`, { owner: page.owner });
+export const openPoint = (index) => location.assign(pointAddress(index));
 export const apiAddress = (path, query = {}) => address(`/api/sweepery${path}`, { owner: page.owner, ...query });
 
 export async function api(path, query = {}, method = "GET") {
@@ -109,10 +110,11 @@ export function tell(text, kind = "info") {
 // Makes a button retry or cancel. `question` gives what to ask first, if anything.
 export function changeOnClick(button, path, { question = () => null, query = () => ({}), then }) {
   button.addEventListener("click", async () => {
+    const asked = query(); // of what is on the page now
     if (question() && !confirm(question())) return;
     button.disabled = true;
     try {
-      const { points, edited = [] } = await api(path, query(), "POST");
+      const { points, edited = [] } = await api(path, asked, "POST");
       const said = `${plural(points, "point")} ${path.endsWith("retry") ? "will run again" : "cancelled"}`;
       if (!edited.length) tell(`${said}.`);
       else tell(`${said}, with the stored code. To use ${edited.join(", ")} as edited since, submit the sweep again.`, "warning");

@@ -1,28 +1,13 @@
 // A batch's map of the parameter space, and its plot of a result against a parameter.
 
-import { cellAt, colour, draw, explain, labelled, plain, scaleFor, SERIES } from "./charts.js";
-import { api, batchPath, byId, el, fill, plural, pointAddress, rounded } from "./common.js";
-import { choices, choose, filter, known, panel } from "./view.js";
+import { cellAt, colour, draw, labelled, nothing, plain, scaleFor, SERIES } from "./charts.js";
+import { api, batchPath, byId, fill, openPoint, plural, rounded } from "./common.js";
+import { choices, filter, known, menu, panel, ticked } from "./view.js";
 
 const NONE = "";
 const names = (wanted) => known.columns.filter(wanted).map((column) => column.name);
 const axes = () => names((column) => (column.role === "parameter" && column.varies) || column.name === "_repeat");
 const results = (...types) => names((column) => column.role === "result" && types.includes(column.type));
-const open = (index) => location.assign(pointAddress(index));
-
-// Fills a menu, and returns what is chosen in it. `usual` holds until the reader chooses.
-function menu(id, options, usual) {
-  const chosen = [choices.get(id), usual, options[0]].find((each) => options.includes(each));
-  fill(byId(id), [...new Set(options)].map((name) => el("option", { value: name }, name === NONE ? "none" : name)));
-  return (byId(id).value = chosen);
-}
-
-const ticked = (id) => (byId(id).checked = choices.has(id));
-
-for (const control of document.querySelectorAll(".controls select, .controls input")) {
-  const value = () => (control.type === "checkbox" ? (control.checked ? "1" : null) : control.value);
-  control.addEventListener("change", () => choose({ [control.id]: value() }));
-}
 
 // The values that are drawn, how they become colours, and the legend of categories.
 function shading(map, query) {
@@ -58,7 +43,7 @@ function drawMap(map, query) {
     };
     return draw("map", [dots, ...keys], {
       ...layout, xaxis: { title: query.x, type: scaleFor(map.x) }, yaxis: { title: query.y, type: scaleFor(map.y) },
-    }, (mark) => open(map.index[mark.pointIndex]));
+    }, (mark) => openPoint(map.index[mark.pointIndex]));
   }
   const width = map.x.length;
   const lines = (cell) => map.y.map((_, down) => map.x.map((_, across) => cell(down * width + across, across, down)));
@@ -84,7 +69,7 @@ function drawMap(map, query) {
     const at = y * width + x;
     const conditions = [map.x_where[x], ...(map.y_where ? [map.y_where[y]] : [])];
     if (map.rows[at] > 1 && conditions.every(Boolean)) filter([query.where && `(${query.where})`, ...conditions].filter(Boolean).join(" and "));
-    else if (map.rows[at]) open(map.index[at]);
+    else if (map.rows[at]) openPoint(map.index[at]);
   });
 }
 
@@ -105,11 +90,6 @@ panel(() => {
   else nothing("map", map.index.length ? `No point here has a value for ${query.colour} yet.` : "No point matches the filter.");
   return map.current;
 }, (words) => nothing("map", words));
-
-function nothing(id, words) {
-  explain(id, words);
-  fill(byId(`${id}-note`));
-}
 
 function drawPlot(plot, query) {
   const spread = plot.series.some((series) => series.rows.some((rows) => rows > 1));
@@ -141,7 +121,7 @@ function drawPlot(plot, query) {
     yaxis: { title: query.y, exponentformat: "e", type: query.log ? "log" : "linear" },
   }, ({ data, pointIndex }) => {
     const series = plot.series[data.meta];
-    if (series.rows[pointIndex] === 1) open(series.index[pointIndex]);
+    if (series.rows[pointIndex] === 1) openPoint(series.index[pointIndex]);
   });
 }
 

@@ -12,14 +12,16 @@ const HIDDEN = ["_code", "_seed"];
 const WRITTEN = { _seconds: duration, _memory: size };
 let matched = 0;
 let applied;
+let shown; // the filter of the rows on the page, and the monitor's token for their points
 
 const offset = () => Math.max(0, parseInt(choices.get("offset"), 10) || 0);
 const numeric = (column) => ["int", "float"].includes(column.type) && column.name !== "_index";
 
 function heading(column) {
-  const order = { [`\`${column.name}\``]: "ascending", [`-\`${column.name}\``]: "descending" }[choices.get("sort")];
+  const name = `\`${column.name.replaceAll("`", "``")}\``;
+  const order = { [name]: "ascending", [`-${name}`]: "descending" }[choices.get("sort")];
   return el("th", { scope: "col", class: `${column.role} ${numeric(column) ? "number" : ""}`, "aria-sort": order },
-    el("button", { "data-sort": `${order === "ascending" ? "-" : ""}\`${column.name}\``, title: "Sort" }, column.name));
+    el("button", { "data-sort": order === "ascending" ? `-${name}` : name, title: "Sort" }, column.name));
 }
 
 function cell(column, text) {
@@ -27,12 +29,12 @@ function cell(column, text) {
   if (column.name === "_index") return el("td", {}, el("a", { href: pointAddress(text) }, text));
   if (column.name === "_state") return el("td", {}, badge(text));
   const long = column.type === "float" && text.length > 9 && Number.isFinite(Number(text));
-  const shown = Object.hasOwn(WRITTEN, column.name) ? WRITTEN[column.name](Number(text)) : long ? rounded(Number(text)) : text;
-  return el("td", { class: numeric(column) ? "number" : null, title: long || text.length > 30 ? text : null }, shown);
+  const written = Object.hasOwn(WRITTEN, column.name) ? WRITTEN[column.name](Number(text)) : long ? rounded(Number(text)) : text;
+  return el("td", { class: numeric(column) ? "number" : null, title: long || text.length > 30 ? text : null }, written);
 }
 
 function show(table, query) {
-  const telling = ({ name }) => !HIDDEN.includes(name) && (name !== "_error" || known.batch.failed);
+  const telling = ({ name }) => !HIDDEN.includes(name) && (name !== "_error" || known.batch.failed || (known.batch.in_study && known.batch.cancelled));
   const columns = [
     ...FIRST.map((name) => table.columns.find((column) => column.name === name)).filter(Boolean),
     ...table.columns.filter((column) => !FIRST.includes(column.name) && telling(column)),
@@ -49,7 +51,8 @@ function show(table, query) {
   byId("pager").hidden = matched <= ROWS;
   byId("first").disabled = byId("previous").disabled = query.offset === 0;
   byId("last").disabled = byId("next").disabled = query.offset + ROWS >= matched;
-  const changeable = !page.readOnly && query.where && matched && table.loaded === table.points;
+  shown = { ...table.shown, where: query.where };
+  const changeable = !page.readOnly && table.shown && table.loaded === table.points;
   byId("retry-matching").hidden = !changeable;
   byId("cancel-matching").hidden = !changeable || Boolean(known.batch.settled);
 }
@@ -81,7 +84,7 @@ panel(() => {
   fill(byId("filter-note"), rich(words));
   fill(byId("table"));
   fill(byId("table-note"), "No rows.");
-  byId("pager").hidden = true;
+  byId("pager").hidden = byId("retry-matching").hidden = byId("cancel-matching").hidden = true;
 });
 
 byId("filter").addEventListener("submit", (event) => {
@@ -103,10 +106,10 @@ for (const [id, step] of Object.entries(steps)) {
 
 export function changeMatching(then) {
   const questions = {
-    retry: () => `Run the points where ${applied} again? That is ${plural(matched, "row")}, and any results they have are replaced.`,
-    cancel: () => `Cancel the unfinished points where ${applied}?`,
+    retry: () => `Run the ${plural(shown.points, "point")} where ${shown.where} again? Any results they have are replaced.`,
+    cancel: () => `Cancel what is unfinished of the ${plural(shown.points, "point")} where ${shown.where}?`,
   };
   for (const [action, question] of Object.entries(questions)) {
-    changeOnClick(byId(`${action}-matching`), `${batchPath()}/${action}`, { question, query: () => ({ where: applied }), then });
+    changeOnClick(byId(`${action}-matching`), `${batchPath()}/${action}`, { question, query: () => ({ shown: shown.token }), then });
   }
 }

@@ -2,7 +2,7 @@
 // so that Back and a bookmark return to them.
 
 import { theme } from "./charts.js";
-import { repeat } from "./common.js";
+import { byId, el, fill, repeat } from "./common.js";
 
 export const choices = new URLSearchParams(location.search);
 export const known = { batch: null, columns: [] };
@@ -28,6 +28,20 @@ addEventListener("popstate", () => {
 new MutationObserver(refresh).observe(document.documentElement, { attributeFilter: ["data-bs-theme"] });
 
 export const filter = (where) => choose({ where: where || null, offset: null });
+
+// Fills a menu, and returns what is chosen in it. `usual` holds until the reader chooses.
+export function menu(id, options, usual) {
+  const chosen = [choices.get(id), usual, options[0]].find((each) => options.includes(each));
+  fill(byId(id), [...new Set(options)].map((name) => el("option", { value: name }, name || "none")));
+  return (byId(id).value = chosen);
+}
+
+export const ticked = (id) => (byId(id).checked = choices.has(id));
+
+for (const control of document.querySelectorAll(".controls select, .controls input")) {
+  const value = () => (control.type === "checkbox" ? (control.checked ? "1" : null) : control.value);
+  control.addEventListener("change", () => choose({ [control.id]: value() }));
+}
 
 // Calls `show` whenever the batch or what `asked` returns has changed; nothing is asked for while that is null.
 // `show` returns false if the table was not all read. `refuse` is given the words of an error.
