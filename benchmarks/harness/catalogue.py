@@ -27,7 +27,7 @@ SUBJECTS = {
     "sweepery": ("noops", "efficiency", "stack", "isolate", "command", "spread"),
     **_PEERS,
     **{name: (name,) for name in ("constant", "submit", "startup", "pilot", "scripts", "mpi", "batches")},
-    **{name: (name,) for name in ("reports", "verdicts", "asha")},
+    **{name: (name,) for name in ("reports", "verdicts", "asha", "pages")},
     **{name: (name,) for name in ("trials", "quality", "busy")},
     **{name: (name,) for name in ("mixed", "sizes")},
     **dict.fromkeys(("commands", "snakemake", "no-ops", "million"), ("stages",)),
@@ -73,7 +73,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         with engines.peer(subject, plan) as engine:
             yield from ((part, getattr(engine, part)() | {"version": engines.version(subject)}) for part in parts)
         return
-    from harness import curves, scale, searches, sizes
+    from harness import curves, monitor, scale, searches, sizes
     from harness.crowd import crowd
     from harness.large import SHAPES, Large
     from harness.mpi import mpi
@@ -92,6 +92,7 @@ def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tu
         "reports": curves.reports,
         "verdicts": curves.verdicts,
         "asha": curves.asha,
+        "pages": monitor.pages,
         "trials": searches.rate,
         "quality": searches.quality,
         "busy": searches.busy,

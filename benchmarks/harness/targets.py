@@ -214,6 +214,12 @@ TARGETS = [
         seconds,
         most=0.002,
     ),
+    Target(
+        "A page of the monitor, on 10,000 trials or 1 million reports",
+        _figure("pages", "search_seconds", "search_point_seconds", "long_seconds", "long_point_seconds"),
+        seconds,
+        most=1,
+    ),
     Target("The longest Lua call", lambda kept: longest_lua(kept)[0], seconds, most=0.05),
 ]
 
