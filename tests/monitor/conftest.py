@@ -6,6 +6,7 @@ import pytest
 from monitor.sites import Monitor
 from playwright.sync_api import expect, sync_playwright
 
+from support import mpi
 from support.needs import need
 from support.projects import Pool
 
@@ -23,7 +24,7 @@ def site(tmp_path_factory):
     class Watched(Pool):
         def worker(self):
             self.monitor = Monitor(self, "--url-prefix", "/a/b")
-            return super().worker()
+            return super().worker(env=mpi.VARIABLES)
 
     with Watched(tmp_path_factory.mktemp("site")) as pool:
         yield pool.monitor

@@ -9,6 +9,7 @@ from monitor.sites import HOSTILE, traces
 from playwright.sync_api import expect
 
 import sweepery
+from support import mpi
 from support.waiting import until
 from sweepery.monitor.trials import importances
 from sweepery.tasks.tables.columns import column_of
@@ -121,6 +122,25 @@ def test_a_search_shows_its_best_and_sets_pruned_curves_apart(site, visit, searc
     expect(page.locator("#state")).to_contain_text(f"pruned at step {table['_pruned'][ends['pruned'][0]]:.0f}")
 
 
+def test_the_plot_of_a_result_leaves_out_pruned_points(site, searched):
+    (series,) = site.api("batches/trained/plot", x="x", y="loss")["series"]
+    assert sum(series["rows"]) == searched.to_pandas()["_pruned"].isna().sum() < 24
+
+
+def test_importances_count_pruned_trials(site, searched):
+    found = site.api("batches/trained/trials")["importances"]
+    assert (found[0]["name"], found[0]["share"] > 0.3) == ("x", True)
+
+
+def test_a_search_that_has_no_trial_yet_has_a_page(site, visit, request):
+    space = sweepery.search({"x": sweepery.uniform(0, 1)}, 5)
+    task = site.project.app.task(trained, minimize="loss").options(name="unstarted", queue="unserved")
+    request.addfinalizer(task.sweep(space, kind="plain").cancel)
+    page = visit(site, "/batches/unstarted")
+    expect(page.locator("#history + .empty")).to_have_text("There is no trial yet.")
+    expect(page.locator("#bar")).to_have_text("5 pending")
+
+
 def test_the_best_follows_the_filter_as_on_the_command_line(site, searched):
     where = f"_index != {searched.best().index}"
     assert site.api("batches/trained/trials", where=where)["best"]["index"] == [searched.best(where=where).index]
@@ -170,6 +190,17 @@ def test_pictures_are_shown_and_run_nothing(site, visit):
     with page.expect_download() as download:
         page.locator("#pictures a").last.click()
     assert download.value.suggested_filename == "wide.svg"
+
+
+def test_a_point_names_its_ranks_and_nodes(site, visit):
+    mpi.need_mpi()
+    site.project.run(
+        "sweepery", "run", "--command", "true", "--ranks", 2, "--name", "ranked", "-j", 0, env=mpi.VARIABLES
+    )
+    (attempt,) = site.project.app.batch("ranked")[0].history
+    page = visit(site, "/batches/ranked/points/0")
+    expect(page.locator("#attempts th").nth(5)).to_have_text("Ranks")
+    expect(page.locator("#attempts td:nth-child(n+6)")).to_have_text(["2", *attempt.nodes, ""])
 
 
 def test_an_input_that_has_changed_shows_on_the_batch_and_on_just_its_point(site, visit):

@@ -107,6 +107,7 @@ def parameter_map(table: Table, rows: Array | None, x: str, y: str | None, colou
     for option, name in (("x", x), ("y", y), ("colour", colour)):
         if name is not None:
             table.check(option, name)
+    rows = table.without_pruned(rows, colour)
     index = table.column("_index", rows).data
     nothing = Column(np.zeros(1), np.zeros(1, bool), np.zeros(len(index), np.uint8))
     columns = table.column(x, rows), table.column(y, rows) if y else nothing
@@ -156,6 +157,7 @@ def plot(table: Table, rows: Array | None, x: str, y: str, by: str | None) -> di
     for option, name in (("x", x), ("y", y), ("by", by)):
         if name is not None:
             table.check(option, name)
+    rows = table.without_pruned(rows, y)
     column = table.column(y, rows)
     values = numbers(column)
     if values is None and column.data.dtype == bool:

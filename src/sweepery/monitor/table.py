@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from sweepery.monitor.parts import Part
+from sweepery.tasks.base.outcomes import PRUNED
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables.columns import Array, Column, concatenate
 from sweepery.tasks.tables.comparable import Units, comparable
 from sweepery.tasks.tables.frames import narrowed
 from sweepery.tasks.tables.kinds import Kind, joined
-from sweepery.tasks.tables.nested import with_nested
+from sweepery.tasks.tables.nested import root_of, with_nested
 from sweepery.tasks.tables.query import Order, order_in, sort_rows
 from sweepery.tasks.tables.rows import Role, Rows, in_order, join_rows, merge_roles
 from sweepery.tasks.tables.scan import Scan
@@ -138,6 +139,16 @@ class Table:
         if self._is_read:
             scan.check_where()
         return Match(np.flatnonzero(np.concatenate(matches or [np.zeros(0, bool)])), all(map(scan.has, names)))
+
+    def without_pruned(self, rows: Array | None, name: str) -> Array | None:
+        """These rows, but if `name` is a result only those of points that ran to their end or have yet to."""
+        if (
+            self.roles.get(PRUNED) is not Role.META
+            or self.roles.get(root_of(name, self.roles) or "") is not Role.RESULT
+        ):
+            return rows
+        kept = np.flatnonzero(self.column(PRUNED, rows).absent())
+        return kept if rows is None else rows[kept]
 
     def points(self, rows: Array | None) -> Array:
         """The indices of the points that these rows are of, ascending."""

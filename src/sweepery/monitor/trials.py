@@ -8,6 +8,7 @@ from sweepery.monitor.charts import Bands, finite, sampled
 from sweepery.monitor.table import Table, numbers
 from sweepery.monitor.values import as_text
 from sweepery.tasks.base.objectives import Objective
+from sweepery.tasks.base.outcomes import PRUNED
 from sweepery.tasks.batches.best import best_of
 from sweepery.tasks.batches.scores import Scores, scores_in
 from sweepery.tasks.batches.stored import StoredBatch
@@ -64,7 +65,6 @@ def overview(batch: StoredBatch, table: Table, rows: Array | None, chosen: str |
     parameters = {name: table.column(name, own_rows) for name in _parameters(table)}
     ranked = np.argsort(cost, kind="stable")
     lines = np.append(ranked[: MOST_LINES // 4], sampled(ranked[MOST_LINES // 4 :], MOST_LINES - MOST_LINES // 4))
-    weighed = sampled(np.arange(len(trials)), _MOST_WEIGHED)
     columns = parameters | {each.column: _column(values[trials, place]) for place, each in enumerate(objectives)}
     return {
         "objectives": [{"name": each.column, "direction": each.direction} for each in objectives],
@@ -82,8 +82,23 @@ def overview(batch: StoredBatch, table: Table, rows: Array | None, chosen: str |
             "rank": np.argsort(ranked)[lines].tolist(),
             "axes": [_axis(name, column.take(lines)) for name, column in columns.items()],
         },
-        "importances": importances({name: each.take(weighed) for name, each in parameters.items()}, cost[weighed]),
+        "importances": _weigh(table, rows, scores, at, firsts[trials], cost),
     }
+
+
+def _weigh(
+    table: Table, rows: Array | None, scores: Scores, at: int, scored: Array, cost: Array
+) -> list[dict[str, object]] | None:
+    """Importances. Pruned points rank last, the earliest lowest: left out, they would hide what makes a trial bad."""
+    pruned = np.flatnonzero(scores.is_pruned)
+    places = np.append(scored, pruned)
+    own = places if rows is None else rows[places]
+    steps = table.column(PRUNED, own[len(scored) :]).tolist() if len(pruned) else []
+    last = scores.values[pruned, at] * (-1 if scores.objectives[at].is_maximized else 1)
+    ranks = np.append(np.unique(cost, return_inverse=True)[1], np.zeros(len(pruned), np.int64))
+    ranks[len(scored) + np.lexsort((last, -np.array(steps, float)))] = np.arange(len(scored), len(places))
+    some = sampled(np.arange(len(places)), _MOST_WEIGHED)
+    return importances({name: table.column(name, own[some]) for name in _parameters(table)}, ranks[some])
 
 
 def _place(objectives: list[Objective], chosen: str | None, batch_name: str) -> int:

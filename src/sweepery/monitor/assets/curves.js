@@ -1,17 +1,17 @@
 // What a batch's points have reported, step by step.
 
-import { colour, draw, nothing } from "./charts.js";
+import { colour, draw, nothing, SERIES } from "./charts.js";
 import { api, batchPath, byId, fill, openPoint, plural } from "./common.js";
 import { choices, known, menu, panel, ticked } from "./view.js";
 
 // Later ones are drawn on top.
-const KINDS = ["pruned", "cancelled", "pending", "failed", "done", "running"];
+const KINDS = ["done", "pruned", "cancelled", "pending", "failed", "running"];
 
 function drawCurves({ curves, cut }, query) {
   const traces = KINDS.flatMap((kind) => {
     const own = curves.filter((curve) => curve.state === kind);
     const joined = (part) => own.flatMap((curve) => [...part(curve), null]);
-    const color = colour(["pruned", "pending"].includes(kind) ? "--flower-text-muted" : `--state-${kind}`);
+    const color = kind === "pruned" ? SERIES[4] : colour(kind === "pending" ? "--flower-text-muted" : `--state-${kind}`);
     const common = { name: kind, legendgroup: kind, hovertemplate: `point %{customdata}, ${kind}<br>step %{x}: %{y}<extra></extra>` };
     return own.length ? [{
       ...common, x: joined((curve) => curve.steps), y: joined((curve) => curve.values), customdata: joined((curve) => curve.steps.map(() => curve.index)),

@@ -7,6 +7,7 @@ import { choices, filter, known, menu, panel, ticked } from "./view.js";
 const NONE = "";
 const names = (wanted) => known.columns.filter(wanted).map((column) => column.name);
 const axes = () => names((column) => (column.role === "parameter" && column.varies) || column.name === "_repeat");
+const unpruned = (name) => names((column) => column.name === "_pruned" || (column.name === name && column.role === "result")).length > 1 && " Pruned points are left out.";
 const results = (...types) => names((column) => column.role === "result" && types.includes(column.type));
 
 // The values that are drawn, how they become colours, and the legend of categories.
@@ -35,7 +36,7 @@ function drawMap(map, query) {
     [`${query.x}: ${x}`, query.y && `${query.y}: ${y}`, `${query.colour}: ${said(at)}`, last].filter(Boolean).map(plain).join("<br>");
   const layout = { showlegend: keys.length > 0, legend: { itemclick: false, itemdoubleclick: false }, uirevision: JSON.stringify(query) };
   if (map.kind === "dots") {
-    fill(byId("map-note"), "Click a dot to open its point.");
+    fill(byId("map-note"), "Click a dot to open its point.", unpruned(query.colour));
     const dots = {
       x: map.x, y: map.y, mode: "markers", showlegend: false, hoverinfo: "text",
       hovertext: map.index.map((index, at) => hover(at, map.x[at], map.y[at], `point ${index}`)),
@@ -51,7 +52,7 @@ function drawMap(map, query) {
   const summed = query.colour === "_state" ? "the state that most needs attention" : map.categories ? "their commonest value" : "their mean";
   fill(byId("map-note"), map.rows.some((rows) => rows > 1)
     ? `A cell holds several rows, and shows ${summed}. Click one to filter by it.`
-    : "Click a cell to open its point.");
+    : "Click a cell to open its point.", unpruned(query.colour));
   const cells = {
     type: "heatmap", z: lines((at) => values[at]), zmin: range[0], zmax: range[1], xgap: gap, ygap: gap, ...scale,
     hoverinfo: "text", showlegend: false,
@@ -93,7 +94,7 @@ panel(() => {
 
 function drawPlot(plot, query) {
   const spread = plot.series.some((series) => series.rows.some((rows) => rows > 1));
-  fill(byId("plot-note"), spread ? "Marks are means; the shade spans least to greatest." : "Click a mark to open its point.");
+  fill(byId("plot-note"), spread ? "Marks are means; the shade spans least to greatest." : "Click a mark to open its point.", unpruned(query.y));
   const traces = plot.series.flatMap((series, at) => {
     const color = SERIES[at % SERIES.length];
     const common = { x: series.x, legendgroup: String(at), mode: "lines", showlegend: false, hoverinfo: "skip", line: { width: 0 } };

@@ -46,8 +46,10 @@ function drawArrows() {
   const bend = (from, side, to, other) => `C${at((from + to) / 2, side)} ${at((from + to) / 2, other)} ${at(to, other)}`;
   byId("arrows").replaceChildren(...stages.flatMap((stage) => stage.draws_on.map(({ id }) => {
     const [from, to] = [place(id), place(stage.id)];
+    const breadth = byId("stages")[down ? "offsetWidth" : "offsetHeight"];
+    const edge = from.middle > breadth / 2 + 1 ? breadth - 10 : 10;
     const way = stage.level - stages.find((each) => each.id === id).level > 1
-      ? `${bend(from.end, from.middle, from.end + 28, 10)} L${at(to.start - 36, 10)} ${bend(to.start - 36, 10, to.start - 8, to.middle)}`
+      ? `${bend(from.end, from.middle, from.end + 28, edge)} L${at(to.start - 36, edge)} ${bend(to.start - 36, edge, to.start - 8, to.middle)}`
       : bend(from.end, from.middle, to.start - 8, to.middle);
     const arrow = document.createElementNS("http://www.w3.org/2000/svg", "path");
     arrow.setAttribute("d", `M${at(from.end, from.middle)} ${way} L${at(to.start, to.middle)} m${at(-6, -4)} l${at(6, 4)} l${at(-6, 4)}`);

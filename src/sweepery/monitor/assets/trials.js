@@ -29,10 +29,10 @@ function drawHistory({ dots, records, trials, scored, pruned, warning, best_para
   }, openMark);
 }
 
-function drawImportances({ importances }, query) {
-  if (!importances) return nothing("importances", "This needs 10 scored trials that differ in their parameters and scores.");
+function drawImportances({ importances, pruned }, query) {
+  if (!importances) return nothing("importances", "This needs 10 finished trials that differ in their parameters and scores.");
   const shown = importances.slice(0, 12).reverse();
-  fill(byId("importances-note"), `The share of the trials' order by ${query.objective} that each explains. The rest is noise and joint effects.`);
+  fill(byId("importances-note"), `The share of the trials' order by ${query.objective} that each explains. The rest is noise and joint effects.`, pruned > 0 && " Pruned trials rank last.");
   return draw("importances", [{
     type: "bar", orientation: "h", x: shown.map((each) => each.share), y: shown.map((_, at) => at), width: 0.6, marker: { color: SERIES[0] },
     hovertext: shown.map((each) => `${plain(each.name)}: ${Math.round(100 * each.share)}%`), hoverinfo: "text",
