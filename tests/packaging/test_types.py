@@ -61,7 +61,9 @@ def _inside(package, path):
 def test_a_checker_finds_exactly_the_wrong_lines(tmp_path, checker):
     (tmp_path / "use.py").write_text(PROGRAM)
     if checker == "mypy":
-        argv = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
+        (tmp_path / "mypy.ini").write_text(f"[mypy]\nmypy_path = {Path(__file__).parents[2] / 'src'}\n")
+        # Reading the libraries that Sweepery uses would take most of a minute.
+        argv = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "--no-site-packages"]
     else:  # the package's own command would look for a newer version, and for Node.js, on the network
         argv = [
             _inside("playwright", "driver/node"),

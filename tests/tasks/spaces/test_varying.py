@@ -79,6 +79,7 @@ def test_varied_fields_are_columns(pool):
     batch = pool.app.task(loss, name="columns").sweep(cfg=vary(Plain(), {"opt.lr": [0.3, 1.3], "depth": [1, 2]})).wait()
     table = batch.to_pandas()
     assert (list(table["cfg.depth"]), list(table["loss"])) == ([1, 2, 1, 2], [1, 2, 2, 3])
+    assert batch.to_xarray()["loss"].dims == ("cfg.opt.lr", "cfg.depth")
 
 
 def test_a_later_sweep_may_vary_other_fields(pool):
