@@ -68,7 +68,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name == "hpc":
         return importlib.import_module("sweepery.hpc")
     for module, names in _MODULES.items():
@@ -76,6 +76,10 @@ def __getattr__(name: str) -> Any:
             globals()[name] = value = getattr(importlib.import_module(f"sweepery.{module}"), name)
             return value
     raise AttributeError(f"module 'sweepery' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -36,14 +36,17 @@ def to_xarray(source: Source, columns: Names = None, where: str | None = None) -
     coordinates: dict[str, Any] = {}
     sizes: dict[str, int] = {}
     places: list[Array] = []
-    for name in chosen.parameters:
-        place, labels = _axis(without_tensors(rows[name].take(starts)))
+    axes = {name: _axis(without_tensors(rows[name].take(starts))) for name in chosen.parameters}
+    following = [name for name in axes if _follows_its_fields(name, axes)]
+    for name, (place, labels) in axes.items():
+        if name in following:
+            continue
         coordinates[name] = (name, labels) if len(labels) > 1 else ((), labels.reshape(()))
         if len(labels) > 1:
             sizes[name] = len(labels)
             places.append(place)
     cell = _cells_of(places, sizes, len(starts), chosen.scanned if where else len(starts))
-    for name in _COORDINATES:
+    for name in (*following, *_COORDINATES):
         if name in rows.columns:
             coordinates[name] = _variable(name, rows[name].take(starts), cell, sizes)
     if len(starts) < rows.length:
@@ -69,6 +72,14 @@ def _axis(column: Column) -> tuple[Array, Array]:
     if not confusable(shown):
         labels = narrowed(labels)
     return np.argsort(order)[ranks], objects(labels.entries()) if labels.missing.any() else labels.data
+
+
+def _follows_its_fields(name: str, axes: dict[str, tuple[Array, Array]]) -> bool:
+    """Whether it is a config that differs only by the fields that `vary` made columns of. Those are its dimensions."""
+    fields = [place for other, (place, _) in axes.items() if other.startswith(f"{name}.")]
+    if not fields or len(axes[name][1]) == 1:
+        return False
+    return len(np.unique([*fields, axes[name][0]], axis=1).T) == len(np.unique(fields, axis=1).T)
 
 
 def _label(value: Any) -> Any:
