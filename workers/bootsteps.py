@@ -89,7 +89,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
                 settings=settings,
                 ledger=Ledger(endpoint, patience=0),
                 resources=resources,
-                runners=Runners(_runner_environment(endpoint), spare=resources.slots + 2),
+                runners=Runners(_runner_environment(endpoint), resources.slots + 2, lambda: resources.free().memory),
                 host=settings.host or socket.gethostname(),
                 inbox=inbox,
                 scratch=scratch,

@@ -19,6 +19,7 @@ class Offer:
     free: Room
     busy: list[str]  # the batches that it is running
     warm: str | None  # the batch that it ran last, for which it has a runner
+    kept: list[tuple[str, float]] = field(default_factory=list)  # batches with an idle runner, and its seconds to start
     seconds_left: float | None  # until its deadline
     fresh: bool  # it has ended no point yet
     apart: bool  # it does not share the home

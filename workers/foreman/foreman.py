@@ -201,6 +201,7 @@ class Foreman:
             free=free,
             busy=list({lease.batch for lease in held if lease.slots}),
             warm=warm,
+            kept=self._shift.runners.kept(),
             seconds_left=deadline and deadline - time.time(),
             fresh=not shift.points,
             apart=shift.scratch is not None,

@@ -9,16 +9,16 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from sweepery.tasks.base import linux
 from sweepery.workers.base import processes, wire
-from sweepery.workers.base.journal import Journal
+from sweepery.workers.base.journal import ENDED, Journal
 from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman.output import Output
+from sweepery.workers.foreman.warmth import Warmth, crowding
 
-WARM_SECONDS, OURS_WARM_SECONDS = 30, 3
 _WARDEN_SECONDS = 5  # for a warden to end its runner
 _START = "from sweepery.workers.runner.warden import main; main()"
 # Unbuffered, so that a log is live and a crash loses none of it.
@@ -44,7 +44,7 @@ class Runner:
 
     def __init__(self, key: Hashable, booking: Booking, environment: Mapping[str, str]) -> None:
         self.key, self.booking = key, booking
-        self.warm_until = 0.0
+        self.warmth = Warmth(time.monotonic())
         self.ours = False
         self.first_resident: int | None = None
         self.out_of_memory_kills = linux.out_of_memory_kills()
@@ -178,7 +178,8 @@ class Runner:
 class Runners:
     """A runner serves one code snapshot and one resource shape. Up to `spare` idle ones are kept, not counting ours."""
 
-    def __init__(self, environment: Mapping[str, str], spare: int) -> None:
+    def __init__(self, environment: Mapping[str, str], spare: int, free_bytes: Callable[[], int]) -> None:
+        self._free_bytes = free_bytes  # the memory that no lease has booked
         self._environment = environment
         self.spare = spare
         self._idle: list[Runner] = []
@@ -189,14 +190,8 @@ class Runners:
     def take(self, key: Hashable, booking: Booking, variables: Mapping[str, str]) -> Runner:
         with self._lock:
             runner = next((each for each in reversed(self._idle) if each.key == (key, booking)), None)
-            # An idle runner keeps its memory and its hold on a device, which this point has been promised.
-            rivals = [
-                each
-                for each in self._idle
-                if each.key != (key, booking)
-                and (booking.memory or each.booking.memory or {*booking.devices} & {*each.booking.devices})
-            ]
-            leaving = [] if runner else rivals
+            others = [each for each in self._idle if each.key != (key, booking)]
+            leaving = self._in_the_way(others, booking) if others and (booking.memory or not runner) else []
             self._idle = [each for each in self._idle if each is not runner and each not in leaving]
         for each in leaving:
             self.discard(each, gently=True)
@@ -209,15 +204,31 @@ class Runners:
             self._all.add(runner)
         return runner
 
-    def keep(self, runner: Runner, *, ours: bool = False) -> None:
+    def _in_the_way(self, idle: list[Runner], booking: Booking) -> list[Runner]:
+        """An idle runner keeps its memory and its hold on a device, which a new lease may have been promised."""
+        rivals = [each for each in idle if {*booking.devices} & {*each.booking.devices}]
+        rest = [each for each in idle if each not in rivals]
+        for each in rest:
+            each.warmth.resident = each.warmth.resident or each.memory(exact_above=0)
+        # What a point needs is unknown unless it is booked, so then half is left for it.
+        crowded = crowding([each.warmth for each in rest], self._free_bytes() // (1 if booking.memory else 2))
+        return rivals + [each for each in rest if each.warmth in crowded]
+
+    def kept(self) -> list[tuple[str, float]]:
+        """The batch of each idle runner, with the seconds that the runner took to start. The dearest comes first."""
+        costs = {each.warmth.batch: each.warmth.start_seconds or 0 for each in list(self._idle) if each.warmth.batch}
+        return sorted(costs.items(), key=lambda pair: -pair[1])
+
+    def keep(self, runner: Runner, batch: str | None = None, *, ours: bool = False) -> None:
         """`ours` says that it runs no user code. Such a one is large, and has nothing to tidy when it ends."""
-        runner.warm_until = time.monotonic() + (OURS_WARM_SECONDS if ours else WARM_SECONDS)
+        journal, is_new = runner.journal, runner.warmth.start_seconds is None
+        runner.warmth.rest(time.monotonic(), batch, sum(journal.seconds[: journal.head[ENDED]]) if is_new else 0)
         runner.ours = ours
         with self._lock:
-            self._idle.append(runner)
-            # Or else each stage's collation would put out a runner that the next stage is about to need.
-            surplus = [each for each in self._idle if each.ours == ours][: -self.spare]
-            self._idle = [each for each in self._idle if each not in surplus]
+            # Ours count apart, or each stage's collation would put out a runner that the next stage is about to need.
+            others = sorted((each for each in self._idle if each.ours == ours), key=lambda each: each.warmth.worth)
+            surplus = others[: max(0, len(others) + 1 - self.spare)]
+            self._idle = [*(each for each in self._idle if each not in surplus), runner]
         for each in surplus:
             self.discard(each, gently=True)
 
@@ -231,7 +242,7 @@ class Runners:
     def tidy(self, *, every: bool = False) -> list[threading.Thread]:
         """Start to end those that have been idle for long."""
         with self._lock:
-            old = [each for each in self._idle if every or time.monotonic() >= each.warm_until]
+            old = [each for each in self._idle if every or time.monotonic() >= each.warmth.until]
             self._idle = [each for each in self._idle if each not in old]
         threads = [
             threading.Thread(target=self.discard, args=(each,), kwargs={"gently": True}, daemon=True) for each in old

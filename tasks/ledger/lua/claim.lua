@@ -1,6 +1,7 @@
 -- Grants a worker one lease: a collation or a search's proposals, else a stack, else a hedge.
 -- args: worker, token, host, machine, speed, python, queues, only (batches), free and total (see `places`),
 --       busy (batches that it is running), warm (its last batch), seconds_left, fresh, beat_seconds,
+--       kept (batches with an idle runner, each with the seconds that it took to start),
 --       apart (it does not share the home), may_propose
 
 local function claim_collation()
@@ -58,9 +59,43 @@ local function claim_in_lane(lane)
   end
 end
 
+-- Work for a runner that was dear to start may keep other work waiting for this many times its start.
+local DEAR_SECONDS, TIMES_ITS_START, LONGEST_WAIT_SECONDS = 1, 10, 600
+
+-- Work for a dear idle runner goes ahead of the batch whose turn it is, unless that has a runner here too, has a better
+-- priority, has waited long, or belongs to an owner who is far behind.
+local function claim_for_kept(lanes)
+  local first, kept = lanes[1], args.kept or {}
+  if not first then return end
+  for _, each in ipairs(kept) do
+    if each[1] == first.head then return end
+  end
+  for _, each in ipairs(kept) do
+    local batch = each[2] >= DEAR_SECONDS and load_batch(each[1])
+    local patience = math.min(TIMES_ITS_START * each[2], LONGEST_WAIT_SECONDS)
+    for _, lane in ipairs(batch and lanes or {}) do
+      if lane.head == batch.id or (lane.name and lane.name == batch.lane) then
+        local due = load_batch(first.head)
+        local rival = batch.owner == due.owner and due or load_batch(lane.head)
+        if batch.priority <= rival.priority and now - (due.served or 0) < patience
+          and lane.usage - first.usage < patience and fits(lane.shape, args.free) then
+          local claim = claim_from(batch)
+          if claim then return claim end
+          reserved = false
+        end
+      end
+    end
+  end
+end
+
 local function claim_stack()
   local gpus_reserved = false
   local lanes, passed = open_lanes()
+  local warm = claim_for_kept(lanes)
+  if warm then
+    for _, owner in ipairs(args.only and {} or passed) do bring_up(owner, lanes[1].usage) end
+    return warm
+  end
   for _, lane in ipairs(lanes) do
     if fits(lane.shape, args.free) or (lane.shape.gpus == 0 and load_batch(lane.head).varied) then
       local claim = not (gpus_reserved and lane.shape.gpus > 0) and claim_in_lane(lane)
