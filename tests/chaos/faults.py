@@ -9,10 +9,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from celery import Celery
 from chaos.hosts import SERVER_ADDRESS, children, descendants, kill_group, living, send
 from redis import RedisError
 
+from sweepery.tasks.celery.celery_internals import INBOX_PREFIX, inbox_message
+from sweepery.tasks.errors import ServerError
 from sweepery.tasks.server import control
+from sweepery.workers.foreman.celery_tasks import STACK
 
 
 @dataclass(frozen=True)
@@ -197,26 +201,28 @@ def lose_replies_and_reset(trial, host, random):
         return trial.ledger._connection.read(lambda redis: redis.execute_command(*request)) > 0
 
 
-def _intercept(trial, host, copies):
-    """Wait at the worker's Celery queue as the worker does, take a message, and put back so many copies."""
-    redis, inbox = trial.server.endpoint.client(), f"{trial.ledger._connection.prefix}celery:sweepery.{host.worker}"
-    with contextlib.suppress(RedisError):
-        if caught := redis.brpop([inbox], 3):
-            for _ in range(copies):
-                redis.lpush(inbox, caught[1])
-                time.sleep(0.2 * (copies > 2))  # so that some come after the lease has ended
-            return True
-    return False
-
-
 @fault("message", 7)
 def duplicate_message(trial, host, random):
-    return _intercept(trial, host, random.choice([2, 4]))
+    """Put copies of a stack's message in its worker's Celery queue."""
+    inbox, copies = INBOX_PREFIX + str(host.worker), random.choice([2, 4])
+    with contextlib.suppress(RedisError, ServerError):
+        for lease in trial.ledger.work.held_by([host.worker]):
+            for _ in range(copies if lease.kind == "stack" else 0):
+                message = inbox_message(Celery(set_as_current=False), inbox, STACK, lease.token, [lease.token])
+                trial.ledger.broker.push(inbox, message)
+                time.sleep(0.2 * (copies > 2))  # so that some come after the lease has ended
+            if lease.kind == "stack":
+                return True
+    return False
 
 
 @fault("message", 6)
 def delete_message(trial, host, random):
-    return _intercept(trial, host, 0)
+    """Wait at the worker's Celery queue as the worker does, and take what comes."""
+    redis, inbox = trial.server.endpoint.client(), f"{trial.ledger._connection.prefix}celery:sweepery.{host.worker}"
+    with contextlib.suppress(RedisError):
+        return bool(redis.brpop([inbox], 3))
+    return False
 
 
 @fault("restart", 1, on_server=True)

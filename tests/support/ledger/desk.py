@@ -113,22 +113,45 @@ class Desk:
             references=references,
         )
 
-    def heartbeat(self, worker, held=(), patience=LEASE_SECONDS, **more):
+    def heartbeat(self, worker, held=(), patience=LEASE_SECONDS, generations=None, **more):
         description = {"id": worker, "slots": 2, "speed": 1, "host": worker, "machine": "x", "python": "3"}
         description |= {"total": ROOM} | more
-        return self.run(
-            "heartbeat", worker=description, held=held, resumable=[], patience=patience, lease_seconds=LEASE_SECONDS
-        )
+        request = {"held": held, "generations": generations, "patience": patience, "lease_seconds": LEASE_SECONDS}
+        return self.run("heartbeat", worker=description, resumable=[], **request)
+
+    def _offer(self, worker):
+        request = {"host": worker, "machine": "x", "speed": 1, "python": "3", "free": ROOM, "total": ROOM, "busy": []}
+        return request | {"worker": worker, "beat_seconds": 4}
 
     def claim(self, worker, token=None, **more):
         """As a foreman does, it asks again at once when told to."""
-        request = {"host": worker, "machine": "x", "speed": 1, "python": "3", "free": ROOM, "total": ROOM, "busy": []}
-        request |= {"worker": worker, "token": token or self.new_id("lease"), "beat_seconds": 4} | more
+        request = self._offer(worker) | {"token": token or self.new_id("lease")} | more
         while (reply := self.run("claim", **request)).get("look_again") == 0:
             pass
         return reply
 
-    def commit(self, lease, letters, *, taken=0, keep=0, block=b"block", blobs=(), delay=0, conditions=None, **more):
+    def commit(self, lease, letters, **more):
+        attachments, request = self._commit(lease, letters, **more)
+        return self.run("commit", *attachments, **request)
+
+    def exchange(self, leases, letters, blocks=None, successors=None, **more):
+        """Commit each lease with its letters, and ask for successors. Returns which were accepted, and the claims."""
+        commits, attachments = [], []
+        for lease, own, block in zip(leases, letters, blocks or [b"block"] * len(leases), strict=True):
+            parts, request = self._commit(lease, own, block=block, taken=lease["taken"])
+            commits.append(request | {"attachments": len(parts)})
+            attachments += parts
+        successors = successors or [self.new_id("lease") for _ in leases]
+        offer = self._offer(leases[0]["worker"]) | {"warm": leases[0]["batch"]} | more
+        reply, claims = self.run("exchange", *attachments, commits=commits, successors=successors, **offer), []
+        for claim in reply["claims"]:
+            claims.append(claim)
+            for offset in claim["also"]:
+                lease = claim["lease"] | {"token": successors[len(claims)], "runs": [offset, 1]}
+                claims.append(claim | {"lease": lease})
+        return [bool(each and each.get("accepted")) for each in reply["commits"]], claims
+
+    def _commit(self, lease, letters, *, taken=0, keep=0, block=b"block", blobs=(), delay=0, conditions=None, **more):
         """`letters` are the new states of the lease's points from position `taken` on."""
         ended = list(zip(offsets_of(lease["runs"])[taken:], letters, strict=False))
         tried = [offset for offset, letter in ended if letter != "d"]
@@ -150,7 +173,7 @@ class Desk:
             "measured": len(letters),
             "peak": 0,
         }
-        return self.run("commit", block * ("d" in letters), b"", *[b"attempt", b"log"] * len(tried), **request | more)
+        return [block * ("d" in letters), b"", *[b"attempt", b"log"] * len(tried)], request | more
 
     def move(self, batch, page, runs, letters, to, afresh=False):
         return self.run("move", batch=batch, page=page, runs=runs, to=to, afresh=afresh, **{"from": letters})

@@ -106,7 +106,10 @@ class Ledger(RuleBasedStateMachine):
                     assert model.is_at_limit(batch), "a pending point that fits can be claimed"
                     self.met["at limit"] += 1
             return None
-        terms = reply["lease"]
+        return self._accept(worker, reply, cores)
+
+    def _accept(self, worker, reply, cores):
+        desk, model, terms = self.desk, self.model, reply["lease"]
         batch = model.batches[terms["batch"]]
         points = [terms["page"] * PAGE + offset for offset in offsets_of(terms["runs"])] if "runs" in terms else []
         lease = Lease(terms, batch, points, batch.generation)
@@ -141,6 +144,27 @@ class Ledger(RuleBasedStateMachine):
     def commit(self, number, letters, keep, delay, avoid, ended):
         if lease := pick(reversed(self.granted) if ended else self.model.leases.values(), number):
             self._finish(lease, letters, keep, 5 * delay, {"avoid": [lease.worker]} if avoid else {})
+
+    @rule(worker=workers, most=st.integers(1, 4), more=st.booleans())
+    def exchange(self, worker, most, more):
+        desk, model = self.desk, self.model
+        if more:
+            self.claim(worker, most, False)
+        # Failures that a success undoes are left to `_finish`.
+        leases = [each for each in model.held_by(worker) if each.is_stack and not each.batch.blamed][:most]
+        if not leases:
+            return
+        letters, blocks = ["d" * len(each.points) for each in leases], [desk.new_id("block").encode() for _ in leases]
+        terms = [each.terms | {"taken": each.taken} for each in leases]
+        expected = []
+        for lease, own, block in zip(leases, letters, blocks, strict=True):
+            expected.append(model.commit(lease, own, 0, block, desk.now))
+            model.refresh(lease.batch)
+        accepted, claims = desk.exchange(terms, letters, blocks)
+        assert accepted == expected and len(claims) <= len(leases)
+        for claim in claims:
+            assert self._accept(worker, claim, ROOM["cores"]).batch is leases[0].batch
+            self.met["successor"] += 1
 
     @rule(worker=workers, stacks=st.lists(endings, min_size=1, max_size=4))
     def work(self, worker, stacks):
@@ -230,7 +254,10 @@ class Ledger(RuleBasedStateMachine):
             return desk.header(lease.batch.id).get("collation") == lease.token
 
         wanted = {lease.token for lease in held if is_wanted(lease)}
-        reply = desk.heartbeat(worker, [lease.token for lease in held] + ended)
+        generations = {each.batch.id: each.terms.get("generation") for each in held}
+        is_uniform = all(each.is_stack and each.terms["generation"] == generations[each.batch.id] for each in held)
+        tokens = [lease.token for lease in held] + ended
+        reply = desk.heartbeat(worker, tokens, generations=generations if is_uniform else None)
         assert set(reply["void"]) == {lease.token for lease in held}.union(ended) - wanted
         for lease in standing:
             if lease.token not in wanted:

@@ -32,6 +32,10 @@ def test_a_history_with_every_hard_case_agrees_with_the_model(client):
         (machine.move, 0, 0, [1], ("dfcw", "c")),
         (machine.commit, 0, "", 0, False, False, False),
         (machine.a_new_worker_finishes_everything,),
+        (machine.submit, "b", plain(size=17, stack=1), False, None, False),
+        (machine.exchange, "w1", 3, True),
+        (machine.exchange, "w1", 3, False),
+        (machine.a_new_worker_finishes_everything,),
         (machine.race_a_hedge, "w2", 0, "d", 0),
         (machine.a_new_worker_finishes_everything,),
         (machine.a_worker_fails_everything, "w3", "d"),
@@ -47,7 +51,7 @@ def test_a_history_with_every_hard_case_agrees_with_the_model(client):
         step(*arguments)
         machine.redis_agrees_with_the_model()
     commits = {"void commit", "late commit", "repeated commit", "failure undone", "collation", "late collation"}
-    limits = {"sized", "at limit"}
+    limits = {"sized", "at limit", "successor"}
     assert set(+met) == commits | limits | {"after", "hedge", "deferred", "second page", "reaped", "resumed", "purged"}
 
 
