@@ -24,7 +24,13 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, metavar="N", help="runs behind each median (3; with --quick, 1)")
     parser.add_argument("--output", type=Path, metavar="FOLDER", help="write the figures, page and plot here")
     parser.add_argument("--report", action="store_true", help="measure nothing: write the page from the kept figures")
+    parser.add_argument(
+        "--beside", type=Path, metavar="CHECKOUT", help="an earlier release with a .venv, for `traffic`"
+    )
     args = parser.parse_args()
+    beside = args.beside and args.beside.absolute() / ".venv" / "bin" / "python"
+    if beside and not beside.exists():
+        parser.error(f"--beside needs a checkout with its environment, and there is no {beside}")
     if args.repeats is not None and args.repeats < 1:
         parser.error("--repeats must be at least 1")
     if args.report and (args.names or args.repeats):
@@ -37,7 +43,7 @@ def main() -> int:
         parser.error(obstacle)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that servers and workers are stopped
-    plan = Plan(quick=args.quick, repeats=args.repeats or (1 if args.quick else 3))
+    plan = Plan(quick=args.quick, repeats=args.repeats or (1 if args.quick else 3), beside=beside and str(beside))
     folder = args.output or (ROOT / "build" / "bench" if args.quick else None)
     kept, pages = (folder or ROOT / "benchmarks") / "figures.json", folder or ROOT / "docs"
     pages.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from harness.plan import Figures, Plan
+from harness.plan import Figures, NotInstalledError, Plan
 
 _CALLERS = ("joblib", "pool", "ray", "parsl", "dask", "celery")
 _PEERS = dict.fromkeys(_CALLERS, ("noops", "efficiency")) | {
@@ -38,6 +38,7 @@ SUBJECTS = {
     "10m": ("growth", "results", "status", "delete"),
     **dict.fromkeys((*_FLEETS, "simulated"), ("workers",)),
     **dict.fromkeys(_CROWDS, ("crowd",)),
+    **dict.fromkeys(("ours", "beside"), ("traffic",)),
 }
 
 
@@ -63,8 +64,16 @@ def select(names: list[str]) -> dict[str, list[str]]:
 
 
 def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tuple[str, Figures]]:
-    from harness import engines, fleet, footprint, simulation, stages
     from harness.site import Site
+    from harness.traffic import traffic
+
+    if parts == ["traffic"]:
+        if subject == "beside" and not plan.beside:
+            raise NotInstalledError("no other checkout was given with --beside")
+        with Site(folder) as site:
+            yield "traffic", traffic(site, plan)
+        return
+    from harness import engines, fleet, footprint, simulation, stages
 
     if subject == "snakemake":
         yield parts[0], stages.snakemake(folder, plan)

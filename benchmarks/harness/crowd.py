@@ -25,14 +25,14 @@ _SPARE_FILES, _MOST_SECONDS = 200, 120
 
 def crowd(site: Site, plan: Plan, slots: int, width: int, point_seconds: float, steady_seconds: float) -> Figures:
     """`slots` in workers of `width`, or of more if the limit on open files asks for that."""
-    slots, point_seconds, steady_seconds = plan.size((slots, point_seconds, steady_seconds), (4 * width, 0.5, 1))
+    slots, point_seconds, steady_seconds = plan.size((slots, point_seconds, steady_seconds), (4 * width, 0.25, 0.5))
     files = raise_file_limit()
     width = max(width, math.ceil(slots / ((files - _SPARE_FILES) // CONNECTIONS_PER_WORKER)))
     stage = Stage(record(site), site.network_route(), width, point_seconds, is_staggered=point_seconds > 10)
     batch = site.task(nap).sweep(x=range(int(slots * (2 + 5 * _MOST_SECONDS / point_seconds))), seconds=point_seconds)
     gc.disable()  # a collection would stop all the workers at once
     try:
-        figures = asyncio.run(_Trial(site, stage, math.ceil(slots / width)).run(steady_seconds, plan.size(60, 1)))
+        figures = asyncio.run(_Trial(site, stage, math.ceil(slots / width)).run(steady_seconds, 2 * steady_seconds))
     finally:
         gc.enable()
     done = batch.counts()["done"]
@@ -86,7 +86,9 @@ class _Trial:
         server = psutil.Process(info["process_id"])
         start, own, served = time.monotonic(), time.process_time(), sum(server.cpu_times()[:2])
         accepted, exchanges = stage.accepted, stage.exchanges
-        await self._until(lambda: time.monotonic() > start + seconds, "the time to pass")
+        await self._until(
+            lambda: time.monotonic() > start + seconds and stage.exchanges > exchanges, "the time to pass"
+        )
         seconds = time.monotonic() - start
         return {
             "busy_share": self._busy(start, start + seconds),
@@ -108,5 +110,6 @@ class _Trial:
         return {
             "away_seconds": up - start,
             "back_seconds": back - up,
+            "restart_seconds": minute,
             "restart_share": self._busy(start, start + minute),
         }

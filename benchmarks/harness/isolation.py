@@ -48,7 +48,8 @@ def measure(subject: str, parts: list[str], plan: Plan) -> dict[str, Figures]:
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(Path(__file__).resolve().parent.parent),
         }
-        argv = [*_UNSHARE, sys.executable, "-m", __name__, json.dumps([subject, parts, asdict(plan), str(answers)])]
+        python = plan.beside if subject == "beside" and plan.beside else sys.executable
+        argv = [*_UNSHARE, python, "-m", __name__, json.dumps([subject, parts, asdict(plan), str(answers)])]
         with log.open("w") as output:
             child = subprocess.Popen(
                 argv,
@@ -64,7 +65,8 @@ def measure(subject: str, parts: list[str], plan: Plan) -> dict[str, Figures]:
         lines = log.read_text(errors="replace").splitlines() or [f"exit status {child.returncode}"]
     if child.returncode:
         print("", *lines[-40:], sep="\n", file=sys.stderr)
-    stamp = {"machine": _machine(), "date": time.strftime("%Y-%m-%d"), "busy": busy, **asdict(plan)}
+    stamp = {"machine": _machine(), "date": time.strftime("%Y-%m-%d"), "busy": busy, "quick": plan.quick}
+    stamp["repeats"] = plan.repeats
     return {catalogue.key(part, subject): stamp | found.get(part, {"failed": lines[-1]}) for part in parts}
 
 

@@ -24,6 +24,7 @@ class NotInstalledError(Exception):
 class Plan:
     quick: bool = False
     repeats: int = 3
+    beside: str | None = None  # the Python of another checkout
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import capacity, targets
+from harness import targets
 from harness.catalogue import LARGE, MEASURES
-from harness.figures import ENGINES, AbsentError, Kept, cell, count, number, seconds, size, table
+from harness.figures import ENGINES, AbsentError, Kept, cell, count, number, percent, seconds, size, table
 from harness.plan import Figures
 from harness.workloads import LENGTHS
 
@@ -35,7 +35,13 @@ def tables(figures: dict[str, Figures]) -> dict[str, str]:
         "lua": _lua(kept),
         "workers": _workers(kept),
         "simulated": _few_and_many(kept, "workers:simulated", _SIMULATED),
-        "capacity": capacity.derived(kept),
+        "crowd": _side_by_side(kept, _CROWD, lambda name: [(f"crowd:{each}", name) for each in ("minutes", "seconds")]),
+        "traffic": _side_by_side(
+            kept,
+            _TRAFFIC,
+            lambda name: [("traffic:ours", name), ("traffic:beside", name)],
+            ("", "This checkout", "The other"),
+        ),
     }
 
 
@@ -154,6 +160,35 @@ _WORKERS: list[Row] = [
     ("A point: Redis CPU", "point_cpu_seconds", seconds),
     ("A point: requests", "point_requests", count),
     ("A point: commands", "point_commands", count),
+]
+_TRAFFIC: list[Row] = [
+    ("A one-second point on a 16-slot worker: Redis CPU", "point_cpu_seconds", seconds),
+    ("Its requests", "point_requests", count),
+    ("Its commands", "point_commands", count),
+    ("A second of an idle worker: Redis CPU", "idle_cpu_seconds", seconds),
+    ("Its requests", "idle_requests", count),
+    ("Connections of an idle one-slot worker", "narrow_connections", count),
+    ("Connections of a busy 16-slot worker", "wide_connections", count),
+    ("A cold `run` of 10 points", "run_seconds", seconds),
+]
+_CROWD: list[Row] = [
+    ("A point takes", "point_seconds", seconds),
+    ("Slots", "slots", "{:,}".format),
+    ("Workers", "workers", "{:,}".format),
+    ("Connections", "connections", "{:,}".format),
+    ("Of those that the limit on open files allows", "files", "{:,}".format),
+    ("Slots busy", "busy_share", percent),
+    ("Leases lost, in the whole run", "lost", "{:,}".format),
+    ("Points a request", "points_an_exchange", count),
+    ("Redis: share of a core", "redis_cores", percent),
+    ("Redis: resident memory", "redis_bytes", size),
+    ("The simulation: share of a core", "own_cores", percent),
+    ("Workers that start at once", "rush", "{:,}".format),
+    ("Until each of their slots has a point", "rush_seconds", seconds),
+    ("A restart of Redis takes", "away_seconds", seconds),
+    ("From then until all have connected again", "back_seconds", seconds),
+    ("Slots busy, from the stop on", "restart_share", percent),
+    ("Over", "restart_seconds", seconds),
 ]
 _SIMULATED: list[Row] = [
     ("Simulated one-slot workers", "slots", count),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.figures import AbsentError, Kept, number, percent, seconds, size, table, times
+from harness.workloads import LENGTHS
 
 # What is to stay the same may differ by this factor between two runs that are minutes apart.
 SAME = 1.25
@@ -60,6 +61,18 @@ def _growth(part: str, *names: str) -> Callable[[Kept], float]:
     )
 
 
+def _over_earlier(name: str) -> Callable[[Kept], float]:
+    return lambda kept: kept["traffic:ours"][name] / kept["traffic:beside"][name]
+
+
+def _lead(kept: Kept) -> float:
+    return min(
+        kept["efficiency:sweepery"][str(length)] / kept[f"efficiency:{peer}"][str(length)]
+        for peer in ("ray", "parsl", "celery")
+        for length in LENGTHS
+    )
+
+
 def _status(kept: Kept) -> float:
     return kept["status:10m"]["command_seconds"] / kept["status:100"]["command_seconds"]
 
@@ -88,15 +101,24 @@ TARGETS = [
         times,
         least=100,
     ),
+    Target(
+        "No-op points a second, over `multiprocessing.Pool`'s",
+        _rate_over("noops:sweepery", "noops:pool"),
+        times,
+        least=0.5,
+    ),
+    Target("Efficiency at 100 µs", _figure("efficiency:sweepery", "0.0001"), number, least=0.9),
     Target("Efficiency at 1 ms", _figure("efficiency:sweepery", "0.001"), number, least=0.93),
     Target("Efficiency at 10 ms", _figure("efficiency:sweepery", "0.01"), number, least=0.97),
+    Target("Efficiency at 100 ms", _figure("efficiency:sweepery", "0.1"), number, least=0.97),
+    Target("Efficiency over the best of Ray, Parsl and Celery, at the worst length", _lead, times, least=1),
     Target("No-ops with `stack=1`, over Celery's rate", _rate_over("stack:sweepery", "noops:celery"), times, least=0.8),
     Target("A point of `isolate=True` with NumPy", _figure("isolate:sweepery", "seconds_a_point"), seconds, most=0.005),
     Target(
         "`true` commands, over HyperQueue's rate", _rate_over("command:sweepery", "command:hyperqueue"), times, least=2
     ),
     Target(
-        "`true` commands, over `xargs -P2`'s rate", _rate_over("command:sweepery", "command:xargs"), times, least=0.7
+        "`true` commands, over `xargs -P2`'s rate", _rate_over("command:sweepery", "command:xargs"), times, least=0.9
     ),
     *(
         Target(
@@ -158,6 +180,27 @@ TARGETS = [
     Target("Collation at 10 million: largest process", _figure("growth:10m", "worker_peak_bytes"), size, most=500e6),
     Target("`sweepery --help`", _figure("startup", "help_seconds"), seconds, most=0.2),
     Target("A cold `run` of 10 points", _figure("startup", "run_seconds"), seconds, most=3),
+    Target("A cold `run`, over the first release's", _over_earlier("run_seconds"), times, most=0.5),
+    Target(
+        "Redis CPU for a one-second point, over the first release's",
+        _over_earlier("point_cpu_seconds"),
+        times,
+        most=0.2,
+    ),
+    Target(
+        "Redis CPU for an idle worker, over the first release's", _over_earlier("idle_cpu_seconds"), times, most=0.333
+    ),
+    Target(
+        "Connections of a worker", _figure("traffic:ours", "narrow_connections", "wide_connections"), number, most=5
+    ),
+    Target("100,000 slots at 60 s a point: share busy", _figure("crowd:minutes", "busy_share"), percent, least=0.95),
+    Target("5,000 slots at 1 s a point: share busy", _figure("crowd:seconds", "busy_share"), percent, least=0.95),
+    Target(
+        "Leases that they lose, with a rush and a restart",
+        lambda kept: kept["crowd:minutes"]["lost"] + kept["crowd:seconds"]["lost"],
+        number,
+        most=0,
+    ),
     Target("An idle one-slot pilot: PSS", _figure("pilot", "pss_bytes", "fresh_pss_bytes"), size, most=120e6),
     Target("An idle one-slot pilot: share of a core", _figure("pilot", "cores"), percent, most=0.005),
     Target("Tenfold points: time a point", _growth("growth", "seconds", "collation_seconds"), times, most=SAME),

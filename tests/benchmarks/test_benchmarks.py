@@ -58,7 +58,7 @@ def test_a_quick_run_measures_and_reports_without_judging_or_touching_the_manual
     assert row(page, "xargs -P2")[-1] == harness("figures").number(figures["command:xargs"]["per_second"])
     assert row(page, "Points") == ["not measured", "1,000", "not measured"]
     assert row(page, "Simulated one-slot workers") == ["4", "40"]
-    assert figures["workers:simulated"]["many_point_commands"] > figures["workers:simulated"]["celery_commands"] > 0
+    assert figures["workers:simulated"]["many_point_commands"] > figures["workers:simulated"]["many_point_requests"] > 0
     assert re.fullmatch(r"-?[\d.]+ \w+", row(page, "Redis memory a float result, at 1 million")[1])
     assert not [each for each in rows(page) if each[-1] in ("met", "**missed**")]
     assert (tmp_path / "images" / "efficiency.png").read_bytes().startswith(b"\x89PNG")
@@ -113,20 +113,13 @@ def test_a_verdict_follows_from_the_figures(harness, figures, label, expected):
     assert row(harness("report").tables(stamped(figures))["targets"], label) == expected
 
 
-def test_the_slots_served_are_the_lower_of_the_limits_by_cpu_and_by_connections(harness):
-    real = {"workers": 100, "slots": 100, "connections_a_worker": 10, "idle_cpu_seconds": 1e-5}
-    simulated = {"beat_seconds": 4, "many_beat_cpu_seconds": 1e-4, "many_point_cpu_seconds": 1e-4}
-    figures = {
-        "workers:100-real": real | {"point_cpu_seconds": 6e-4},
-        "workers:wide": {"workers": 1, "slots": 10, "connections_a_worker": 13},
-        "workers:simulated": simulated,
-    }
-    assert rows(harness("capacity").derived(harness("figures").Kept(figures)))[1:] == [
-        ["1 s", "1", "800", "6,500", "1,000", "**800**", "CPU"],
-        ["1 s", "10", "830", "50,000", "7,700", "**830**", "CPU"],
-        ["60 s", "1", "14,000", "6,500", "1,000", "**6,500**", "connections"],
-        ["60 s", "10", "40,000", "50,000", "7,700", "**40,000**", "CPU"],
-    ]
+def test_simulated_workers_work_in_real_time_and_come_back_after_a_restart(harness, tmp_path):
+    need(not (obstacle := harness("isolation").obstacle()), obstacle)
+    done = bench("--quick", "--output", tmp_path, "crowd:seconds")
+    assert done.returncode == 0, done.stderr
+    figures = json.loads((tmp_path / "figures.json").read_text())["crowd:seconds"]
+    assert figures["connections"] >= 5 * figures["workers"] == 20
+    assert figures["done"] >= figures["slots"] and figures["lost"] == 0
 
 
 def test_figures_from_a_busy_machine_are_marked(harness):
