@@ -26,7 +26,7 @@ SCHEME = "sweepery"
 INBOX_PREFIX = "sweepery."  # of each worker's own queue
 EVENT_SECONDS, BUSY_EVENT_SECONDS = 0.05, 1  # for which events are gathered: after a quiet time, and otherwise
 _MOST_EVENTS = 192  # in one message
-_POLL_SECONDS = 30  # for which a worker with a hatch waits in one BRPOP
+_POLL_SECONDS = 5  # of a BRPOP. For so long a node that has died without a word can still be given a plain task.
 REST_SECONDS = 1  # for which a worker that stacks have filled does not look at its queues
 _WAKE = "null"  # no message: it only ends a BRPOP
 
@@ -117,7 +117,7 @@ class Channel(redis_transport.Channel):  # type: ignore[misc]
 
     def _update_queue_cycle(self) -> None:
         super()._update_queue_cycle()
-        if self.inbox and self._in_poll and self.inbox in self.active_queues:  # it waits on the queues of before
+        if self.inbox and self._in_poll:  # it waits on the queues of before
             self._create_client().lpush(self.inbox, _WAKE)
 
     def close(self) -> None:

@@ -16,8 +16,11 @@ _waiting: list["subprocess.Popen[bytes]"] = []
 def start() -> None:
     """One that is never taken ends with this process."""
     with contextlib.suppress(OSError):
-        quiet = subprocess.DEVNULL
-        process = subprocess.Popen((*WORKER, FLAG), stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0)
+        quiet, environment = subprocess.DEVNULL, os.environ.copy()
+        environment.pop("SWEEPERY_URL", None)  # it may hold a password
+        process = subprocess.Popen(
+            (*WORKER, FLAG), stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=environment, process_group=0
+        )
         _waiting.append(process)
 
 
