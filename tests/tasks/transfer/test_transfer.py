@@ -2,6 +2,7 @@ import gzip
 import io
 import os
 import tarfile
+import zlib
 from fractions import Fraction
 
 import msgpack
@@ -171,9 +172,16 @@ def adding(*more):
 
 
 def flipped(path):
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2] ^= 1
-    return data
+    """Some bits of a gzip stream change nothing, as when they choose between two copies of the same text."""
+    whole = path.read_bytes()
+    for at in range(len(whole) // 2, len(whole)):
+        data = bytearray(whole)
+        data[at] ^= 1
+        try:
+            gzip.decompress(data.partition(b"\n")[2])
+        except (gzip.BadGzipFile, zlib.error, EOFError):
+            return data
+    raise AssertionError("no bit matters")
 
 
 def archived(*members):
