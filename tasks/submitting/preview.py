@@ -18,7 +18,7 @@ from sweepery.tasks.programs.command import Command
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.staged import with_absolute_files
 from sweepery.tasks.recipes.recipe import Recipe
-from sweepery.tasks.spaces import REPEAT
+from sweepery.tasks.spaces import REPEAT, Space
 from sweepery.tasks.spaces.columns import ABSENT, Listed
 from sweepery.tasks.submitting import reporting, stale
 from sweepery.tasks.submitting.planning import Plan, make_plan
@@ -63,6 +63,7 @@ class Preview:
     name: str  # of the batch
     shape: str  # as in `lr 2 x depth 7`
     points: int
+    earlier: int | None  # how many points the batch has already. None if it would be a new one.
     counts: Counts
     parameters: list[Parameter]
     examples: list[Example]
@@ -88,6 +89,7 @@ def preview(
             name=request.name,
             shape=plan.shape,
             points=plan.points,
+            earlier=request.old.header.total if request.old else None,
             counts=_counts(plan),
             parameters=[_parameter(request, name) for name in space.names if name != REPEAT],
             examples=[_example(shown, position) for position in range(min(_EXAMPLES, shown.view.size))],
@@ -154,8 +156,8 @@ def _counts(plan: Plan) -> Counts:
     return Counts(new=plan.new_points, reused=reused, stale=redone, to_parse=parsed, to_retry=failed, unfinished=others)
 
 
-def _parameter(request: Request, name: str) -> Parameter:
-    space, recipe = request.space, request.recipe
+def parameter_of(space: Space, name: str) -> Parameter:
+    """As far as the space alone tells."""
     types: set[type] = set()
     values: dict[str, None] = {}
     has_more = False
@@ -165,18 +167,24 @@ def _parameter(request: Request, name: str) -> Parameter:
         types |= column.types if isinstance(column, Listed) else {type(start[0])}
         values |= {shown(value): None for value in start if value is not ABSENT}
         has_more = has_more or column.size > len(start)
-    if request.search and name in request.search.names:
-        values, has_more = {str(request.search.dimensions.get(name, "derived as trials are proposed")): None}, False
-    is_passed = name not in recipe.withheld
-    if isinstance(recipe.work, Command):
-        is_passed = name in recipe.work.placeholders or name not in recipe.offered
     return Parameter(
         name=name,
         types=sorted(each.__name__ for each in types - {type(ABSENT)}),
         values=list(values)[:_VALUES],
         last=shown(column.values(column.size - 1, column.size)[0]) if has_more or len(values) > _VALUES else None,
-        is_passed=is_passed,
+        is_passed=True,
     )
+
+
+def _parameter(request: Request, name: str) -> Parameter:
+    found, recipe = parameter_of(request.space, name), request.recipe
+    if request.search and name in request.search.names:
+        dimension = request.search.dimensions.get(name, "derived as trials are proposed")
+        found = replace(found, values=[str(dimension)], last=None)
+    is_passed = name not in recipe.withheld
+    if isinstance(recipe.work, Command):
+        is_passed = name in recipe.work.placeholders or name not in recipe.offered
+    return replace(found, is_passed=is_passed)
 
 
 def _example(plan: Plan, position: int) -> Example:

@@ -9,9 +9,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from support import mpi
 from support.projects import Project
-from sweepery.pool import tokens
+from sweepery.pool import publishing, tokens
 from sweepery.pool.submitter import Submitter
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.recipe import Recipe
 
 TASKS = '''
 import os, pathlib, time
@@ -80,7 +83,7 @@ def site(tmp_path_factory):
 
         (ticket := root / "ticket").write_bytes(made.ledger.endpoint.ticket())
         ticket.chmod(0o600)
-        made.worker(slots=2, env={"SWEEPERY_TICKET": ticket, "SWEEPERY_HOME": root / "elsewhere"})
+        made.worker(slots=2, env={"SWEEPERY_TICKET": ticket, "SWEEPERY_HOME": root / "elsewhere", **mpi.VARIABLES})
 
         made.log = root / "monitor.log"
         with made.log.open("w") as log:
@@ -91,3 +94,16 @@ def site(tmp_path_factory):
         made.url = found[0]
         yield made
         assert "Traceback" not in made.log.read_text()
+
+
+@pytest.fixture(scope="module")
+def sim(site):
+    """The published task `sim`, whose parameters are annotated."""
+
+    def sim(alpha: float, n: int = 10, label: str = "run", **others):
+        """A damped oscillator."""
+        return alpha * n
+
+    publishing.publish(site.ledger, "sim", Recipe(sim, Options()))
+    yield
+    publishing.unpublish(site.ledger, "sim")

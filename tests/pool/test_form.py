@@ -18,9 +18,12 @@ def browser():
         yield made
 
 
+LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 740}
+
+
 @pytest.fixture
 def page(browser, site):
-    with browser.new_context() as context:
+    with browser.new_context(viewport=LAPTOP) as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(90_000)
         page.on("pageerror", lambda error: faults.append(error.message))
@@ -40,10 +43,29 @@ def sign_in(page, token):
     press(page, "Sign in")
 
 
-def submit(page, task, **values):
-    page.get_by_label("Task", exact=True).select_option(task)
+def field(page, label):
+    return page.get_by_label(label, exact=True)
+
+
+def beside(page, label):
+    return page.locator("#" + field(page, label).get_attribute("aria-describedby"))
+
+
+def fill(page, task, **values):
+    field(page, "Task").select_option(task)
     for name, text in values.items():
-        page.get_by_label(name, exact=True).fill(text)
+        field(page, name).fill(text)
+
+
+def answer(page, *, yes):
+    """Answer the next question. Returns a list that will hold it."""
+    asked = []
+    page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept() if yes else dialog.dismiss()))
+    return asked
+
+
+def submit(page, task, **values):
+    fill(page, task, **values)
     press(page, "Submit")
     return page.locator(".batch").filter(has=page.locator("strong", has_text=task))
 
@@ -59,7 +81,9 @@ def test_a_sweep_is_submitted_watched_and_downloaded_and_its_text_stays_text(sit
     expect(page.locator("#about")).to_have_text("Adds <b>two</b> numbers.")
     expect(page.locator("#task option")).to_have_text(["add"])
     submit(page, "add", a="1,1")
-    expect(page.locator("#submitting .error")).to_contain_text("more than once")
+    expect(beside(page, "a")).to_contain_text("more than once")
+    fill(page, "add", a="<b>x</b>")
+    expect(beside(page, "a")).to_have_text("1 value (text): '<b>x</b>'")
 
     card = submit(page, "add", a=f"bad,{2**70},1..28")
     expect(card).to_contain_text("29 done, 1 failed")
@@ -104,7 +128,7 @@ def test_a_batch_is_cancelled_retried_and_retired(site, page):
     expect(card).to_contain_text("1 cancelled")
     press(card, "Retry")
     expect(card).to_contain_text("1 running")
-    page.once("dialog", lambda dialog: dialog.accept())
+    answer(page, yes=True)
     press(card, "Retire")
     expect(page.locator("#no-batches")).to_be_visible()
     assert Submitter(site.url, token).batches() == []
@@ -123,4 +147,93 @@ def test_a_token_outlasts_a_reload_and_once_revoked_leaves_nothing_on_the_page(s
     tokens.revoke(site.ledger, token)
     expect(page.locator("#door .error")).to_contain_text("mistyped or revoked")
     assert [word for word in ("leaver", "314169", "add", "Adds") if word in page.locator("body").text_content()] == []
-    assert page.evaluate("sessionStorage.length") == 0
+    assert token not in page.evaluate("JSON.stringify(sessionStorage)")
+
+
+@pytest.mark.parametrize("screen", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_values_are_shown_as_they_are_typed_and_a_mistake_stops_the_submission(site, page, sim, screen):
+    page.set_viewport_size(screen)
+    sign_in(page, token := site.token())
+    fill(page, "sim", alpha="0..1:0.5", n="1,2", label="x" * 200)
+    expect(beside(page, "alpha")).to_have_text("3 values (float): 0.0, 0.5, 1.0")
+    expect(page.locator("#summary")).to_contain_text("6 points: 6 new.")
+
+    submit(page, "sim", alpha="0:0.1:1")
+    expect(page.locator("#submitting > .error")).to_contain_text("Nothing was submitted")
+    expect(beside(page, "alpha").locator(".mistake")).to_contain_text("write 0..1:0.1")
+    expect(field(page, "alpha")).to_be_focused()
+    assert Submitter(site.url, token).batches() == []
+    assert page.evaluate("document.documentElement.scrollWidth") == screen["width"]
+
+
+def test_a_mistake_under_more_is_brought_into_view(site, page):
+    sign_in(page, site.token())
+    page.locator("summary").click()
+    fill(page, "add", a="1", Repeat="0")
+    expect(field(page, "Repeat")).to_have_attribute("aria-invalid", "true")
+    page.locator("summary").click()
+    expect(field(page, "Repeat")).to_be_hidden()
+    press(page, "Submit")
+    expect(field(page, "Repeat")).to_be_focused()
+    expect(beside(page, "Repeat")).to_contain_text("1 or more")
+
+
+def test_points_join_an_earlier_batch_only_after_a_question(site, page):
+    sign_in(page, token := site.token())
+    expect(card := submit(page, "add", a="1,2")).to_contain_text("2 done")
+    asked = answer(page, yes=False)
+    submit(page, "add", a="1..3")
+    expect(page.locator("#submitting > .error")).to_contain_text("Nothing was submitted")
+    assert "1 new, 2 done already" in asked[0]
+    assert Submitter(site.url, token).batch("add").status()["total"] == 2
+
+    answer(page, yes=True)
+    press(page, "Submit")
+    expect(page.locator("#submitting > .message")).to_have_text("Added to add: 1 new, 2 done already.")
+    expect(card).to_contain_text("3 done")
+
+
+def test_what_was_typed_is_kept_for_each_task_and_owner(site, page):
+    def expect_kept():
+        expect(field(page, "Task")).to_have_value("hold")
+        for label, text in typed.items():
+            expect(field(page, label)).to_have_value(text)
+
+    sign_in(page, site.token("typist"))
+    fill(page, "hold")
+    page.locator("summary").click()
+    fill(page, "hold", **(typed := {"i": "1 2", "Batch name": "monday", "Seed": "7"}))
+    fill(page, "add", a="5")
+    expect(field(page, "Batch name")).to_have_value("")
+    fill(page, "hold")
+    expect_kept()
+    page.reload()
+    expect_kept()
+
+    press(page, "Sign out")
+    sign_in(page, site.token())
+    fill(page, "hold")
+    expect(field(page, "i")).to_have_value("")
+    press(page, "Sign out")
+    sign_in(page, site.token("typist"))
+    expect_kept()
+    press(page, "Clear")
+    expect(field(page, "i")).to_have_value("")
+
+
+def test_each_upload_is_tried_and_none_replaces_another_unasked(site, page):
+    def upload(**contents):
+        files = [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in contents.items()]
+        expect(page.get_by_label("Upload files")).to_be_enabled()
+        page.get_by_label("Upload files").set_input_files(files)
+
+    sign_in(page, token := site.token(file_bytes=100))
+    expect(page.locator("main")).to_be_visible()
+    lines = page.locator("#sandbox > .message > div")
+    upload(large=b"x" * 101, small=b"old")
+    expect(lines).to_have_text(["large was not uploaded. It is 101B, and there is room for 100B.", "Uploaded small."])
+    for yes, said, content in ((False, "is kept", b"old"), (True, "Replaced small", b"new")):
+        answer(page, yes=yes)
+        upload(small=b"new")
+        expect(lines).to_contain_text([said])
+        assert site.ask(token, "GET", "files/small")[2] == content

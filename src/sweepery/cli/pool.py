@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 _TASK_FLAGS = [
     flag
     for title, flags in SECTIONS.items()
-    if title.startswith(("Programs", "What a point needs", "Failures", "Placing", "Verifying"))
     for flag in flags
-    if flag.name not in ("after", "after_failure", "diary")
+    if title.startswith(("Programs", "What a point needs", "Failures", "Placing", "Verifying"))
+    or flag.name in ("prepare", "isolate", "minimize", "maximize", "prune")
+    if flag.name not in ("after", "after_failure", "diary", "commands")
 ]
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print a list of objects.")
 

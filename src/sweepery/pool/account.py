@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from sweepery.pool import delivery, publishing
+from sweepery.pool import delivery, publishing, wording
 from sweepery.pool.orders import Order
 from sweepery.pool.publishing import Publication
 from sweepery.pool.recipes import PublishedRecipe
@@ -26,6 +26,7 @@ from sweepery.tasks.ledger.pool import Share
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.columns import ABSENT
+from sweepery.tasks.submitting.preview import Preview, preview
 from sweepery.tasks.submitting.submission import submit
 
 
@@ -74,7 +75,23 @@ class Account:
                 continue
 
     def submit(self, body: bytes) -> dict[str, object]:
-        order = Order(body, self.sandbox)
+        recipe, space = self._checked(Order(body, self.sandbox))
+        name = recipe.options.name or recipe.label
+        try:
+            asked = submit(self._client, recipe, [space])
+        except CodeChangedError:  # its own words name the parts of the code, which are not the submitter's to see
+            raise ConflictError(
+                f"Points of {name!r} were finished with another version of {recipe.label}, or another seed. Nothing "
+                "was submitted. Set the option if_changed to 'keep' or 'rerun' them, or give the batch another name."
+            ) from None
+        return self.status(name) | {"submitted": len(asked)}
+
+    def preview(self, order: Order) -> Preview:
+        """What submitting would do. Its `refusal` names parts of the code, so a submitter must not be shown it."""
+        recipe, space = self._checked(order)
+        return preview(self._client, recipe, [space])
+
+    def _checked(self, order: Order) -> tuple[PublishedRecipe, Space]:
         task = self.task(order.task)
         if task.python != PYTHON:
             raise ConflictError(
@@ -87,17 +104,9 @@ class Account:
                 raise InputError(f"after takes the names of your batches, not {shown(each)}.")
         options = replace(options, after=[self.batch(each) for each in options.after or ()])
         name, space = options.name or task.name, order.space(options)
-        _check_files(task, space, options)
+        check_files(task, space, options)
         self._check_room(name, task, order)
-        recipe = PublishedRecipe(options=options, publication=task, order=order, sandbox=self.sandbox)
-        try:
-            asked = submit(self._client, recipe, [space])
-        except CodeChangedError:  # its own words name the parts of the code, which are not the submitter's to see
-            raise ConflictError(
-                f"Points of {name!r} were finished with another version of {task.name}, or another seed. Nothing was "
-                "submitted. Set the option if_changed to 'keep' or 'rerun' them, or give the batch another name."
-            ) from None
-        return self.status(name) | {"submitted": len(asked)}
+        return PublishedRecipe(options=options, publication=task, order=order, sandbox=self.sandbox), space
 
     def retry(self, name: str) -> None:
         batch = self.batch(name)
@@ -112,6 +121,7 @@ class Account:
         if (versions := len(stored.done_by_code())) > 1:
             status.notes.append(f"Its results come from {versions} versions of the task; _code tells them apart.")
         return status.as_json() | {
+            "notes": [wording.reworded(note) for note in status.notes],
             "task": stored.spec().task,
             "created": header.created,
             "expires": header.expires,
@@ -146,7 +156,7 @@ class Account:
         return self.ledger.blobs.size(delivery.blob_name(key))
 
 
-def _check_files(task: Publication, space: Space, options: Options) -> None:
+def check_files(task: Publication, space: Space, options: Options) -> None:
     """Refuse text for a parameter that the owner declared a file, since the task would open it as a path."""
     for name in task.files:
         columns = [box.column(name)[0] for box in space.boxes] if name in space.names else []

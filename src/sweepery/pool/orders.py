@@ -2,6 +2,8 @@
 
 import fnmatch
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +20,7 @@ from sweepery.tasks.inputs.values import parse_float, shown
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.arguments import space_from_arguments
+from sweepery.tasks.spaces.axes import confinement, parse_distribution
 
 MAX_NAMES = 200  # of axes, of `NAME=VALUES`, and of a point's parameters
 
@@ -85,7 +88,8 @@ class Order:
         self._sandbox = sandbox
         self._names = list(sandbox.sizes())
         self._most = sandbox.limits.points
-        self._budget = 20 * max(self._most, 1000)  # values; each is counted as it is made and as it joins an axis
+        self._allowance = 20 * max(self._most, 1000)  # values; each is counted as it is made and as it joins an axis
+        self._budget = self._allowance
 
     def options(self, published: Options) -> Options:
         """The task's options, with those that the submitter may change."""
@@ -114,17 +118,14 @@ class Order:
 
     def space(self, options: Options) -> Space:
         """The order's space: each of its points, with each of its values and each combination of its axes."""
-        from sweepery.tasks.spaces.axes import confinement
-
-        fields = self._fields
+        fields, self._budget = self._fields, self._allowance
         points, values, axes = fields.get("points"), fields.get("values", []), fields.get("axes", {})
         names = {name for point in points or () for name in point}
         if max(len(values), len(axes), len(names), len(fields.get("zip", ()))) > MAX_NAMES:
             raise LimitError(f"A submission may have up to {MAX_NAMES} parameters, and as many NAME=VALUES.")
         self.admit(max(fields.get("sample", 0), len(points or ())))
         self.spend(fields.get("sample", 0) * len(values) + len(points or ()) * len(names) // 10)
-        bounds = confinement.set(self)
-        try:
+        with self._confined():
             space = space_from_arguments(
                 values,
                 zips=fields.get("zip", ()),
@@ -132,13 +133,34 @@ class Order:
                 method=fields.get("method", "random"),
                 seed=options.seed or 0,
             )
-        finally:
-            confinement.reset(bounds)
         if points is not None:
             space = spaces.points([{name: self._value(each) for name, each in row.items()} for row in points]) * space
         space *= spaces.grid(**{name: self._axis(value) for name, value in axes.items()})
         self.admit(space.size * (options.repeat or 1))
         return space
+
+    def is_drawn(self, text: str) -> bool:
+        """Whether these VALUES are a distribution that the order samples."""
+        with self._confined():
+            return "sample" in self._fields and parse_distribution(text) is not None
+
+    def part(self, name: str, text: str) -> Space:
+        """The space of one `NAME=VALUES` alone."""
+        sample = self._fields["sample"] if self.is_drawn(text) else None
+        self.admit(sample or 0)
+        self.spend(sample or 0)
+        with self._confined():
+            space = space_from_arguments([f"{name}={text}"], sample=sample)
+        self.admit(space.size)
+        return space
+
+    @contextmanager
+    def _confined(self) -> Iterator[None]:
+        bounds = confinement.set(self)
+        try:
+            yield
+        finally:
+            confinement.reset(bounds)
 
     def admit(self, total: int) -> None:
         if total > self._most:

@@ -3,8 +3,8 @@
 import copy
 import inspect
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ from sweepery.tasks.ledger.ledger import Ledger, new_id
 from sweepery.tasks.ledger.pool import PUBLISHED
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.programs.command import Command
+from sweepery.tasks.recipes import slips
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
@@ -54,6 +55,23 @@ class Publication:
     files: list[str]  # the parameters that take nothing but uploads
     holder: str  # stands in for a batch as the holder of `blobs`
     blobs: list[str]
+    # These only help to name mistakes early, and what version 0.1.0 published has none of them.
+    annotated: dict[str, list[str]] = field(default_factory=dict)  # the types that a parameter's annotation allows
+    formatted: list[str] = field(default_factory=list)  # a command's parameters whose placeholders have a format
+    in_order: list[str] = field(default_factory=list)  # Octave's arguments that are needed if a later one is given
+
+    def lacking(self, given: Collection[str]) -> list[str]:
+        """The parameters that need a value, and are not among these."""
+        gaps = [name for name in self.in_order if not set(given) <= set(self.names[: self.names.index(name)])]
+        return [name for name in dict.fromkeys([*self.required, *gaps]) if name not in given]
+
+    @property
+    def expected(self) -> dict[str, slips.Expected]:
+        """What each parameter takes, where its annotation or its default tells."""
+        defaults = {name: codec.decode_safely(data) for name, data in self.defaults.items()}
+        numeric = [name for name, value in defaults.items() if type(value) in (int, float)]
+        by_default = dict.fromkeys(numeric, slips.Expected(("float", "int"), is_annotated=False))
+        return by_default | {name: slips.Expected(tuple(types), True) for name, types in self.annotated.items()}
 
     @cached_property
     def spec(self) -> Spec:
@@ -94,6 +112,8 @@ def publish(
     check_name(name, "A published task's name")
     if recipe.options.after or recipe.options.backfill:
         raise InputError("after and backfill concern one batch, so a published task cannot have them. Leave them out.")
+    if recipe.options.first:
+        raise InputError("first concerns one sweep, so a published task cannot have it. Leave it out.")
     if rule := next(iter(recipe.options.rules), None):
         raise InputError(f"A published task cannot have {rule} for each point: submitters would decide it. Give one.")
     names, required, any_name = _parameters(recipe, extra)
@@ -105,6 +125,7 @@ def publish(
         command = copy.copy(recipe.work)
         command.published = True
         recipe = replace(recipe, work=command)
+    expected = slips.expectations(recipe.parameters() or ())
     sink = _Recorder(Store(ledger, f"published-{new_id()}"))
     try:
         with trial_imports():
@@ -129,6 +150,9 @@ def publish(
             files=list(files),
             holder=sink.holder,
             blobs=sorted(sink.names),
+            annotated={name: list(each.types) for name, each in expected.items() if each.is_annotated},
+            formatted=sorted(recipe.work.formatted) if isinstance(recipe.work, Command) else [],
+            in_order=_in_order(recipe),
         )
         replaced = ledger.pool.publish(name, msgpack.packb(asdict(publication)), sink.holder)
     finally:
@@ -191,6 +215,12 @@ def _parameters(recipe: Recipe, extra: Sequence[str]) -> tuple[list[str], list[s
     named = [each for each in parameters if each.kind not in (_Kind.VAR_KEYWORD, _Kind.VAR_POSITIONAL)]
     required = [each.name for each in named if each.default is _Kind.empty]
     return [each.name for each in named], required, any(each.kind is _Kind.VAR_KEYWORD for each in parameters)
+
+
+def _in_order(recipe: Recipe) -> list[str]:
+    if isinstance(recipe.work, ScriptFunction) and (function := recipe.work.stored.function):
+        return [name for name in function.inputs if name not in {"~", *function.defaults, *function.takes_empty}]
+    return []
 
 
 class _NotPlainError(Exception):

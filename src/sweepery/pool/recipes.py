@@ -49,7 +49,7 @@ class PublishedRecipe(Recipe):
             if name not in task.names:
                 hint, known = suggest(name[:100], task.names), ", ".join(task.names) or "none"
                 raise InputError(f"{task.name} has no parameter {shown(name)}.{hint} It takes: {known}.")
-        if missing := [name for name in task.required if name not in names]:
+        if missing := task.lacking(names):
             raise InputError(f"{task.name} needs a value for {', '.join(map(repr, missing))}, and none was given.")
 
     def defaults(self) -> dict[str, object]:

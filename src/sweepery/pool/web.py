@@ -1,11 +1,13 @@
 """The submitters' HTTP API and web form, which the monitor mounts. `docs/pools.md` lists the requests."""
 
+import re
+from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
 
 from tornado import web
 
-from sweepery.pool import downloads, orders
+from sweepery.pool import downloads, drafts, orders
 from sweepery.pool.handling import Handler, Service
 from sweepery.pool.refusals import BusyError, NotFoundError
 from sweepery.tasks.client.client import Client
@@ -15,7 +17,8 @@ from sweepery.tasks.inputs.values import shown
 API = "/api/sweepery/submit"
 
 _UPLOADS_AT_ONCE = 8
-_FORM = {"index.html": "text/html", "form.js": "text/javascript", "form.css": "text/css"}
+_SCRIPTS = ("form.js", "common.js", "order.js", "files.js", "batches.js")
+_FORM = {"index.html": "text/html", "form.css": "text/css"} | dict.fromkeys(_SCRIPTS, "text/javascript")
 
 
 def routes(client: Client) -> list[tuple[str, type[web.RequestHandler], dict[str, object]]]:
@@ -28,6 +31,7 @@ def routes(client: Client) -> list[tuple[str, type[web.RequestHandler], dict[str
         "/tasks": Tasks,
         "/files": Files,
         "/files/([^/]+)": File,
+        "/draft": Draft,
         "/batches": Batches,
         batch: OneBatch,
         f"{batch}/(cancel|retry|priority)": Change,
@@ -39,7 +43,7 @@ def routes(client: Client) -> list[tuple[str, type[web.RequestHandler], dict[str
     }
     service: dict[str, object] = {"service": Service(client)}
     return [
-        (r"/submit(/|/form\.js|/form\.css)?", Form, form),
+        (rf"/submit(/|/form\.css|/(?:{'|'.join(map(re.escape, _SCRIPTS))}))?", Form, form),
         *((API + pattern, handler, service) for pattern, handler in handlers.items()),
     ]
 
@@ -142,6 +146,11 @@ def _append(draft: Path, chunk: bytes) -> None:
             file.write(chunk)
     except OSError as error:
         raise InputError(f"The pool could not store the file: {error.strerror}. Tell its owner.") from None
+
+
+class Draft(Handler):
+    async def on_post(self) -> None:
+        self.reply(asdict(await self.read(lambda: drafts.review(self.account, bytes(self.body)))))
 
 
 class Batches(Handler):
