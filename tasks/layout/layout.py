@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -11,7 +11,7 @@ from sweepery.tasks import codec
 from sweepery.tasks.base.blobs import BlobSink, BlobSource
 from sweepery.tasks.base.outcomes import Labels
 from sweepery.tasks.errors import InputError, suggest
-from sweepery.tasks.layout import seeds
+from sweepery.tasks.layout import seeds, short_segments
 from sweepery.tasks.layout.backfill import Backfill
 from sweepery.tasks.layout.difference import Region, gathered, remainder
 from sweepery.tasks.layout.loading import Loader, warn_of_later_fields
@@ -27,6 +27,7 @@ from sweepery.tasks.spaces.overlap import Link, Overlap, overlap
 from sweepery.tasks.spaces.space import REPEAT, Space
 
 _RETYPED_SEGMENTS, _RETYPED_VALUES = 20, 1000
+_MANY_SEGMENTS = 100
 
 
 class Layout:
@@ -46,6 +47,7 @@ class Layout:
         ordered = sorted(segments, key=lambda pair: pair[0])
         self._starts = [start for start, _ in ordered]
         self._segments = [segment for _, segment in ordered]
+        self._stored_backfill = backfill
         self.backfill = Backfill.decode(backfill)
         self._backfill = self.backfill.parameters
         self._loader = Loader(self.backfill, blobs)
@@ -59,6 +61,15 @@ class Layout:
         if at not in self._boxes:
             self._boxes[at] = self._segments[at].box(self._blobs, {**self._backfill, REPEAT: 0})
         return self._boxes[at]
+
+    @cached_property
+    def _joined(self) -> "Layout":
+        segments = short_segments.joined(zip(self._starts, self._segments, strict=True), self._blobs)
+        return Layout(list(segments), self._stored_backfill, self._blobs)
+
+    def _to_read(self, indices: Ints) -> "Layout":
+        """Joining segments costs about a tenth of reading a point from each."""
+        return self._joined if _MANY_SEGMENTS < len(self._segments) <= 10 * len(indices) else self
 
     def extend(self, space: Space, encoder: codec.Encoder, sink: BlobSink) -> tuple[list[Segment], View]:
         """The segments to append, in order, for the points that the batch lacks; and all the space's points."""
@@ -200,8 +211,9 @@ class Layout:
         from sweepery.tasks.layout import labels
 
         parts: dict[str, list[tuple[Ints | slice, labels.Picked]]] = {name: [] for name in names}
-        for at, rows, offsets in self._by_segment(indices):
-            box = self._box(at)
+        layout = self._to_read(indices)
+        for at, rows, offsets in layout._by_segment(indices):
+            box = layout._box(at)
             picked = labels.pick(box, [name for name in names if name in box.factor_of], offsets)
             for name, own in parts.items():
                 own.append((rows, picked.get(name) or labels.Picked([ABSENT], np.zeros(len(offsets), np.int64))))
@@ -212,10 +224,10 @@ class Layout:
 
         from sweepery.tasks.layout import labels
 
-        totals = np.zeros(len(indices), np.uint64)
-        for at, rows, offsets in self._by_segment(indices):
-            segment = self._segments[at]
-            for name, picked in labels.pick(self._box(at), seeds.counted(segment.names, seed_by), offsets).items():
+        totals, layout = np.zeros(len(indices), np.uint64), self._to_read(indices)
+        for at, rows, offsets in layout._by_segment(indices):
+            segment = layout._segments[at]
+            for name, picked in labels.pick(layout._box(at), seeds.counted(segment.names, seed_by), offsets).items():
                 totals[rows] += labels.seed_terms(name, picked, segment.neutral.get(name))
         return np.asarray(seeds.finish(totals, seed), np.int64)
 

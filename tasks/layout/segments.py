@@ -51,12 +51,16 @@ class Segment:
             body = writer.sink.put([body])
         return cls(msgpack.packb([FORMAT, os.urandom(16), box.size, list(names), dict(neutral), distinct, body]))
 
+    def factors(self, blobs: BlobSource) -> list[Any]:
+        """As they are stored."""
+        body = blobs.path(self._body).read_bytes() if isinstance(self._body, str) else self._body
+        return list(msgpack.unpackb(body))
+
     def box(self, blobs: BlobSource, backfill: Mapping[str, Any]) -> Box[Column]:
         """The points, with a constant for each backfilled parameter that they lack."""
-        body = blobs.path(self._body).read_bytes() if isinstance(self._body, str) else self._body
         factors = [
             Factor({name: read_column(column, size, blobs) for name, column in columns.items()})
-            for size, columns in msgpack.unpackb(body)
+            for size, columns in self.factors(blobs)
         ]
         own = {name for factor in factors for name in factor.columns}
         added = [Factor({name: single(cell, blobs)}) for name, cell in backfill.items() if name not in own]
