@@ -156,6 +156,9 @@ class Puppet:
         reply = await self._run(line, self._voice.claim(self._stage.slots - len(self._held)))
         if "lease" in reply:
             self._begin([reply["lease"]])
+            if len(more := [new_id() for _ in range(min(self._stage.slots - len(self._held), MOST_COMMITS))]) > 1:
+                request = self._voice.exchange(reply["lease"]["batch"], [], 0, more)
+                self._begin(granted(await self._run(line, request), more))
         elif reply.get("unknown"):
             self._beat_at = 0
         else:
@@ -164,7 +167,9 @@ class Puppet:
     async def _exchange(self, line: Line, now: float) -> None:
         ended = [each.lease for each in self._held.values() if each.end <= now][:MOST_COMMITS]
         successors = [new_id() for _ in ended] if self._celery else []
-        reply = await self._run(line, self._voice.exchange(ended, self._stage.point_seconds, successors))
+        reply = await self._run(
+            line, self._voice.exchange(ended[0]["batch"], ended, self._stage.point_seconds, successors)
+        )
         for lease in ended:
             del self._held[lease["token"]]
         self._stage.accepted += sum(bool(each and each.get("accepted")) for each in reply["commits"])

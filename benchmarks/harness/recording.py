@@ -115,13 +115,13 @@ class Voice:
     def claim(self, free_cores: int) -> Command:
         return self._call("claim", token=new_id(), free=self._args["claim"]["free"] | {"cores": free_cores})
 
-    def exchange(self, ended: list[Lease], seconds: float, successors: list[str]) -> Command:
+    def exchange(self, batch: str, ended: list[Lease], seconds: float, successors: list[str]) -> Command:
         (model,) = self._args["exchange"]["commits"]
         others = self._recording.ledger["exchange"][_ARGUMENTS + 2 :]
         commits = [model | {"token": each["token"], "seconds": seconds, "longest": seconds} for each in ended]
         blocks = [replace(self._block, runs=each["runs"], worker=self.id).encode() for each in ended]
         attachments = [part for block in blocks for part in (block, *others)]
-        return self._call("exchange", *attachments, commits=commits, successors=successors, warm=ended[0]["batch"])
+        return self._call("exchange", *attachments, commits=commits, successors=successors, warm=batch)
 
 
 def granted(reply: dict[str, Any], successors: list[str]) -> list[Lease]:

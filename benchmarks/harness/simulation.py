@@ -37,7 +37,9 @@ class Slot:
 
     def turn(self) -> Talk:
         """A real worker is waiting in BRPOP when it is woken. Here that follows the push, so as not to block."""
-        reply = unpack((yield [self._voice.exchange(self._held, POINT_SECONDS, successors := [new_id()])]))
+        reply = unpack(
+            (yield [self._voice.exchange(self._held[0]["batch"], self._held, POINT_SECONDS, successors := [new_id()])])
+        )
         self._held = granted(reply, successors)
         check(reply["commits"][0].get("accepted") and self._held, f"an exchange was answered with {reply}")
         for name in ("wake", "wait", "events"):

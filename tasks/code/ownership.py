@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -20,6 +20,7 @@ _NEVER_OWN = frozenset({"sweepery", "sitecustomize", "usercustomize"})
 # Found now: a runner asks from its audit hook, which may be called while sysconfig loads its own data.
 _STANDARD = Path(os.path.realpath(sysconfig.get_path("stdlib")))
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
+_normal: Callable[[str], str] = functools.cache(os.path.normpath)  # each submission asks about every module
 
 
 @functools.cache
@@ -46,7 +47,9 @@ def is_module(value: object) -> bool:
 
 def file_of(namespace: Mapping[str, Any]) -> str | None:
     path = namespace.get("__file__")
-    return os.path.abspath(path) if isinstance(path, str) and not path.startswith("<") else None
+    if not isinstance(path, str) or path.startswith("<"):
+        return None
+    return _normal(path) if path.startswith("/") else os.path.abspath(path)
 
 
 def is_own(namespace: Mapping[str, Any]) -> bool:

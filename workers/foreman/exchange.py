@@ -78,6 +78,13 @@ class Exchange:
             raise entry.reply
         return entry.reply
 
+    def more_like(self, lease: HeldLease, count: int) -> list[Claim]:
+        """Ask for so many more stacks of a lease's batch at once. The caller has the turn, and the room for them."""
+        room = _room_left(lease)
+        if not room or not (offer := self._offer(room, lease.batch)):
+            return []
+        return self._work.exchange([], offer, [new_id() for _ in range(min(count, MOST_COMMITS))])[1]
+
     def _take_waiting(self) -> list[_Entry]:
         with self._lock:
             entries, self._waiting = self._waiting[:MOST_COMMITS], self._waiting[MOST_COMMITS:]

@@ -136,9 +136,7 @@ class Foreman:
                     self._beat()
                 if self._crew and (self._crew.is_due or now >= ends["idle"]):
                     self._crew.exchange()
-                while self._is_claim_due():
-                    if lease := self._claim():
-                        self._threads.submit(self._work, lease)
+                self._fill_slots()
             if now >= ends["idle"] and self._stays():
                 self._stays_until = now + max(BEAT_SECONDS, settings.idle_seconds or 0)
         except ServerError as error:
@@ -165,6 +163,20 @@ class Foreman:
     def _stays(self) -> bool:
         is_due = time.monotonic() >= self._stays_until and not (self._settings.replaceable or self._shift.stop_reason)
         return is_due and is_awaited(self._ledger, self._settings.id)
+
+    def _fill_slots(self) -> None:
+        resources, may_ask_for_more = self._shift.resources, True
+        while self._is_claim_due():
+            if not (lease := self._claim()):
+                continue
+            self._threads.submit(self._work, lease)
+            if may_ask_for_more and isinstance(lease, Stack):
+                free = resources.slots - self._in_use() - len(self._exchange.successors)
+                count = min(free, resources.free().places(lease.claim.shape))
+                claims = self._exchange.more_like(lease, count) if count > 1 else []
+                for each in filter(None, map(self._begin, claims)):
+                    self._threads.submit(self._work, each)
+                may_ask_for_more = bool(claims)
 
     def _beat(self) -> None:
         self._exchange.successors.clear()  # they are not held yet, so it hands them back
