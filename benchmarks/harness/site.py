@@ -96,7 +96,7 @@ class Site:
     def _await_workers(self, count: int) -> None:
         def known() -> bool:
             check(all(each.process.poll() is None for each in self.workers), "a worker ended")
-            return {*ids} <= {each.id for each in self.ledger.workers()}
+            return all(map(self.ledger.fleet.worker, ids))  # not all workers: what Redis sends is being counted
 
         ids = [each.settings.id for each in self.workers[: max(0, count)]]
         until(known, "the workers", pause=0.05)
