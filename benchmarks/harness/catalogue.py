@@ -1,6 +1,8 @@
 """Every measure by name. The parts of one subject share a process, a home and a warm engine."""
 
 import difflib
+import importlib.util
+import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -63,13 +65,27 @@ def select(names: list[str]) -> dict[str, list[str]]:
     return chosen
 
 
+def _use_harness_of(python: str | None) -> None:
+    """Another checkout's own modules know how to start its server and workers. The measure stays this one's."""
+    if not python:
+        raise NotInstalledError("no other checkout was given with --beside")
+    import harness.workloads
+
+    harness.__path__.insert(0, str(Path(python).parents[2] / "benchmarks" / "harness"))
+    spec = importlib.util.spec_from_file_location("harness.traffic", Path(__file__).with_name("traffic.py"))
+    assert spec and spec.loader
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+
 def run(subject: str, parts: list[str], plan: Plan, folder: Path) -> Iterator[tuple[str, Figures]]:
+    if subject == "beside":
+        _use_harness_of(plan.beside)
     from harness.site import Site
-    from harness.traffic import traffic
 
     if parts == ["traffic"]:
-        if subject == "beside" and not plan.beside:
-            raise NotInstalledError("no other checkout was given with --beside")
+        from harness.traffic import traffic
+
         with Site(folder) as site:
             yield "traffic", traffic(site, plan)
         return

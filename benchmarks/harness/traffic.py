@@ -24,7 +24,7 @@ def traffic(site: Site, plan: Plan) -> Figures:
 
     alone = rates(4)
     site.start_workers(idlers, 1, through=route)
-    until(lambda: site.ledger.fleet.idle() == idlers, "the workers to be idle")
+    until(lambda: site.redis.info("clients")["blocked_clients"] == idlers, "the workers to be idle")
     time.sleep(plan.size(1, 0))
     idle, narrow = rates(12), connections() / idlers
     site.end_workers()
