@@ -12,13 +12,14 @@ const marks = (name, dots, x, y, color, size) => ({
 });
 const faint = () => `${SERIES[9]}80`;
 
-function drawHistory({ dots, records, trials, scored, pruned, warning, best_params: params }, at, query) {
+function drawHistory({ dots, records, trials, scored, pruned, warning, loaded, points, best_params: params }, at, query) {
   const [index, value] = [records.index.at(-1), records.values[at].at(-1)];
   fill(byId("history-note"), el("span", {},
     el("a", { href: pointAddress(index) }, `Point ${index}`), ` is best, with ${value == null ? "an infinite value" : rounded(value)}`,
     params.map(([name, text], place) => `${place ? "," : ":"} ${name}=${/^-?\d+\.\d{7,}/.test(text) && Number.isFinite(Number(text)) ? rounded(Number(text)) : text}`),
     `. ${count(scored)} of ${plural(trials, "trial")} scored`, pruned > 0 && `, ${plural(pruned, "point")} pruned`,
-    dots.index.length < scored && `; ${count(dots.index.length)} are drawn`, ".", warning && ` Warning: ${warning}`));
+    dots.index.length < scored && `; ${count(dots.index.length)} are drawn`, ".", loaded < points && ` Only ${count(loaded)} of ${plural(points, "point")} are read.`,
+    warning && ` Warning: ${warning}`));
   return draw("history", [
     marks("trials", dots, dots.trial, dots.values[at], faint(), 5),
     { name: "best so far", x: [...records.trial, dots.trial.at(-1)], y: [...records.values[at], value], mode: "lines", hoverinfo: "skip", line: { color: SERIES[0], shape: "hv" } },
