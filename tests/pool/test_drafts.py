@@ -26,7 +26,7 @@ def review(site, token):
         assert status == 200, body
         found = json.loads(body)
         for remark in found["remarks"]:
-            assert not re.search(r"--\w|if_changed|shell|backfill|sandbox|options\(", remark["text"])
+            assert not re.search(r"--\w|if_changed|shell|backfill|sandbox|options\(|grid\(|repeat=", remark["text"])
         return found
 
     return review
@@ -53,6 +53,9 @@ def said(found, kind):
         ("1/3", "Nothing is computed"),
         ("0,05", "Write 0.05 with a point"),
         ("1,000", "1000 with no comma"),
+        ("1,000,000", "1000 with no comma"),
+        ("0,05;0,1", "Write 0.05 with a point"),
+        ("1,2,...,9", "For a range"),
         ("1,1", "set Repeat"),
         ("uniform(0,1)", "in Sample, under More"),
         ("norm(0,1)", "in Sample, under More"),
@@ -83,6 +86,7 @@ def test_no_mistake_hides_another(review):
     [
         ("sim", {"alpha=": "fast"}, "alpha="),
         ("sim", {"alpha=": "1", "sample": "3"}, "sample"),
+        ("sim", {"alpha=": "integer(1,2)", "sample": "3"}, "alpha="),
         ("sim", {"alpha=": "1", "others": "alpha=2"}, "others"),
         ("sim", {"alpha=": "1", "others": "+"}, "others"),
         ("add", {"a=": "1", "b=": "5x"}, "b="),
@@ -95,7 +99,9 @@ def test_each_field_gets_its_own_mistake(review, task, fields, field):
     assert list(said(review(task, fields), "mistake")) == [field]
 
 
-@pytest.mark.parametrize("text", ["text(1-10)", "2024-01-05", "01..03", "007,008", "v1.2-3", "1e-3", "-1,-2,3"])
+@pytest.mark.parametrize(
+    "text", ["text(1-10)", "2024-01-05", "01..03", "007,008", "v1.2-3", "1e-3", "-1,-2,3", "1,0.5"]
+)
 def test_what_may_be_meant_is_not_refused(review, text):
     found = review("add", {"a=": text})
     assert json.loads(found["order"])["values"] == [f"a={text}"]

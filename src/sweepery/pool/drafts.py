@@ -128,16 +128,16 @@ class _Draft:
         for name in task.lacking(self._texts):
             self._remark(f"{name}=", "missing", "This needs a value.")
         for name, text in self._texts.items():
-            field = self._field_of(name)
+            field, mistake = self._field_of(name), mistypes.stray_comma(task, name, text)
             try:
                 space = order.part(name, text)
                 if order.is_drawn(text):
                     drawn.add(name)
                 self._read[name] = space.size, parameter_of(space, name)
                 check_files(task, space, task.spec.options)
-                mistake = mistypes.mistake(task, name, text, space.typed)
+                mistake = mistake or mistypes.mistake(task, name, space.typed)
             except InputError as error:
-                mistake = reworded(str(error))
+                mistake = mistake or reworded(str(error))
             about = f"{name}: " if field == "others" else ""
             if mistake:
                 self._remark(field, "mistake", about + mistake)

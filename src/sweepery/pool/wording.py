@@ -7,8 +7,10 @@ _SAMPLE = "say how many points to draw in Sample, under More"
 _ADVICE = {
     r"""^In (?:'.*?'|".*?"|['"].{66}\.\.\.): """: "",  # which repeats what the field holds
     r"^name (?=must|')": "The name ",
-    r"add --sample N to draw N points": _SAMPLE,
+    r"add --sample N[^.]*": _SAMPLE,
     r"A SciPy distribution needs --sample N": f"For a SciPy distribution, {_SAMPLE}",
+    r"sample\(\) was asked for": "Sample asks for",
+    r"Lower n, run every combination with grid\(\), or use repeat=": "Lower Sample, list the values, or set Repeat",
     r", or draw some with --sample": "",
     r"use --repeat N": "set Repeat, under More,",
     r", and quote the whole argument for the shell": "",
