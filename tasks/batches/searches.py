@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import msgpack
 
+from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.layout import View
@@ -12,6 +13,7 @@ from sweepery.tasks.layout.views import Part
 from sweepery.tasks.ledger.ledger import new_id
 
 RECORD = "searches"  # among the batch's data, as are the two below
+PARAMETERS = "the parameters"  # the term that lists their names
 PAUSE_SECONDS = 30  # for which a client may hold proposals back. If it is killed, they then go on by themselves.
 Range = tuple[str, float, float]  # of a searched parameter: the kind of its distribution, and its bounds
 Asked = Mapping[str, tuple[int, int]]  # by key, the `n` and `repeat` that one sweep gave its searches
@@ -53,6 +55,11 @@ class StoredSearch:
 def state_name(first: int) -> str:
     """Of the data in which samplers keep what they know of the trials of the segment that begins at this index."""
     return f"sampled:{first}"
+
+
+def examples_name(package: str) -> str:
+    """Of the data that has, by parameter, examples of the values to come that are no scalars."""
+    return f"{package}:examples"
 
 
 def encode(searches: Iterable[StoredSearch]) -> bytes:
@@ -105,6 +112,11 @@ def revive(batch: StoredBatch) -> int:
         return 0
     batch.ledger.batches.resume(batch.id)
     batch.ledger.searches.revive(batch.id, lacking)
+    for stage in filter(None, map(batch.ledger.header, batch.header.feeds or ())):
+        if stage.search_failed:
+            revive(StoredBatch(batch.ledger, stage, batch.store.root))
+        elif not stage.unproposed:
+            say(f"{batch.header.name}: for {stage.name} to draw on the new points too, submit it again.")
     return lacking
 
 
@@ -140,5 +152,7 @@ def notes(batch: StoredBatch) -> list[str]:
     if header.search_note:
         return [header.search_note]
     if header.settled and (lacking := sum(each.lacking for each in read(batch))):
+        if header.references:
+            return [f"Some of its points were never made; `sweepery retry {header.name}` goes on with them."]
         return [f"Its search lacks {plural(lacking, 'point')}; `sweepery retry {header.name}` goes on with it."]
     return []

@@ -134,6 +134,11 @@ def _holdups(
         return [f"Its points wait for those of {', '.join(names)}."] if names and not counts["running"] else []
     if not able:
         return [f"No worker can take its points: {why}." for why in list(dict.fromkeys(misfits))[:3]]
+    if header.unproposed and not header.awaits_sources and header.in_home and all(each.apart for each in able):
+        return [
+            "Its next points cannot be proposed: some of its results are only in the home, which none of its workers "
+            "shares. Start one that does."
+        ]
     if header.varied and (unfit := fitting.misfits(ledger, header, able, now)):
         return unfit
     if header.max_running and counts["running"] >= header.max_running:

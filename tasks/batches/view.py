@@ -78,6 +78,13 @@ class BatchView:
             return searches.to_come(self.stored, self.asked)
         return 0 if self.chosen else self.stored.header.unproposed
 
+    def lacking(self) -> int:
+        """As `to_come`, with the points that a search which has ended early did not get to."""
+        if self.chosen:
+            return 0
+        own = searches.chosen(self.stored, self.asked) if self.asked else searches.read(self.stored)
+        return sum(each.lacking for each in own)
+
     def __len__(self) -> int:
         return self.view().size
 

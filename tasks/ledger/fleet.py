@@ -30,6 +30,7 @@ class Worker:
     only: list[str] | None = None  # the ids of the batches that it was started for, if it serves no others
     pilot: str | None = None  # the name of its pilot's record
     crew: str | None = None  # if that has several nodes, a name that their workers share
+    apart: bool = False  # it does not share the home
     deadline: float | None = None  # when it stops, by its own clock
     inbox: str | None = None  # where the broker keeps its own queue, which is removed with it
     started: float = 0  # by its own clock

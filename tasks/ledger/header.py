@@ -108,6 +108,7 @@ class Header:
     # Its searches
     searched: bool = False  # it has some, which its data describes
     unproposed: Local[int] = 0  # points that they will yet add. These count as pending, but not in `total`.
+    awaits_sources: Local[bool] = False  # it is a stage, and those points wait for a search upstream to add its own
     proposer: Local[str | None] = None  # the token of the lease on proposing them
     proposer_crashes: Local[int | None] = None  # since a trial was last proposed
     paused: Local[float | None] = None  # until when nothing is proposed
@@ -182,7 +183,7 @@ class Header:
     @property
     def runnable(self) -> int:
         """The pending points that wait for no other point."""
-        return 0 if self.stopped else self.counts()["pending"] - self.blocked
+        return 0 if self.stopped else self.counts()["pending"] - self.blocked - self.unproposed * self.awaits_sources
 
     @property
     def is_abridged(self) -> bool:

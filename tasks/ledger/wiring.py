@@ -81,7 +81,7 @@ class Wiring:
     @property
     def stored_bytes(self) -> int:
         members = len(self.groups.bounds) + len(self.groups.members) if self.groups else 0
-        return 4 * (2 * len(self.sources) + int(self.sources.max()) + 2 + members)
+        return 4 * (2 * len(self.sources) + int(self.sources.max(initial=0)) + 2 + members)
 
     def store(self, sink: BlobSink, name: str, kind: Kind, batch: str, by: list[str]) -> StoredReference:
         import numpy as np

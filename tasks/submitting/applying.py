@@ -42,7 +42,7 @@ def apply(plan: Plan, store: Store) -> Applied | None:
     token, seen = _layout_token(plan), old.header.layout if old else None
     submit = partial(_submit, plan, store, spec, data, seen=seen, token=token, added=plan.added, after=plan.after)
     again = plan.connections.count_again(request) if plan.connections else 0
-    if not (plan.connections.apply(request, submit) if plan.connections else submit()):
+    if not (plan.connections.apply(ledger, old, submit) if plan.connections else submit()):
         return None
     if not (header := ledger.header(request.id)):
         return None

@@ -11,11 +11,14 @@ from sweepery.tasks.base.blobs import BlobSink
 from sweepery.tasks.base.outcomes import DONE
 from sweepery.tasks.batches import changes, stages
 from sweepery.tasks.batches.reading import Indices, having, states
+from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS
 from sweepery.tasks.ledger.wiring import Groups, StoredReference, Wiring
+from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.joins import Listing, Matches, Positions
 from sweepery.tasks.submitting.joining import Drawn, check_size
 from sweepery.tasks.submitting.request import Request
@@ -32,9 +35,9 @@ class Connections:
         """How many results of the stage that withdraws."""
         return len(having(request.old, self.changed, "done")) if request.old else 0
 
-    def apply(self, request: Request, submit: Callable[..., bool]) -> bool:
+    def apply(self, ledger: Ledger, old: StoredBatch | None, submit: Callable[..., bool]) -> bool:
         """Submit with these references, once the changed points and all that draws on them are withdrawn."""
-        ledger, stage = request.client.ledger, copy.copy(request.old)
+        stage = copy.copy(old)
         if stage and len(self.changed):
             accepted = changes.withdrawing(
                 ledger,
@@ -43,9 +46,9 @@ class Connections:
             )
         else:
             accepted = submit(references=self.references)
-        if accepted and request.old:
-            had = {each["blob"] for each in request.old.header.references or ()}
-            request.old.store.forget(had - {each["blob"] for each in self.references})
+        if accepted and old:
+            had = {each["blob"] for each in old.header.references or ()}
+            old.store.forget(had - {each["blob"] for each in self.references})
         ledger.stages.review(_FIRST_REVIEWS)
         return accepted
 
@@ -82,16 +85,27 @@ def _described(request: Request, references: Iterable[tuple[str, str, str, Seque
     return ", ".join(sorted(texts)) or "no batch"
 
 
-def connect(request: Request, view: View, total: int, blobs: BlobSink) -> Connections:
-    """`view` has the points that are asked for, and `total` is how many the batch will have."""
-    check_size(total, f"With this sweep, {request.name} would have")
-    old, indices = request.old, view.indices(0, view.size)
+def connect(
+    old: StoredBatch | None,
+    sources: Sequence[Drawn],
+    space: Space,
+    view: View,
+    total: int,
+    blobs: BlobSink,
+    *,
+    lenient: bool,
+) -> Connections:
+    """`view` has the points of `space`, and `total` is how many the batch will have. `lenient` is `despite_failure`."""
+    check_size(total, "With this sweep, the stage would have")
+    indices = view.indices(0, view.size)
     before = {link.reference["name"]: link for link in stages.links(copy.copy(old))} if old else {}
-    lenient = request.options.after_failure == "run"
     references, changed = [], np.zeros(old.header.total if old else 0, bool)
-    for drawn in sorted(request.drawn, key=lambda each: each.name):
+    for drawn in sorted(sources, key=lambda each: each.name):
         link = before.get(drawn.name)
-        wiring = _merged(link.wiring if link else None, drawn, indices, _sources(request, drawn), total)
+        if len(drawn.sources):
+            wiring = _merged(link.wiring if link else None, drawn, indices, _sources(space, drawn), total)
+        else:  # it is only promised
+            wiring = link.wiring if link else Wiring(drawn.sources)
         if wiring.stored_bytes > INPUT_BYTES_IN_REDIS:
             raise InputError(f"{drawn} would connect more points than a stage can. Split the work between batches.")
         if old and link:
@@ -104,10 +118,10 @@ def connect(request: Request, view: View, total: int, blobs: BlobSink) -> Connec
     return Connections(references, np.flatnonzero(changed))
 
 
-def _sources(request: Request, drawn: Drawn) -> Positions:
+def _sources(space: Space, drawn: Drawn) -> Positions:
     """For each point of the sweep. They are found by their parameters, whatever was done to the space."""
     names = list(drawn.rows.columns)
-    matches = Matches(Listing.of_space(request.space, names), drawn.rows, names)
+    matches = Matches(Listing.of_space(space, names), drawn.rows, names)
     if (matches.counts != 1).any():
         raise InputError(f"The join is ambiguous: {', '.join(names)} do not tell the points of {drawn} apart.")
     return drawn.sources[matches.first()]

@@ -13,6 +13,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import BatchFace, Client, OpenBatch
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.wiring import Groups
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes.recipe import Recipe
@@ -41,33 +42,57 @@ class Drawn:
 
 
 def resolve(client: Client, references: Mapping[str, Reference]) -> list[Drawn]:
-    return [_resolve(client, check_name(name), reference) for name, reference in references.items()]
+    drawn = []
+    for name, batch in opened(client, references).items():
+        view = batch.view()
+        if batch.to_come():
+            raise too_early(batch.name, "--where, --derive and --dry-run")
+        if view.size and (lacking := batch.lacking()):
+            say(f"warning: {name} lacks {plural(lacking, 'point')} of {batch.name}, whose search has ended early.")
+        drawn.append(drawn_from(name, references[name], batch.stored, view))
+    return drawn
 
 
-def _resolve(client: Client, name: str, reference: Reference) -> Drawn:
+def too_early(upstream: str, what: str) -> InputError:
+    return InputError(
+        f"{what} cannot be honoured while a search is still making the points of {upstream}. Submit this stage "
+        f"without, or after `sweepery wait {upstream}`."
+    )
+
+
+def opened(client: Client, references: Mapping[str, Reference]) -> dict[str, OpenBatch]:
+    """The batch of each reference."""
+    return {check_name(name): _open(client, reference) for name, reference in references.items()}
+
+
+def _open(client: Client, reference: Reference) -> OpenBatch:
     if not isinstance(reference.batch, str | BatchFace | OpenBatch):
         raise InputError(f"{reference.kind}_of takes what sweep() returns, or a batch's name, not {reference.batch!r}.")
     batch = client.batch(reference.batch)
-    view, upstream = batch.view(), batch.stored
-    if not client.has_ledger() or not client.ledger.header(upstream.id):
+    header = batch.stored.refresh()
+    if not client.has_ledger() or not client.ledger.header(header.id):
         raise InputError(f"{batch.name} is in {batch.ledger.endpoint.describe()}, and a stage must be in the same.")
-    if upstream.header.transient:
+    if header.transient:
         raise InputError(f"{batch.name} is a stream or an executor, which keeps no results to draw on.")
-    if upstream.prunes:
-        given = "their rows have a step in _pruned" if reference.kind == "table" else "they did not run to their end"
-        say(f"warning: {name} also draws on the pruned points of {batch.name}: {given}.")
-    if batch.to_come():
-        raise InputError(f"The search of {batch.name} has trials still to propose, so this stage's points are unknown.")
-    if not view.size:
-        raise InputError(f"{batch.name} has no points to draw on. `sweepery status {batch.name}` says why.")
-    check_size(view.size, f"{batch.name} has")
-    indices, layout = view.indices(0, view.size), upstream.layout()
+    return batch
+
+
+def check_groups(name: str, reference: Reference, upstream: str, parameters: Sequence[str]) -> None:
     for column in reference.by:
-        if column not in layout.names:
+        if column not in parameters:
             raise InputError(
-                f"{name} is grouped by {column!r}, which is not a parameter of {batch.name}."
-                f"{suggest(column, layout.names)} Its parameters are: {', '.join(layout.names) or 'none'}."
+                f"{name} is grouped by {column!r}, which is not a parameter of {upstream}."
+                f"{suggest(column, parameters)} Its parameters are: {', '.join(parameters) or 'none'}."
             )
+
+
+def drawn_from(name: str, reference: Reference, upstream: StoredBatch, view: View) -> Drawn:
+    called = upstream.header.name
+    if not view.size:
+        raise InputError(f"{called} has no points to draw on. `sweepery status {called}` says why.")
+    check_size(view.size, f"{called} has")
+    indices, layout = view.indices(0, view.size), upstream.layout()
+    check_groups(name, reference, called, layout.names)
     names = reference.by if reference.kind == "table" else None
     columns = upstream.decoding(lambda: layout.columns(indices, safe=False, only=names))
     rows = Listing.of_labels(columns, view.size, partial(layout.keys, indices))
@@ -90,6 +115,16 @@ def as_stage(
     recipe: Recipe, drawn: Sequence[Drawn], spaces: Sequence[Any], axes: Mapping[str, Any]
 ) -> tuple[Recipe, Space]:
     """The recipe as one that takes these references, and the sweep's points before defaults and repeats."""
+    space = joined(drawn, own_axes(recipe, drawn, spaces, axes))
+    return taking(recipe, drawn, space), space
+
+
+def own_axes(recipe: Recipe, drawn: Sequence[Drawn], spaces: Sequence[Any], axes: Mapping[str, Any]) -> Space:
+    for each in drawn:
+        if each.upstream.prunes:
+            is_table = each.reference.kind == "table"
+            given = "their rows have a step in _pruned" if is_table else "they did not run to their end"
+            say(f"warning: {each.name} also draws on the pruned points of {each.upstream.header.name}: {given}.")
     inherited = [name for each in drawn for name in each.rows.columns]
     if REPEAT in inherited and recipe.options.repeat:
         repeated = next(each for each in drawn if REPEAT in each.rows.columns)
@@ -97,18 +132,20 @@ def as_stage(
             f"The column {REPEAT} would come both from {repeated} and from repeat={recipe.options.repeat}. "
             "Leave repeat out, and for more samples of each add an axis such as draw=range(5)."
         )
-    own = combine(spaces, axes, [*(each.name for each in recipe.parameters() or ()), *inherited])
+    return combine(spaces, axes, [*(each.name for each in recipe.parameters() or ()), *inherited])
+
+
+def taking(recipe: Recipe, drawn: Sequence[Drawn], space: Space) -> Recipe:
     names = [each.name for each in drawn]
     results = tuple(f"{each.name}." for each in drawn if each.reference.kind == "result")
     placeholders = recipe.work.placeholders if isinstance(recipe.work, Command) else []
-    space = joined(drawn, own)
     fields = [name for name in placeholders if name.startswith(results) and name not in space.names]
-    return replace(recipe, references=(*names, *fields)), space
+    return replace(recipe, references=(*names, *fields))
 
 
 def joined(drawn: Sequence[Drawn], own: Space) -> Space:
     """Each combination of a row of each reference and a point of `own` that agree in the parameters they share."""
-    _check_names(drawn, own)
+    check_names(drawn, own)
     rows = drawn[0].rows
     for at, each in enumerate(drawn[1:], 1):
         rows = _join(rows, each.rows, ", ".join(map(str, drawn[:at])), str(each))
@@ -121,7 +158,7 @@ def joined(drawn: Sequence[Drawn], own: Space) -> Space:
     return Space(rows.columns, rows.as_space().boxes, (), own.typed, own.offered.union(inherited), own.derived)
 
 
-def _check_names(drawn: Sequence[Drawn], own: Space) -> None:
+def check_names(drawn: Sequence[Drawn], own: Space) -> None:
     origins = {name: f"a parameter of {each.upstream.header.name}" for each in drawn for name in each.rows.columns}
     for each in drawn:
         if each.name in origins or each.name in own.names:

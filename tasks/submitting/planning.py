@@ -43,7 +43,7 @@ class Plan:
     layout: Layout  # both together
     view: View  # the points that were asked for, by their indices in `layout`
     connections: "Connections | None"  # only of a stage
-    searching: Searching | None  # only of a search, whose points a worker will add
+    searching: Searching | None  # only of a search or a promise, whose points a worker will add
     placing: Placing  # the folder that each point will run in
     sizing: Sizing
     marks: marked.Marks  # of the marked files, as they are now
@@ -99,13 +99,24 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
     request.recipe.admit(total)
     layout = Layout(segments, backfill, blobs)
 
-    files, sizing = layout.files(), plan_sizes(ledger, old.header if old else None, request.options, layout, view)
-    searching = plan_search(request, request.search, layout.backfill, blobs) if request.search else None
+    files, searching, connections = layout.files(), None, None
+    if request.promise:
+        from sweepery.tasks.submitting.promising import plan_promise
+
+        searching = plan_promise(request, request.promise, blobs)
+        pickled += request.promise.objects.values()
+    else:
+        sizing = plan_sizes(ledger, old.header if old else None, request.options, layout, view)
+        if request.search:
+            searching = plan_search(request, request.search, layout.backfill, blobs)
+        elif not request.drawn:
+            check_others(request, {})
     if searching:  # those points were examples
         added, layout, view, total = [], before, searching.view, before.total + searching.to_come
         sizing = sizes_for_search(ledger, old.header if old else None, request.options, layout, view)
-    else:
-        check_others(request, {})
+    if request.drawn:
+        lenient = request.options.after_failure == "run"
+        connections = connecting.connect(old, request.drawn, request.space, view, layout.total, blobs, lenient=lenient)
 
     placing = place_points(request, view, total)
     elsewhere = {key for key in placing.marks if placing.folder_of(key) not in (None, placing.folder)}
@@ -119,7 +130,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         added=added,
         layout=layout,
         view=view,
-        connections=connecting.connect(request, view, total, blobs) if request.drawn else None,
+        connections=connections,
         placing=placing,
         searching=searching,
         sizing=sizing,

@@ -50,6 +50,11 @@ def _counts(plan: Plan, applied: Applied) -> str:
     shape = plan.shape
     if not shape.replace(",", "").isdigit():
         line = f"{shape} = {line}"
+    if plan.request.promise:
+        names = dict.fromkeys(
+            each.upstream.header.name for each in plan.request.drawn if each.upstream.header.unproposed
+        )
+        line = f"a worker makes its points once all those of {' and '.join(names) or 'its sources'} are known"
     if applied.retried:
         line += f", {applied.retried:,} to retry"
     if applied.again:
@@ -86,7 +91,7 @@ def _notes(plan: Plan, was: Header, former: Former, batch: StoredBatch) -> Itera
             f"warning: {sum(taken.values()):,} of these points were first submitted from {folders}. Finished ones keep "
             "the results that they got there, and the others now run here. For a table of each folder, use --name."
         )
-    if plan.added and (stages := sorted((batch.header.feeds or {}).values())):
+    if plan.new_points and (stages := sorted((batch.header.feeds or {}).values())):
         yield f"for {', '.join(stages)} to draw on the new points too, submit {'those' if stages[1:] else 'it'} again."
     unmet = list(_new_demands(plan, was, former, batch))
     if unmet and (unchecked := min(was.done, batch.header.done)):

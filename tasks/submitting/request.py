@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.places import Move, Place, pretending
 from sweepery.tasks.batches import changes
+from sweepery.tasks.batches.searches import Asked
 from sweepery.tasks.batches.stored import StoredBatch, own_home
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.fingerprint import Fingerprint
 from sweepery.tasks.code.identity import FORMAT
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.layout import View
 from sweepery.tasks.layout.reader import INDEX
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.size_rules import SizeRule
 from sweepery.tasks.spaces import Space, combine, complete
 from sweepery.tasks.spaces.prefix import first_points
 from sweepery.tasks.spaces.searching import Search, SearchSpace
@@ -53,6 +56,19 @@ def checked_space(recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
+class Promise:
+    """What a worker needs to make the points of a stage over an unfinished search."""
+
+    sources: dict[str, tuple[View | None, Asked | None]]  # by argument, as `chosen` and `asked` of a `BatchView`
+    own: list[dict[str, Any]]  # the points of the stage's own axes
+    defaults: Mapping[str, Any]
+    repeat: int | None
+    rules: Mapping[str, SizeRule]
+    size: int  # an estimate of how many points they are
+    objects: Mapping[str, list[Any]]  # by inherited parameter, values whose classes the stage's snapshot must hold
+
+
+@dataclass(frozen=True)
 class Request:
     client: Client
     recipe: Recipe
@@ -67,6 +83,7 @@ class Request:
     incomparable: list[str]  # parts of the code that may have changed unnoticed since version 0.1.0 stored them
     drawn: "Sequence[Drawn]" = ()  # its references, if it is a stage
     search: Search | None = None  # `space` then holds only examples of its points
+    promise: Promise | None = None  # of a stage over an unfinished search; `space` again holds only examples
 
     @staticmethod
     def of(client: Client, recipe: Recipe, space: Space, *, only_looking: bool = False) -> "Request":

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgpack
+
 from sweepery.tasks.base.blobs import Blobs
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import searches
-from sweepery.tasks.batches.searches import Asked, StoredSearch
+from sweepery.tasks.batches.searches import PARAMETERS, Asked, StoredSearch
 from sweepery.tasks.batches.view import BatchView
-from sweepery.tasks.code import package
+from sweepery.tasks.code import package, pickling
 from sweepery.tasks.code.identity import FORMAT, digest
-from sweepery.tasks.codec import describe_params
+from sweepery.tasks.codec import Encoder, describe_params
 from sweepery.tasks.errors import CodeChangedError, InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.layout.backfill import Backfill
@@ -21,13 +23,14 @@ from sweepery.tasks.ledger.header import BatchSettings
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.size_rules import SizeRule
-from sweepery.tasks.spaces import REPEAT
+from sweepery.tasks.spaces import REPEAT, Space
+from sweepery.tasks.spaces.builders import objects
 from sweepery.tasks.spaces.columns import listed
 from sweepery.tasks.spaces.searching import MOST_TRIALS, Search
 from sweepery.tasks.submitting.request import Request
 
 _MOST_SEARCHES = 1000
-_GOAL, _PARAMETERS = "the objective", "the parameters"  # the terms that are no distribution
+_GOAL = "the objective"  # among the terms
 
 
 @dataclass(frozen=True)
@@ -132,9 +135,20 @@ def plan_search(request: Request, search: Search, backfill: Backfill, blobs: Blo
         view=searches.view_of(cut),
         to_come=sum(each.lacking for each in cut),
         shape="a search of " + " x ".join(factors + [f"repeat {repeat}"] * (repeat > 1)),
-        data={name: manifest, searches.RECORD: searches.encode([*rest, *ours])},
+        data={name: manifest, searches.RECORD: searches.encode([*rest, *ours])}
+        | examples(name, request.space, blobs, {}),
         settings=settings,
     )
+
+
+def examples(name: str, space: Space, blobs: Blobs, more: Mapping[str, list[Any]]) -> dict[str, bytes]:
+    """The data from which a stage learns the classes of its values to come. `name` is that of the package."""
+    values = [(column, value) for column, value, _ in objects(space)]
+    values += [(column, value) for column, own in more.items() for value in own]
+    encoder, packed = Encoder(blobs, pickling.dumps_argument), dict[str, list[bytes]]()
+    for column, value in {(column, id(value)): (column, value) for column, value in values}.values():
+        packed.setdefault(column, []).append(encoder.pack(value))
+    return {searches.examples_name(name): msgpack.packb(packed)} if packed else {}
 
 
 def _combinations(request: Request, search: Search, backfill: Backfill) -> dict[str, dict[str, Any]]:
@@ -167,7 +181,7 @@ def _derived_terms(request: Request, search: Search) -> dict[str, dict[str, str]
 
 
 def _shared_terms(request: Request) -> dict[str, str]:
-    return {_GOAL: goal(request.options), _PARAMETERS: ", ".join(sorted(set(request.space.names) - {REPEAT}))}
+    return {_GOAL: goal(request.options), PARAMETERS: ", ".join(sorted(set(request.space.names) - {REPEAT}))}
 
 
 def goal(options: Options) -> str:
@@ -185,7 +199,7 @@ def _continued(request: Request, had: StoredSearch, new: StoredSearch) -> Stored
     """The search with the earlier trials that stand. Raises CodeChangedError if that is for the user to say."""
     assert request.old
     going_on = replace(new, trials=had.trials, is_unchecked=had.is_unchecked)
-    if had.terms | {_PARAMETERS: new.terms[_PARAMETERS]} == new.terms:
+    if had.terms | {PARAMETERS: new.terms[PARAMETERS]} == new.terms:
         # A smaller n does not cut short what an earlier sweep waits for, unless that has ended.
         n = max(had.n, new.n) if request.old.header.unproposed else new.n
         return replace(going_on, n=n, is_exhausted=had.is_exhausted and new.n <= had.n)

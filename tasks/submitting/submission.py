@@ -4,12 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.version import PYTHON as PYTHON
 from sweepery.tasks.batches import changes, searches
-from sweepery.tasks.client.client import BatchFace, Client, OpenBatch
-from sweepery.tasks.client.waiting import is_settled
-from sweepery.tasks.client.watching import Watch
+from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.recipes.recipe import Recipe
@@ -21,7 +18,7 @@ from sweepery.tasks.submitting import searching
 from sweepery.tasks.submitting.applying import apply
 from sweepery.tasks.submitting.planning import make_plan
 from sweepery.tasks.submitting.reporting import report
-from sweepery.tasks.submitting.request import Request, checked_space
+from sweepery.tasks.submitting.request import Promise, Request, checked_space
 
 if TYPE_CHECKING:
     from sweepery.tasks.submitting.joining import Drawn
@@ -31,25 +28,33 @@ def submit(
     client: Client, recipe: Recipe, spaces: Sequence[Any] = (), axes: Mapping[str, Any] | None = None
 ) -> OpenBatch:
     """Make or extend the recipe's batch. Returns the points that were asked for, once they are on disk."""
-    _await_searches(client, spaces, axes or {})
-    recipe, space, drawn = asked_for(client, recipe, spaces, axes or {})
+    recipe, space, drawn, promise = _promised(client, recipe, spaces, axes or {}) or (
+        *asked_for(client, recipe, spaces, axes or {}),
+        None,
+    )
     while True:
         with trial_imports():
-            batch = client.ledger.in_one_run(lambda: _try(client, recipe, space, drawn))
+            batch = client.ledger.in_one_run(lambda: _try(client, recipe, space, drawn, promise))
         if batch is not None:
             return batch
 
 
-def _await_searches(client: Client, spaces: Sequence[Any], axes: Mapping[str, Any]) -> None:
-    """A stage has a point for each upstream one, so it can be made only once a search has proposed them all."""
-    given = [each.batch for each in axes.values() if isinstance(each, Reference)] if not split(spaces)[1] else []
-    for batch in (client.batch(each) for each in given if isinstance(each, str | BatchFace | OpenBatch)):
-        if batch.view() and batch.to_come():
-            say(f"This stage is submitted once the search of {batch.name} has proposed all its trials. Waiting.")
-            with Watch(batch.client, batch.stored, None, None) as watch:
-                for _ in watch:
-                    if batch.view() and not batch.to_come() and (not watch.local or is_settled(batch.counts())):
-                        break
+def _promised(
+    client: Client, recipe: Recipe, spaces: Sequence[Any], axes: Mapping[str, Any]
+) -> "tuple[Recipe, Space, list[Drawn], Promise] | None":
+    """As `asked_for`, if the sweep is a stage whose sources a search has yet to make."""
+    if not (references := {name: value for name, value in axes.items() if isinstance(value, Reference)}):
+        return None
+    from sweepery.tasks.submitting import joining, promising
+
+    spaces, own = lifted(spaces, {name: value for name, value in axes.items() if name not in references})
+    if split(spaces)[1]:
+        return None
+    batches = joining.opened(client, references)
+    if not any(each.to_come() for each in batches.values()):
+        return None
+    recipe, space, drawn, promise = promising.promised(recipe, references, batches, spaces, own)
+    return recipe, checked_space(recipe, [space], {}), drawn, promise
 
 
 def asked_for(
@@ -72,9 +77,11 @@ def asked_for(
     return recipe, checked_space(recipe, [space], {}), drawn
 
 
-def _try(client: Client, recipe: Recipe, space: Space, drawn: "Sequence[Drawn]") -> OpenBatch | None:
+def _try(
+    client: Client, recipe: Recipe, space: Space, drawn: "Sequence[Drawn]", promise: Promise | None
+) -> OpenBatch | None:
     """Submit against the batch as it is now. None if another submission changed it meanwhile."""
-    request = replace(Request.of(client, recipe, space), drawn=drawn)
+    request = replace(Request.of(client, recipe, space), drawn=drawn, promise=promise)
     store = Store(client.ledger, request.id)
     try:
         plan = make_plan(request, store)
@@ -82,6 +89,10 @@ def _try(client: Client, recipe: Recipe, space: Space, drawn: "Sequence[Drawn]")
             if request.old and request.old.header.unproposed:  # or each try might meet a new trial
                 client.ledger.searches.pause(request.id, searches.PAUSE_SECONDS)
             return None
+        if drawn and applied.batch.header.searched:
+            from sweepery.tasks.submitting.promising import forget_broken
+
+            forget_broken(applied.batch)
         report(plan, applied)
         batch = client.open(applied.batch.header, plan.view, codes={request.code, *plan.kept})
         if plan.searching:

@@ -64,7 +64,8 @@ class Contents:
             need(each["batch"] in later, "a stage draws on a batch that it does not hold")
             need(DIGEST.fullmatch(each["blob"]) and type(each["by"]) is list, "a reference is malformed")
             need(all(type(text) is str for text in (each["name"], *each["by"])), "a reference is malformed")
-            need(each["kind"] in (["table"] if "members" in each else ["result", "folder"]), "a reference is malformed")
+            kinds = ["table"] if "members" in each else ["result", "folder", *([] if each["starts"] else ["table"])]
+            need(each["kind"] in kinds, "a reference is malformed")  # a stage without points has no groups yet
         self.references[len(self.batches) - 1] = references
 
     def _finish(self) -> None:
@@ -84,7 +85,7 @@ class Contents:
         if groups := wiring.groups:
             need(groups.bounds[0] == 0 and groups.bounds[-1] == len(groups.members), why)
             need((groups.bounds[:-1] < groups.bounds[1:]).all() and groups.members.max() < upstream.total, why)
-        need(wiring.sources.max() < (len(groups) if groups else upstream.total), why)
+        need((wiring.sources < (len(groups) if groups else upstream.total)).all(), why)
         again = wiring.store(_Digests(), reference["name"], reference["kind"], reference["batch"], reference["by"])
         need(again == reference, why)
 

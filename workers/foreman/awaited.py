@@ -7,7 +7,9 @@ from sweepery.tasks.ledger.ledger import Ledger
 
 def is_awaited(ledger: Ledger, worker: str) -> bool:
     """Whether it can run points whose sources are on their way, and no worker that is at work can."""
-    if not (waiting := [each for each in ledger.headers() if each.blocked and not each.settled]):
+    if not (
+        waiting := [each for each in ledger.headers() if (each.blocked or each.awaits_sources) and not each.settled]
+    ):
         return False
     from sweepery.tasks.batches.fitting import too_large
     from sweepery.tasks.batches.stages import with_all_before

@@ -41,6 +41,7 @@ def describe_worker(shift: Shift, name: str, queues: list[str]) -> Worker:
         only=settings.only,
         pilot=settings.pilot,
         crew=settings.crew,
+        apart=shift.scratch is not None,
         deadline=settings.deadline,
         inbox=shift.ledger.broker.place(shift.inbox),
         started=time.time(),

@@ -10,12 +10,10 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger.header import BatchGoneError
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.server.endpoint import Endpoint
-from sweepery.tasks.submitting.proposing import Proposer
 
 
 @functools.cache
 def _ledger() -> Ledger:
-    gc.freeze()  # a sampler makes many short-lived objects, and each collection would go through all modules
     return Ledger(Endpoint(may_start=False))
 
 
@@ -26,6 +24,15 @@ def propose(batch: str, root: str | None, token: str) -> bool:
             stored = StoredBatch(_ledger(), header, Path(root) if root else None)
             with contextlib.suppress(OSError):
                 os.chdir(stored.spec_here().folder)
+            if header.references:
+                from sweepery.tasks.submitting.keeping import keep_promise
+
+                keep_promise(stored, token)
+                return False
+            from sweepery.tasks.submitting.proposing import Proposer
+
+            if not gc.get_freeze_count():
+                gc.freeze()  # a sampler makes many short-lived objects, and each collection would visit all modules
             proposer = Proposer(stored, token)
             proposer.run()
             return proposer.is_plain

@@ -125,6 +125,18 @@ local function await_earlier(batch)
   return unfinished
 end
 
+-- Offers its proposals to workers, or not. Those of a stage are due once the batches upstream have all their points.
+local function offer_proposals(batch)
+  local awaits = nil
+  for _, reference in ipairs(batch.unproposed and batch.references or {}) do
+    local upstream = live_batch(reference.batch)
+    if upstream and upstream.unproposed then awaits = true end
+  end
+  if awaits ~= batch.awaits_sources then batch.awaits_sources, batch.changed = awaits, true end
+  local is_due = batch.unproposed and not batch.blockers and not awaits
+  if call(is_due and 'SADD' or 'SREM', P .. 'searches', batch.id) == 1 and is_due then announce_work() end
+end
+
 local refresh
 
 local function tell_dependents(batch)
@@ -152,8 +164,11 @@ refresh = function(batch)
 
   if batch.searched then
     if batch.stopped or not batch.unproposed then batch.unproposed, batch.proposer, batch.paused = nil, nil, nil end
-    local is_due = batch.unproposed and not batch.blockers
-    if call(is_due and 'SADD' or 'SREM', P .. 'searches', batch.id) == 1 and is_due then announce_work() end
+    offer_proposals(batch)
+    for id in pairs(batch.feeds or {}) do
+      local stage = live_batch(id)
+      if stage and stage.unproposed then offer_proposals(stage) end
+    end
   end
 
   local settled = batch.stopped or (unsettled(batch) == 0 and not batch.open and not batch.unproposed)

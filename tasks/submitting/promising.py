@@ -1,0 +1,137 @@
+"""Planning a stage over an unfinished search. It is stored as a *promise*, and a worker makes its points later.
+
+A promise is kept like a search of one trial, whose repeats are the stage's points. So it is counted, leased, cancelled,
+retried and exported as a search is.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sweepery.tasks.base.blobs import Blobs
+from sweepery.tasks.batches import searches
+from sweepery.tasks.batches.searches import PARAMETERS, StoredSearch
+from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.view import BatchView
+from sweepery.tasks.code import package
+from sweepery.tasks.code.identity import digest
+from sweepery.tasks.errors import InputError
+from sweepery.tasks.layout import View
+from sweepery.tasks.ledger.header import BatchSettings
+from sweepery.tasks.recipes.recipe import Recipe
+from sweepery.tasks.recipes.references import Reference
+from sweepery.tasks.spaces import REPEAT, Space
+from sweepery.tasks.spaces.boxes import Box, Factor
+from sweepery.tasks.spaces.columns import listed
+from sweepery.tasks.spaces.joins import Coded, Listing
+from sweepery.tasks.spaces.searching import MOST_TRIALS
+from sweepery.tasks.spaces.space import offering
+from sweepery.tasks.submitting import joining
+from sweepery.tasks.submitting.joining import Drawn
+from sweepery.tasks.submitting.request import Promise, Request
+from sweepery.tasks.submitting.searching import Searching, examples
+
+
+def promised(
+    recipe: Recipe,
+    references: Mapping[str, Reference],
+    batches: Mapping[str, BatchView],
+    spaces: Sequence[Any],
+    axes: Mapping[str, Any],
+) -> tuple[Recipe, Space, list[Drawn], Promise]:
+    """As `joining.as_stage`. In the space and the references, one example stands for all upstream points."""
+    drawn = [_example(name, references[name], batch.stored) for name, batch in batches.items()]
+    if recipe.options.first:
+        raise joining.too_early(next(each.name for each in batches.values() if each.to_come()), "--first")
+    own = joining.own_axes(recipe, drawn, spaces, axes)
+    joining.check_names(drawn, own)
+    inherited = dict.fromkeys(name for each in drawn for name in each.rows.columns)
+    objects = {name: found for each in drawn for name in each.rows.columns if (found := _objects(each.upstream, name))}
+    example = {name: objects.get(name, [0])[0] for name in inherited if name not in own.names}
+    space = offering(space_of([example]) * own, list(inherited))
+    rows = [len(batches[each.name]) + batches[each.name].to_come() for each in drawn if each.reference.kind != "table"]
+    size = max(rows, default=1) * own.size * (recipe.options.repeat or 1)
+    if own.size > MOST_TRIALS:
+        raise InputError(f"Over an unfinished search, a stage's own axes have at most {MOST_TRIALS:,} points.")
+    recipe, options = joining.taking(recipe, drawn, space), recipe.options
+    defaults = recipe.defaults()
+    promise = Promise(
+        sources={name: (batch.chosen, batch.asked) for name, batch in batches.items()},
+        own=[{name: point.get(name, defaults.get(name)) for name in own.names} for point in own],
+        defaults=defaults,
+        repeat=options.repeat,
+        rules=options.rules,
+        size=size,
+        objects=objects,
+    )
+    return recipe, space, drawn, promise
+
+
+def space_of(points: Sequence[Mapping[str, Any]]) -> Space:
+    """They have the same parameters, and differ."""
+    columns = {name: listed(name, [each[name] for each in points]) for name in points[0]}
+    return Space(columns, [Box([Factor(columns)] if columns else [])])
+
+
+def _example(name: str, reference: Reference, upstream: StoredBatch) -> Drawn:
+    names = [*upstream.layout().names]
+    if to_come := [each for each in searches.read(upstream) if each.lacking]:
+        names += filter(None, to_come[0].terms[PARAMETERS].split(", "))
+        names += [REPEAT] if upstream.spec().options.repeat else []
+    joining.check_groups(name, reference, upstream.header.name, list(dict.fromkeys(names)))
+    shown = reference.by if reference.kind == "table" else names
+    rows = Listing({each: Coded(listed(each, [0]), np.zeros(1, np.int32)) for each in shown}, 1)
+    return Drawn(name, reference, upstream, rows, np.zeros(0, np.int64), None)
+
+
+def _objects(upstream: StoredBatch, name: str) -> list[Any]:
+    """The values of a parameter that are no scalars: those that its points have, and examples of those to come."""
+    packed = {data for forms in upstream.layout().objects(name).values() for data in forms}
+    for each in searches.read(upstream):
+        packed.update(upstream.value(searches.examples_name(each.package), {}).get(name, ()) if each.lacking else ())
+    return [upstream.decode(data) for data in sorted(packed)]
+
+
+def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:
+    """Which of the stage's old points are asked for again is not known yet, so its view has all of them."""
+    old, total = request.old, request.old.header.total if request.old else 0
+    manifest = package.pack({"promise": replace(promise, objects={})}, blobs, also=promise.objects.values())
+    name = f"search:{hashlib.sha256(manifest).hexdigest()[:16]}"
+    sources = {
+        argument: (chosen and chosen.indices(0, chosen.size), asked and dict(asked))
+        for argument, (chosen, asked) in promise.sources.items()
+    }
+    key = digest((sources, promise.own, dict(promise.defaults), promise.repeat)).hex()[:24]
+    terms = {PARAMETERS: ", ".join(request.space.names)}
+    new = StoredSearch(key=key, label="", package=name, position=0, terms=terms, ranges={}, n=1, repeat=promise.size)
+    others = [each for each in searches.read(old) if each.key != key] if old else []
+    if old and not old.header.unproposed:
+        others = [each for each in others if not each.lacking]
+    unproposed = sum(each.lacking for each in (*others, new))
+    settings = BatchSettings(searched=True, unproposed=unproposed, search_note=None, search_failed=None)
+    return Searching(
+        asked={key: (1, joining.MAX_STAGE_POINTS)},
+        view=View.everything(total),
+        to_come=promise.size,
+        shape="",
+        data={name: manifest, searches.RECORD: searches.encode([*others, new])}
+        | examples(name, request.space, blobs, promise.objects),
+        settings=settings,
+    )
+
+
+def forget_broken(stage: StoredBatch) -> None:
+    """Drop the promises that were cancelled or could not be kept, now that the stage's points were made without."""
+    while not (header := stage.refresh()).unproposed and any(each.lacking for each in searches.read(stage)):
+        stage.ledger.batches.submit(
+            stage.id,
+            owner=header.owner,
+            name=header.name,
+            seen=header.layout,
+            layout=header.layout,
+            settings={"search_note": None, "search_failed": None},
+            data={searches.RECORD: searches.encode(each for each in searches.read(stage) if not each.lacking)},
+        )
