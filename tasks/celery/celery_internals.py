@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import select
 import time
 import weakref
 from collections.abc import Callable
@@ -132,6 +133,13 @@ class Channel(redis_transport.Channel):  # type: ignore[misc]
 
 class Transport(redis_transport.Transport):  # type: ignore[misc]
     Channel = Channel
+
+    def on_readable(self, fileno: int) -> None:
+        """The loop's news may be stale. kombu would then block, and the worker be deaf until its BRPOP ends."""
+        check = select.poll()
+        check.register(fileno, select.POLLIN)
+        if check.poll(0):
+            super().on_readable(fileno)
 
     def _deliver(self, message: Any, queue: str) -> None:
         if message is not None:
@@ -403,6 +411,12 @@ def resize_pool(worker: Any, size: int) -> None:
 
     pool = worker.pool
 
+    def is_steady() -> bool:
+        """Whether no process is starting, leaving, or about to get a task. Any of those looks idle."""
+        is_leaving = any(each._controlled_termination for each in pool._pool._pool)
+        is_starting = getattr(pool._pool, "_waiting_to_start", None)
+        return not (is_leaving or is_starting) and len(state.reserved_requests) == len(state.active_requests)
+
     def adjust() -> None:
         pool.maintain_pool()
         change, held = pool.limit - pool.num_processes, len(state.reserved_requests)
@@ -410,13 +424,12 @@ def resize_pool(worker: Any, size: int) -> None:
             pool.grow(change)
             pool.maintain_pool()  # or they would start only at its next round
             worker.consumer._update_prefetch_count(change)
-        # Not while a task is on its way to a process, or one is still leaving: those look idle.
-        elif held == len(state.active_requests) and len(pool._pool._pool) == pool.num_processes:
+        elif is_steady():
             for_now = min(-change, pool.num_processes - held)
             if for_now > 0:
                 pool.shrink(for_now)
                 worker.consumer._update_prefetch_count(-for_now)
-        if pool.num_processes != pool.limit or len(pool._pool._pool) != pool.limit:
+        if {pool.num_processes, len(pool._pool._pool)} != {pool.limit} or not is_steady():
             worker.timer.call_after(0.5, adjust)
 
     pool.limit = size
