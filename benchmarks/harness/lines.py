@@ -11,12 +11,13 @@ from typing import Any
 import hiredis
 
 from harness.recording import Command
-from sweepery.tasks.server.dial import CONNECT_SECONDS
+from sweepery.tasks.server.dial import CONNECT_SECONDS, CURVE
 from sweepery.tasks.server.route import Route
 
 # The server does the same work whether or not its certificate is checked.
 _CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _CONTEXT.check_hostname, _CONTEXT.verify_mode = False, ssl.CERT_NONE
+_CONTEXT.set_ecdh_curve(CURVE)
 
 
 class Line:

@@ -14,6 +14,8 @@ from typing import Any
 from sweepery.tasks.server.route import Route, Tls, host_and_port
 
 CONNECT_SECONDS = 10.0
+# That of a home's certificate. Redis may prefer a larger one, whose handshake costs it over four times as much.
+CURVE = "prime256v1"
 _HEAD_START_SECONDS = 0.25
 # A peer that is cut off is noticed after about 12 s, whether the connection is idle or has data in flight.
 _TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 6, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 12_000}
@@ -135,6 +137,8 @@ def _context(tls: Tls) -> ssl.SSLContext:
     except OSError as error:
         files = ", ".join(filter(None, (tls.authority_file, tls.client_certificate_file, tls.client_key_file)))
         raise ConnectionError(f"cannot load {files or 'the certificate'}: {_words(error)}") from None
+    if tls.authority:  # a home's own server
+        context.set_ecdh_curve(CURVE)
     context.check_hostname = tls.verify and tls.check_name
     if not tls.verify:
         context.verify_mode = ssl.CERT_NONE

@@ -15,7 +15,7 @@ from sweepery.workers.foreman.held import HeldLease
 MOST_COMMITS = 32  # in one request
 _TURN_SECONDS = 1  # a request to a server that is cut off holds the turn for long
 # A point that has ended waits for those that began with it: for this share of its own time, within these bounds.
-LINGER_SHARE, LEAST_LINGER_SECONDS, MOST_LINGER_SECONDS = 0.02, 0.005, 0.25
+LINGER_SHARE, LEAST_LINGER_SECONDS, MOST_LINGER_SECONDS = 0.03, 0.005, 0.25
 
 
 def linger_seconds(point_seconds: float) -> float:
