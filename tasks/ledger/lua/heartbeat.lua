@@ -2,7 +2,23 @@
 -- args: worker (its description), held (tokens), resumable (batches), patience, lease_seconds,
 --       generations (by batch, if all that it holds are stacks that were granted in those)
 
+local CROWD = 100 -- workers
 local worker = args.worker
+
+-- After a restart, a crowd takes longer to connect than a lease lasts. So nobody counts as lost while others who were
+-- long silent keep coming back; but for at most half of the time, so that a bad network cannot put recovery off for ever.
+local function wait_for_stragglers(lease)
+  local due = tonumber(call('ZSCORE', P .. 'workers', worker.id))
+  if not due or now - (due - args.patience) <= lease / 2 or call('ZCARD', P .. 'workers') < CROWD then return end
+  local meta = call('HMGET', P .. 'meta', 'straggling', 'grace')
+  local since = tonumber(meta[1] or 0)
+  if now - since > 6 * lease then since = now end
+  if now - since < 3 * lease then
+    call('HSET', P .. 'meta', 'straggling', since, 'grace', math.max(tonumber(meta[2] or 0), now + lease / 4))
+  end
+end
+
+wait_for_stragglers(args.lease_seconds)
 if call('ZADD', P .. 'workers', now + args.patience, worker.id) == 1 then
   call('HINCRBY', P .. 'meta', 'slots', worker.slots)
   call('ZADD', P .. 'fastest', worker.speed, worker.id)

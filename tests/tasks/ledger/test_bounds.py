@@ -108,3 +108,18 @@ def test_a_retried_batch_waits_again_for_an_earlier_one_that_is_retried_too(desk
     assert lease["batch"] == "a" and "lease" not in desk.claim("w")
     desk.commit(lease, "d")
     assert desk.claim("w")["lease"]["batch"] == "b"
+
+
+@pytest.mark.parametrize(("returning", "lost_after"), [(30, 35), (99, 75)])
+def test_a_crowd_that_is_still_coming_back_loses_no_lease_for_a_bounded_time(desk, returning, lost_after):
+    leases(desk, 1, 1)
+    for number in range(150):
+        desk.heartbeat(f"late{number}")
+    for second in range(1, 100):
+        desk.now += 1
+        desk.heartbeat("prompt")
+        if second <= returning:
+            desk.heartbeat(f"late{second}")
+        if desk.letters("b")[0] == "p":
+            break
+    assert second == lost_after

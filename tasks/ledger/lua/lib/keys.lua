@@ -2,7 +2,7 @@
 -- ARGV[1] is the namespace's prefix, ARGV[2] the arguments as MessagePack, the rest binary attachments.
 -- Nothing expires. Times are the server's, in seconds. "Packed" is MessagePack.
 --
--- meta                hash    format; tick, grace (see reap); epoch (raised when work appears); slots; floor
+-- meta                hash    format; tick, grace, straggling (see reap); epoch (raised when work appears); slots; floor
 -- names               hash    "owner/name" -> batch id
 -- lanes               hash    lane -> packed shape: queue, python, cores, memory, gpus, owner
 -- lane:LANE           zset    runnable batches, by priority and then by when they were last served
