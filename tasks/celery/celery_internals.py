@@ -27,8 +27,8 @@ SCHEME = "sweepery"
 INBOX_PREFIX = "sweepery."  # of each worker's own queue
 EVENT_SECONDS, BUSY_EVENT_SECONDS = 0.05, 1  # for which events are gathered: after a quiet time, and otherwise
 _MOST_EVENTS = 192  # in one message
-_POLL_SECONDS = 5  # of a BRPOP. For so long a node that has died without a word can still be given a plain task.
-REST_SECONDS = 1  # for which a worker that stacks have filled does not look at its queues
+_POLL_SECONDS = 8  # of a BRPOP. For so long a node that has died without a word can still be given a plain task.
+REST_SECONDS = 2  # for which a worker that stacks have filled does not look at its queues
 _WAKE = "null"  # no message: it only ends a BRPOP
 
 # Settings are shown by Flower and sent in replies to `inspect`, so they hold only a key to this.

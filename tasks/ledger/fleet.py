@@ -53,6 +53,7 @@ class Worker:
 class HeartbeatReply:
     void: list[str] = field(default_factory=list)  # the tokens of held leases that no longer count
     more: bool = False  # lost work is left to recover, so the next heartbeat should come at once
+    workers: int = 0  # how many there are; only a worker that holds nothing is told
     expired: str | None = None  # a batch that is due to be deleted
     aside: str | None = None  # why the worker gets no work
     epoch: int  # raised whenever work appears

@@ -261,6 +261,7 @@ class Foreman:
             lease = Stack(shift, claim, booking)
             self._warm = lease.batch
         self._leases[token] = lease
+        self._heartbeat.note_lease()
         return lease
 
     def _work(self, lease: HeldLease | None) -> None:

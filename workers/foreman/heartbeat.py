@@ -20,6 +20,7 @@ from sweepery.workers.foreman.shift import Shift, log
 
 BEAT_SECONDS = LEASE_SECONDS / 5
 RETRY_SECONDS = min(1, BEAT_SECONDS)  # while the server is away
+_MANY_WORKERS = 8  # among so many, an idle one beats at half the pace: the others recover lost work soon enough
 # Patience grows with the work at stake: a worker whose point has run for a day may be silent for half an hour.
 PATIENCE_SHARE, MOST_PATIENCE_SECONDS = 0.02, 1800
 
@@ -100,6 +101,8 @@ class Heartbeat:
         for lease in leases:
             if lease.token in reply.void and not lease.committing:
                 lease.void()
+        if reply.workers >= _MANY_WORKERS and not (busy_slots or shift.settings.crew) and self.due_at:
+            self.due_at += BEAT_SECONDS
         if reply.more:
             self.due_at = 0
         if reply.expired and not (self._expiring and self._expiring.is_alive()):
@@ -108,6 +111,10 @@ class Heartbeat:
         if reply.aside and shift.settings.pilot:
             self._stop(f"set aside: {reply.aside}", None)
         return missed
+
+    def note_lease(self) -> None:
+        """Go back to the full pace."""
+        self.due_at = min(self.due_at, self._heard + BEAT_SECONDS)
 
     def keep_limits(self, held: Mapping[str, HeldLease]) -> None:
         """Kill the points that count for a max_running once others may have their places. It never returns.

@@ -67,6 +67,7 @@ if not more and review() then announce_work() end
 local expired = call('ZRANGEBYSCORE', P .. 'expiries', '-inf', now, 'LIMIT', 0, 1)[1]
 local meta = call('HMGET', P .. 'meta', 'epoch', 'format')
 return reply({
+  workers = #args.held == 0 and call('ZCARD', P .. 'workers') or nil,
   void = void, more = more, expired = expired, aside = aside or nil,
   epoch = tonumber(meta[1] or 0), format = tonumber(meta[2] or 0),
 })
