@@ -14,7 +14,7 @@ from harness.objectives import BOUNDS, FUNCTIONS, NAMES
 from harness.plan import Figures, Plan, check, timed
 from harness.site import Site
 
-WIDE = 32
+WIDE, _ROUNDS = 32, 3
 
 
 def _ours(site: Site, function: str, n: int, seed: int, seconds: float = 0, spread: float = 0) -> Any:
@@ -61,19 +61,23 @@ def rate(site: Site, plan: Plan) -> Figures:
 
 
 def quality(site: Site, plan: Plan) -> Figures:
-    """For each function, our median best value over Optuna's. The ratios are their geometric means."""
+    """For each function, our median best value over Optuna's. The ratios are their geometric means.
+
+    The budget is 60 trials on 2 slots, and three trials a slot on 32. Nothing is timed, so both sides run at once.
+    """
     functions, seeds = list(FUNCTIONS)[: plan.size(4, 1)], range(plan.size(10, 1))
-    slots, seconds = plan.size(WIDE, 3), plan.size(1, 0.02)
-    n = slots * 5
+    slots, seconds = plan.size(WIDE, 3), plan.size(0.5, 0.02)
 
     def few(function: str, seed: int) -> tuple[float, float]:
-        return _ours(site, function, n, seed).best().value["loss"], _theirs(None, function, n, seed)
+        n = plan.size(60, 15)
+        theirs = pool.apply_async(_theirs, (None, function, n, seed))
+        return _ours(site, function, n, seed).best().value["loss"], theirs.get()
 
     def many(function: str, seed: int) -> tuple[float, float]:
-        ours = _ours(site, function, n, seed, seconds, 0.5).best().value["loss"]
         _study(journal := site.folder / f"{site.name()}.log", seed)
-        shares = [(journal, function, n // slots, seed * slots + each, seconds, 0.5) for each in range(slots)]
-        return ours, min(pool.starmap(_theirs, shares, 1))
+        shares = [(journal, function, _ROUNDS, seed * slots + each, seconds, 0.5) for each in range(slots)]
+        theirs = pool.starmap_async(_theirs, shares, 1)
+        return _ours(site, function, slots * _ROUNDS, seed, seconds, 0.5).best().value["loss"], min(theirs.get())
 
     def compare(label: str, run: Any) -> Figures:
         ratios = {}
@@ -82,13 +86,13 @@ def quality(site: Site, plan: Plan) -> Figures:
             ratios[f"{label}_{function}"] = statistics.median(ours) / statistics.median(theirs)
         return ratios | {f"{label}_ratio": statistics.geometric_mean(ratios.values())}
 
-    site.need_worker()
-    figures = compare("few", few)
-    site.end_workers()
-    site.start_workers(slots=slots)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
     with context.Pool(slots) as pool:
+        site.need_worker()
+        figures = compare("few", few)
+        site.end_workers()
+        site.start_workers(slots=slots)
         return figures | compare("many", many)
 
 

@@ -1,4 +1,4 @@
-"""The example's search through several generations of pilots. It mostly sleeps, so it has a file to itself."""
+"""The example's search across a pilot's walltime. It mostly sleeps, so it has a file to itself."""
 
 import json
 import shutil
@@ -9,18 +9,23 @@ import pytest
 from support.waiting import until
 from sweepery.hpc.tracking.pilots import list_pilots
 
-SLOWLY = """
-import time
+STALLING = """
+import os, time
+import sweepery
 from sklearn.neural_network import MLPClassifier
 
-def epochs():
+def once():
     fit = MLPClassifier.partial_fit
-    MLPClassifier.partial_fit = lambda *given, **more: time.sleep(0.15) or fit(*given, **more)
 
-def start(params):
-    time.sleep(2.5)
+    def stalling(model, *given, **more):
+        if sweepery.current().index >= 3 and hasattr(model, "coefs_") and not os.path.exists("stalled"):
+            open("stalled", "w").close()
+            time.sleep(600)  # until the walltime, in the middle of a trial
+        return fit(model, *given, **more)
+
+    MLPClassifier.partial_fit = stalling
 """
-TRIALS = 21  # a pilot works for at most 50 of its 60 seconds
+TRIALS = 21
 
 
 @pytest.mark.long
@@ -28,9 +33,9 @@ TRIALS = 21  # a pilot works for at most 50 of its 60 seconds
 def test_a_pruned_search_finishes_across_walltimes_with_no_client(lab_on):
     lab = lab_on("slurm")
     shutil.copy(Path(__file__).parents[2] / "examples" / "digits_search.py", lab.folder)
-    lab.write("slowly.py", SLOWLY)
+    lab.write("stalling.py", STALLING)
     search = ["rate=loguniform(1e-4,1)", "width=integer(8,128)", "--search", TRIALS, "--retries", 0]
-    lab.submit("digits_search.py:train", *search, "--prepare", "slowly.py:epochs", "--before-point", "slowly.py:start")
+    lab.submit("digits_search.py:train", *search, "--prepare", "stalling.py:once")
     lab.spawn("--auto", "-n", 1, "--cores", 1, "--time", "1m")
 
     ledger = lab.ledger
