@@ -14,7 +14,9 @@ HOLE = "\0"  # stands for a placeholder while a command is scanned; no real comm
 
 _OPERATOR = re.compile(r"<<<|<<-?|&>>?|[<>]\(|[<>]&|>[>|]?|<>?|&&?|\|[|&]?|;;?|[()\n]")
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec", "command"}
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
+_DESCRIPTOR = re.compile(r"(\d+|\{\w+\})(?=[<>](?!\())")  # as in `2>&1`, where it belongs to the operator
+_PREFIX = re.compile(r"[A-Za-z_]\w*\+?=|-(-|[clp]+)$")  # an assignment, or a flag of `time`, `exec` or `command`
+_NAMING_NO_PROGRAM = {("command", "-v"), ("command", "-V"), ("exec", "-a")}
 _COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
 _BARE, _DOUBLE, _SINGLE, _ANSI = '"${%s}"', "${%s}", "'\"${%s}\"'", "'\"${%s}\"$'"
 
@@ -76,6 +78,8 @@ class _Scanner:
             elif self.take("(("):
                 self.found.operators.append("((")
                 self.arithmetic("(", ")", 2)
+            elif not after and (descriptor := _DESCRIPTOR.match(self.source, self.at)):
+                self.at = descriptor.end()
             elif operator := _OPERATOR.match(self.source, self.at):
                 self.at = operator.end()
                 self.found.operators.append(operator[0])
@@ -95,7 +99,10 @@ class _Scanner:
                 if word.after in ("<<", "<<-"):
                     self.documents.append(word)
                     continue
-                if first and not word.after and word.text not in _KEYWORDS and not _ASSIGNMENT.match(word.text):
+                previous = statement[-1].text if statement else ""
+                if first and (previous, word.text) in _NAMING_NO_PROGRAM:
+                    first = False
+                elif first and not (word.after or word.text in _KEYWORDS or _PREFIX.match(word.text)):
                     word.first, first = True, False
                 self.found.words.append(word)
                 statement.append(word)

@@ -134,6 +134,14 @@ def test_placeholders_and_parameters_must_agree(lab):
     assert "as code" in Command("sh -c 'echo {x}'").check(["x"])[0]
 
 
+@pytest.mark.parametrize(
+    "before", ["exec > log 2>&1;", "exec 3<&0;", "2>/dev/null", "exec {{fd}}>log;", "time -p", "command -v ls >log;"]
+)
+def test_a_descriptor_or_a_flag_of_the_shell_is_no_program(lab, before):
+    lab.write("sim", "#!/bin/sh\n")
+    assert Command(f"{before} ./sim", shell=True).name in ("sim", "bash")
+
+
 def test_parameters_and_the_seed_are_in_the_environment(lab):
     lab.write("sim", '#!/bin/sh\necho "$SWEEPERY_PARAM_x $SWEEPERY_SEED $SWEEPERY_INDEX $1"')
     assert Command("./sim").check(["x"]) == []
