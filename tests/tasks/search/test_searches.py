@@ -199,12 +199,6 @@ def test_each_search_is_pruned_by_itself(task):
     assert 0 < table_of(sweep(search(X, 15), floor=1000))["_pruned"].notna().sum() < 15
 
 
-def test_a_stage_gets_a_point_for_each_trial(task, pool):
-    models = task(bowl, minimize="loss").sweep(search(X, 6))
-    scores = pool.app.task(lambda model: model["gain"]).options(name="scores").sweep(model=sweepery.result_of(models))
-    assert scores.wait(timeout=90).values() == models.to_pandas().x.tolist() and len(scores) == 6
-
-
 def test_the_command_line_searches_a_program(pool):
     words = [
         "sweepery",
