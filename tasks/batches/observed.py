@@ -14,7 +14,7 @@ from sweepery.tasks.batches.working_folders import WorkingFolders
 from sweepery.tasks.code import installed
 from sweepery.tasks.code.provenance import shown
 from sweepery.tasks.recipes import observed
-from sweepery.tasks.recipes.observed import Input, Kind
+from sweepery.tasks.recipes.observed import SAME_DRAWS, USE_ISOLATE, Input, Kind
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices
@@ -71,8 +71,10 @@ def changed_inputs(batch: StoredBatch) -> list[ChangedInput]:
 
 
 def findings(batch: StoredBatch) -> list[Finding]:
-    """Those that concern done points. A batch of one point has no other that they could harm."""
-    texts = batch.ledger.observations.findings(batch.id) if batch.header.done and batch.header.total > 1 else {}
+    """Those that concern done points. Those about harm to other points are left out of a batch that has only one."""
+    texts = batch.ledger.observations.findings(batch.id) if batch.header.done else {}
+    if batch.header.total == 1:
+        texts = {id: text for id, text in texts.items() if USE_ISOLATE not in text and SAME_DRAWS not in text}
     counts = _count(batch, [{id} for id in texts])
     found = [Finding(id, text, count) for (id, text), count in zip(texts.items(), counts, strict=True) if count]
     return sorted(found, key=lambda each: each.text)

@@ -20,6 +20,7 @@ HASHED_BYTES = 64 * 2**20  # a larger file goes by its size and date
 RERUN_FLAGS = " (--isolate --if-changed rerun)"
 # A finding that holds this is mended by `isolate=True`, and that with `if_changed="rerun"` runs its points again.
 USE_ISOLATE = f"isolate=True{RERUN_FLAGS}"
+SAME_DRAWS = "may repeat each other's draws"  # a finding that holds either is about what points do to each other
 _BY_DATE = "dated "
 
 

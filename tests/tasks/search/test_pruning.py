@@ -118,6 +118,11 @@ def test_reports_without_the_objective_draw_a_warning(task, capsys):
     assert "No report had 'error'" in capsys.readouterr().err
 
 
+def test_a_batch_of_one_point_draws_its_warning_too(task, capsys):
+    task(lambda x: {"loss": x}, minimize="loss", prune="asha").sweep(x=1).wait()
+    assert "ended without a report" in capsys.readouterr().err
+
+
 def test_a_missing_extra_is_named_before_anything_is_submitted(task, pool, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sweepery.tasks.code.ownership import Namespace, file_of
-from sweepery.tasks.recipes.observed import USE_ISOLATE
+from sweepery.tasks.recipes.observed import SAME_DRAWS, USE_ISOLATE
 from sweepery.workers.runner import own_code
 from sweepery.workers.runner.chains import Chain, Step, named_end
 from sweepery.workers.runner.leftovers.intent import Intent
@@ -70,7 +70,7 @@ class Leaks:
             if plain and any(map(_DRAWS.search, texts)) and not any(map(_SEEDS.search, texts)):
                 self._find(
                     "the seed that your module sets when it is imported gives every runner the same random numbers, "
-                    "so different points may repeat each other's draws. Give the sweep seed=N (--seed N) instead."
+                    f"so different points {SAME_DRAWS}. Give the sweep seed=N (--seed N) instead."
                 )
 
     def check(self, params: Mapping[str, Any]) -> set[str]:
@@ -132,8 +132,8 @@ class Leaks:
         self._named.add(variable)
         if change.is_generator:
             self._find(
-                f"the generator {_label(change.chain)} starts alike in every runner, so points may repeat each "
-                "other's draws. Make it inside the function, from sweepery.current().seed, and give the sweep seed=N "
+                f"the generator {_label(change.chain)} starts alike in every runner, so points {SAME_DRAWS}. "
+                "Make it inside the function, from sweepery.current().seed, and give the sweep seed=N "
                 "or repeat=N."
             )
         else:
