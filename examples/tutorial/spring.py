@@ -15,3 +15,8 @@ def settle(damping, stiffness):
     time = np.arange(2000) / 100
     swing = abs(kick * np.exp(-damping * time / 2) * np.sin(frequency * time) / frequency)
     return {"seconds": time[swing > 0.005].max()}
+
+
+def quickest(rows, stiffness):
+    damping = rows.groupby("damping")["seconds"].mean().idxmin()
+    return {"damping": damping, "of_critical": round(damping / (2 * stiffness**0.5), 2)}

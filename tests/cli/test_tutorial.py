@@ -32,8 +32,9 @@ def rows(path):
         return {row["_index"]: row for row in csv.DictReader(file)}
 
 
-def test_the_tutorial_shows_the_function_as_it_is():
-    assert re.search(r"```python\n(.*?)```", TEXT, re.DOTALL)[1] in SOURCE.read_text()
+def test_the_tutorial_shows_the_functions_as_they_are():
+    assert SOURCE.read_text().endswith("\n\n".join(re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL)))
+    assert TEXT.count("```python") == 2
 
 
 def test_the_tutorial_gives_what_it_states(project):
@@ -43,9 +44,9 @@ def test_the_tutorial_gives_what_it_states(project):
         how = {"capture_output": False, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = project.run("sh", "-c", f"(exit {status}); {command}", status=None, **how)
         status = done.returncode
-        output = re.sub(r"(?m)^settle: \d+/\d+ done.*(running|pending).*\n", "", done.stdout)  # on a slow machine
+        output = re.sub(r"(?m)^\w+: \d+/\d+ done.*(running|pending).*\n", "", done.stdout)  # on a slow machine
         assert re.fullmatch(pattern(stated), output), f"$ {command}\n{output}"
-        if command.startswith("sweepery run") and status != 2:
+        if "-o settle.csv" in command and status != 2:
             tables.append(rows(project.folder / "settle.csv"))
 
     first, fixed, grown = tables
@@ -55,3 +56,4 @@ def test_the_tutorial_gives_what_it_states(project):
     assert len(ran_again) == 30
     assert all(grown[index] == fixed[index] for index in fixed)  # to the last digit of `_seconds`
     assert (project.folder / "settle.png").read_bytes().startswith(b"\x89PNG")
+    assert 11 < project.app.batch("tune").best().params["damping"] < 19

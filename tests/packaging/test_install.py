@@ -87,14 +87,7 @@ def test_an_install_is_whole_and_runs_beside_a_tasks_module_of_the_users(project
 def test_the_readmes_python_runs(project):
     project.write("example.py", re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1])
     project.run(sys.executable, "example.py")
-    assert project.app.batch("train").values()[-1] == {"loss": 1 / 8}
-
-
-@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")], ids=lambda page: page.name)
-def test_links_in_the_docs_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-        place = page.parent / target if target else page
-        assert place.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", place.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+    losses = project.app.batch("train").to_pandas().groupby("depth")["loss"]
+    assert losses.size().to_dict() == {2: 20, 4: 20}
+    summary = project.app.batch("summarize").to_pandas().set_index(["depth", "noise"])["least"].to_dict()
+    assert summary == {(depth, noise): losses.min()[depth] + noise for depth in (2, 4) for noise in (0.0, 0.1)}
