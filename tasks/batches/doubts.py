@@ -1,10 +1,14 @@
-"""What casts doubt on a batch's results, in sentences: findings, changed inputs, an earlier batch that ran again."""
+"""What casts doubt on a batch's results, in sentences: findings, changed inputs, an earlier batch that ran again.
+
+A stage also inherits the doubts about what it draws on.
+"""
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import observed
 from sweepery.tasks.batches.earlier import overtaken
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.upstream import Sources
 from sweepery.tasks.layout import View
 
 _NAMED = 5  # inputs, in one sentence
@@ -16,18 +20,22 @@ class Doubts:
     def __init__(self, batch: StoredBatch, chosen: View | None = None) -> None:
         self._batch, self._chosen = batch, chosen
         self._said: set[str] = set()
-        self._progress: tuple[int, int, float] | None = None
+        self._progress: list[tuple[int, int, float, str]] = []
         self._observed: list[str] = []
 
     def lines(self, name: str) -> list[str]:
         """`name` is the batch's, as the user types it. Files are not looked at again until the batch has changed."""
         header = self._batch.refresh()
-        if (progress := (header.revision, header.done, header.seconds)) != self._progress:
+        view = self._chosen or View.everything(header.total)
+        sources = Sources(self._batch, view)
+        headers = [header, *(each.header for each in sources.batches)]
+        if (progress := [(each.revision, each.done, each.seconds, each.layout) for each in headers]) != self._progress:
             self._progress = progress
             self._observed = [each.text for each in observed.findings(self._batch)]
             if changed := observed.changed_inputs(self._batch):
                 self._observed.append(_about(changed))
-        found = overtaken(self._batch, self._chosen or View.everything(header.total))
+            self._observed += dict.fromkeys(sources.doubts())
+        found = overtaken(self._batch, view)
         return self._observed + ([found.warning(name)] if found else [])
 
     def say(self, name: str) -> None:

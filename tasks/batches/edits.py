@@ -1,15 +1,27 @@
 """How the user's files differ from those that a batch stored, for functions and programs alike."""
 
+import contextlib
 import os
 
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.code import provenance
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.recipes import marked
+from sweepery.tasks.recipes import dependencies, marked
 
 
 def edited_files(batch: StoredBatch) -> list[str]:
     return provenance.files_differ(batch.spec_here().manifest, batch.store) + _program_files(batch)
+
+
+def edited_code(batch: StoredBatch) -> list[str]:
+    """The files in which something that the batch runs has been edited. An edit of another function does not count."""
+    spec, parts = batch.spec_here(), batch.code().parts
+    edited = provenance.definitions_differ(spec.manifest, batch.store, parts) + _program_files(batch)
+    if spec.options.depends_on and spec.folder == os.getcwd():
+        with contextlib.suppress(InputError):
+            now = dependencies.parts(spec.options.depends_on)
+            edited += [name.removeprefix("file ") for name, digest in now.items() if parts.get(name) != digest]
+    return list(dict.fromkeys(edited))
 
 
 def difference(batch: StoredBatch) -> str:

@@ -63,6 +63,11 @@ def with_all_before(ledger: Ledger, headers: Iterable[Header]) -> list[Header]:
     return _reach(ledger, headers, lambda header: [*upstream_ids(header), *(header.blockers or ())])[::-1]
 
 
+def with_all_upstream(ledger: Ledger, header: Header) -> list[Header]:
+    """This batch and all that it draws on, each before those that it draws on."""
+    return _reach(ledger, [header], upstream_ids)[::-1]
+
+
 def with_all_downstream(ledger: Ledger, header: Header) -> list[Header]:
     """This batch and all that draw on it, each before those that draw on it."""
     return _reach(ledger, [header], lambda each: each.feeds or ())[::-1]

@@ -1,11 +1,12 @@
 """Where a batch's code came from, and how the files have changed since."""
 
 import difflib
+import itertools
 import os
 import platform
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,18 @@ def files_differ(manifest: bytes, source: BlobSource) -> list[str]:
         for path, text in stored.sources(manifest, source)["files"].items()
         if not (now := sources.on_disk(path)) or (now.text != text and now.meaning != sources.parse(text).meaning)
     ]
+
+
+def definitions_differ(manifest: bytes, source: BlobSource, parts: Iterable[str]) -> list[str]:
+    """The stored files that now define one of these parts of a fingerprint otherwise, judged by their text alone."""
+    edited, labels = [], [part.split()[1].split(".") for part in parts if " " in part]
+    for path, text in stored.sources(manifest, source)["files"].items():
+        if (now := sources.on_disk(path)) and now.text != text:
+            module = Path(path).parent.name if Path(path).stem == "__init__" else Path(path).stem
+            names = {name for words in labels for before, name in itertools.pairwise(words) if before == module}
+            if any(now.outline_of(name) != sources.parse(text).outline_of(name) for name in names):
+                edited.append(shown(path))
+    return edited
 
 
 def shown(path: str) -> str:

@@ -136,6 +136,10 @@ class Source:
         """The statements that give a variable its value on import."""
         return [node for node in self.top_level if name in _names_set(node)]
 
+    def outline_of(self, name: str) -> list[Any]:
+        """What defines a name on import. Decorators are left out, since a task's holds options that are no code."""
+        return [(kind, fields | {"decorator_list": None}) for kind, fields in outline(self.setting(name))]
+
     def assignments(self, name: str) -> list[ast.AST]:
         """The statements that set a variable of this name, in any scope."""
         return [node for node in ast.walk(self.tree) if name in _names_set(node)]

@@ -27,6 +27,7 @@ from sweepery.tasks.recipes.options import NAMES, Options
 from sweepery.tasks.recipes.signatures import VARIADIC
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.scripts.script import ScriptFunction
+from sweepery.tasks.spaces import REPEAT
 
 _Kind = inspect.Parameter
 _SHAPING_HOOKS = ("prepare", "parser", "before_point", "after_point", "prune")
@@ -84,7 +85,7 @@ class Recipe:
 
     def check(self, names: Sequence[str]) -> None:
         """Refuse parameters that do not suit it."""
-        names = [*names, *self.references]
+        names = [name for name in (*names, *self.references) if name != REPEAT]  # inherited, and never passed
         if self.options.prune:
             require_search("prune")
             if self.options.is_parallel and "prune" in self._hooks() and not isinstance(self.work, Command):

@@ -1,0 +1,95 @@
+"""A stage passes on what casts doubt on the points that it draws on."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from sweepery import InputError, result_of, table_of
+
+SOURCE = """
+FACTOR = 2
+
+def scaled(x):
+    return FACTOR * x
+
+def read(x):
+    with open(__file__.replace(".py", ".txt")) as file:
+        return {"v": scaled(x) * float(file.read())}
+
+def follow(up):
+    return {"w": up["v"] + 1}
+
+def total(rows):
+    return float(rows.w.sum())
+"""
+
+
+class Study:
+    def __init__(self, app, name, capsys):
+        self.app, self.name, self._capsys = app, name, capsys
+        self.file, self.data = Path(f"{name}.py").absolute(), Path(f"{name}.txt").absolute()
+        self.file.write_text(SOURCE)
+        self.data.write_text("1")
+
+    def sweep(self, function, options=None, **axes):
+        task = self.app.task(runpy.run_path(str(self.file))[function])
+        return task.options(name=f"{self.name}-{function}", **options or {}).sweep(**axes).wait()
+
+    def first(self, x, **options):
+        return self.sweep("read", options, x=x)
+
+    def rest(self):
+        self.sweep("follow", up=result_of(f"{self.name}-read"))
+        return self.last()
+
+    def last(self):
+        return self.sweep("total", rows=table_of(f"{self.name}-follow"))
+
+    def edit(self, old, new):
+        self.file.write_text(self.file.read_text().replace(old, new))
+
+    def said(self, action):
+        self._capsys.readouterr()
+        action()
+        return self._capsys.readouterr().err
+
+    def said_on_reading(self):
+        return self.said(self.app.batch(f"{self.name}-total").to_pandas)
+
+
+@pytest.fixture
+def study(pool, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(pool.folder)
+    made = Study(pool.app, tmp_path.name, capsys)
+    made.first([1, 2])
+    made.rest()
+    return made
+
+
+def test_a_changed_input_is_named_two_stages_on_until_it_has_run_again(study):
+    assert study.said_on_reading() == ""
+    study.data.write_text("10")
+    assert f"an input has changed: {study.data.name}, used by 2 of those points" in study.said_on_reading()
+    study.first([1, 2], if_changed="rerun")
+    assert study.app.batch(f"{study.name}-total").values() == [62]
+    assert study.said_on_reading() == ""
+
+
+def test_a_stage_that_draws_on_no_doubtful_point_is_quiet(study):
+    study.data.write_text("10")
+    fresh = study.first([3])
+    assert "warning" not in study.said(lambda: study.sweep("follow", up=result_of(fresh)))
+
+
+def test_results_of_mixed_code_are_named(study):
+    study.edit("FACTOR = 2", "FACTOR = 3")
+    study.first([1, 2, 3], if_changed="keep")
+    study.rest()
+    assert f"2 versions of the code of {study.name}-read" in study.said_on_reading()
+
+
+def test_an_inherited_repeat_is_refused_as_a_placeholder(pool):
+    repeated = pool.app.command("true", name="repeated", repeat=2, queue="unserved").sweep()
+    with pytest.raises(InputError, match=r"_repeat} in the command is not a parameter"):
+        pool.app.command("echo {up} {_repeat}").sweep(up=result_of(repeated))
