@@ -85,7 +85,7 @@ def test_keys_do_not_grow_with_the_number_of_points(pool):
     assert len(seen) == total
     pages = {page for key in samples[0] for page in key.split(":")[2:3] if page.isdigit()}
     assert "4" in pages and pages <= {"3", "4"}
-    assert min(start for start, _ in samples[1]) >= 3 * PAGE
+    assert not [start for start, _ in samples[1] if start < 3 * PAGE]  # the last may be gone too, once they are read
 
 
 def test_large_arguments_results_and_folders_are_freed_as_it_goes(pool):
