@@ -80,7 +80,7 @@ class Sources:
         totals = {each.id: each.header for each in self._study}
         tabled: set[str] = set()
         for stage in self._study:
-            had = stage.value(DREW_ON_ALL, {}) if stage.header.references else {}
+            had = stage.value(DREW_ON_ALL, {}) if stage.header.references and not stage.header.unproposed else {}
             for reference in stage.header.references or ():
                 if reference["kind"] == "table" or stage.id in tabled:
                     tabled.add((upstream := totals[reference["batch"]]).id)

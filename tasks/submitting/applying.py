@@ -10,6 +10,7 @@ from sweepery.tasks.base import folders
 from sweepery.tasks.batches import changes, runs
 from sweepery.tasks.batches.earlier import KEPT_AT
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.upstream import LATEST_SIZE
 from sweepery.tasks.batches.view import in_parts
 from sweepery.tasks.layout import Segment
 from sweepery.tasks.ledger.ledger import new_id
@@ -93,6 +94,10 @@ def _data(plan: Plan, spec: Spec) -> dict[str, bytes]:
         **plan.sizing.data,
         **(plan.searching.data if plan.searching else {}),
     }
+    if request.old:
+        data[LATEST_SIZE] = msgpack.packb(None if request.promise else plan.points)
+    if plan.connections:
+        data |= plan.connections.data
     if plan.arguments.backfill:
         data["backfill"] = plan.arguments.backfill
     if plan.placing.is_changed:

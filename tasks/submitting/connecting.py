@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +13,7 @@ from sweepery.tasks.base.outcomes import DONE
 from sweepery.tasks.batches import changes, stages
 from sweepery.tasks.batches.reading import Indices, having, states
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.upstream import DREW_ON_ALL
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
@@ -30,6 +32,7 @@ _FIRST_REVIEWS = 8  # steps; workers do the rest of a large stage's
 class Connections:
     references: list[StoredReference]
     changed: Indices  # old points that now draw on other points than before
+    data: dict[str, bytes]  # to store with the stage
 
     def count_again(self, request: Request) -> int:
         """How many results of the stage that withdraws."""
@@ -115,7 +118,8 @@ def connect(
                 changed |= wiring.groups.any(lacking)[wiring.sources[: len(changed)]]
         kind, by = drawn.reference.kind, sorted(drawn.reference.by)
         references.append(wiring.store(blobs, drawn.name, kind, drawn.upstream.id, by))
-    return Connections(references, np.flatnonzero(changed))
+    whole = {each.name: each.whole for each in sources if each.whole}
+    return Connections(references, np.flatnonzero(changed), {DREW_ON_ALL: msgpack.packb(whole)})
 
 
 def _sources(space: Space, drawn: Drawn) -> Positions:

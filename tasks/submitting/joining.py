@@ -10,6 +10,8 @@ import numpy as np
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.stored import StoredBatch
+from sweepery.tasks.batches.upstream import LATEST_SIZE
+from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.client.client import BatchFace, Client, OpenBatch
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError, suggest
@@ -36,6 +38,7 @@ class Drawn:
     rows: Listing  # the parameters of each upstream point, or of each group
     sources: Positions  # for each row: the point's index, or the group's number
     groups: Groups | None
+    whole: int | None = None  # how many upstream points these are, if they are all
 
     def __str__(self) -> str:
         return f"{self.name}={self.reference.kind}_of({self.upstream.header.name})"
@@ -49,8 +52,16 @@ def resolve(client: Client, references: Mapping[str, Reference]) -> list[Drawn]:
             raise too_early(batch.name, "--where, --derive and --dry-run")
         if view.size and (lacking := batch.lacking()):
             say(f"warning: {name} lacks {plural(lacking, 'point')} of {batch.name}, whose search has ended early.")
+        mention_older_points(name, batch)
         drawn.append(drawn_from(name, references[name], batch.stored, view))
     return drawn
+
+
+def mention_older_points(name: str, batch: BatchView) -> None:
+    """A whole batch also has the points of values, formulas and searches that its sweep no longer asks for."""
+    size = len(batch) + batch.to_come()
+    if not batch.chosen and not batch.asked and (latest := batch.stored.value(LATEST_SIZE, None) or size) < size:
+        say(f"{name} draws on all {size:,} points of {batch.name}, not just the {latest:,} of its latest sweep.")
 
 
 def too_early(upstream: str, what: str) -> InputError:
@@ -91,16 +102,17 @@ def drawn_from(name: str, reference: Reference, upstream: StoredBatch, view: Vie
     if not view.size:
         raise InputError(f"{called} has no points to draw on. `sweepery status {called}` says why.")
     check_size(view.size, f"{called} has")
+    whole = view.size if view.size == upstream.header.total else None
     indices, layout = view.indices(0, view.size), upstream.layout()
     check_groups(name, reference, called, layout.names)
     names = reference.by if reference.kind == "table" else None
     columns = upstream.decoding(lambda: layout.columns(indices, safe=False, only=names))
     rows = Listing.of_labels(columns, view.size, partial(layout.keys, indices))
     if reference.kind != "table":
-        return Drawn(name, reference, upstream, rows, indices, None)
+        return Drawn(name, reference, upstream, rows, indices, None, whole)
     firsts, numbers = rows.groups()
     groups = Groups(np.append(0, np.cumsum(np.bincount(numbers))), indices[np.lexsort((indices, numbers))])
-    return Drawn(name, reference, upstream, rows.take(firsts), np.arange(len(firsts)), groups)
+    return Drawn(name, reference, upstream, rows.take(firsts), np.arange(len(firsts)), groups, whole)
 
 
 def check_size(count: int, what: str) -> None:

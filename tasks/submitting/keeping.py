@@ -91,7 +91,7 @@ def _append(
         layout=new_id(),
         settings=settings,
         segments=added,
-        data=sizing.data | {searches.RECORD: searches.encode(records)},
+        data=sizing.data | connections.data | {searches.RECORD: searches.encode(records)},
         uploaded=sorted(store.uploaded),
     )
     if connections.apply(ledger, stage, submit):

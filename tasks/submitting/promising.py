@@ -46,6 +46,8 @@ def promised(
     drawn = [_example(name, references[name], batch.stored) for name, batch in batches.items()]
     if recipe.options.first:
         raise joining.too_early(next(each.name for each in batches.values() if each.to_come()), "--first")
+    for name, batch in batches.items():
+        joining.mention_older_points(name, batch)
     own = joining.own_axes(recipe, drawn, spaces, axes)
     joining.check_names(drawn, own)
     inherited = dict.fromkeys(name for each in drawn for name in each.rows.columns)

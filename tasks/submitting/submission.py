@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.version import PYTHON as PYTHON
 from sweepery.tasks.batches import changes, searches
+from sweepery.tasks.batches.doubts import Doubts
 from sweepery.tasks.client.client import Client, OpenBatch
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.ledger.store import Store
@@ -97,7 +98,8 @@ def _try(
         batch = client.open(applied.batch.header, plan.view, codes={request.code, *plan.kept})
         if plan.searching:
             batch.chosen, batch.asked = None, plan.searching.asked
-        if request.old:
+            batch.doubts = Doubts(batch.stored)
+        if request.old or drawn:
             batch.warn()
         return batch
     finally:
