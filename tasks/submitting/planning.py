@@ -9,6 +9,7 @@ from sweepery.tasks.code import pickling
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import Layout, Segment, View
+from sweepery.tasks.programs.command import Command
 from sweepery.tasks.recipes import marked
 from sweepery.tasks.recipes.code_record import CodeRecord
 from sweepery.tasks.recipes.spec import Spec
@@ -115,6 +116,9 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         added, layout, view, total = [], before, searching.view, before.total + searching.to_come
         sizing = sizes_for_search(ledger, old.header if old else None, request.options, layout, view)
     if request.drawn:
+        from sweepery.tasks.submitting.inheriting import objects_in_tables
+
+        pickled += () if isinstance(request.recipe.work, Command) else objects_in_tables(request.drawn)
         lenient = request.options.after_failure == "run"
         connections = connecting.connect(old, request.drawn, request.space, view, layout.total, blobs, lenient=lenient)
 

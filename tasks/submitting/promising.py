@@ -23,13 +23,13 @@ from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import BatchSettings
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.references import Reference
-from sweepery.tasks.spaces import REPEAT, Space
+from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import listed
 from sweepery.tasks.spaces.joins import Coded, Listing
 from sweepery.tasks.spaces.searching import MOST_TRIALS
 from sweepery.tasks.spaces.space import offering
-from sweepery.tasks.submitting import joining
+from sweepery.tasks.submitting import inheriting, joining
 from sweepery.tasks.submitting.joining import Drawn
 from sweepery.tasks.submitting.request import Promise, Request
 from sweepery.tasks.submitting.searching import Searching, examples
@@ -51,7 +51,9 @@ def promised(
     own = joining.own_axes(recipe, drawn, spaces, axes)
     joining.check_names(drawn, own)
     inherited = dict.fromkeys(name for each in drawn for name in each.rows.columns)
-    objects = {name: found for each in drawn for name in each.rows.columns if (found := _objects(each.upstream, name))}
+    objects: dict[str, list[Any]] = {}
+    for each in drawn:
+        objects |= inheriting.objects_of(each.upstream, list(each.rows.columns))
     example = {name: objects.get(name, [0])[0] for name in inherited if name not in own.names}
     space = offering(space_of([example]) * own, list(inherited))
     rows = [len(batches[each.name]) + batches[each.name].to_come() for each in drawn if each.reference.kind != "table"]
@@ -79,22 +81,11 @@ def space_of(points: Sequence[Mapping[str, Any]]) -> Space:
 
 
 def _example(name: str, reference: Reference, upstream: StoredBatch) -> Drawn:
-    names = [*upstream.layout().names]
-    if to_come := [each for each in searches.read(upstream) if each.lacking]:
-        names += filter(None, to_come[0].terms[PARAMETERS].split(", "))
-        names += [REPEAT] if upstream.spec().options.repeat else []
-    joining.check_groups(name, reference, upstream.header.name, list(dict.fromkeys(names)))
+    names = inheriting.parameters_of(upstream)
+    joining.check_groups(name, reference, upstream.header.name, names)
     shown = reference.by if reference.kind == "table" else names
     rows = Listing({each: Coded(listed(each, [0]), np.zeros(1, np.int32)) for each in shown}, 1)
     return Drawn(name, reference, upstream, rows, np.zeros(0, np.int64), None)
-
-
-def _objects(upstream: StoredBatch, name: str) -> list[Any]:
-    """The values of a parameter that are no scalars: those that its points have, and examples of those to come."""
-    packed = {data for forms in upstream.layout().objects(name).values() for data in forms}
-    for each in searches.read(upstream):
-        packed.update(upstream.value(searches.examples_name(each.package), {}).get(name, ()) if each.lacking else ())
-    return [upstream.decode(data) for data in sorted(packed)]
 
 
 def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:

@@ -103,8 +103,9 @@ def test_a_small_space_gives_n_different_points_and_says_when_it_has_no_more(tas
 def test_other_methods_go_on_under_a_later_proposer(task, method):
     goal = {"minimize": "loss"} | ({"maximize": "gain"} if method == "nsga2" else {})
     sweep, ranges = task(bowl, **goal).sweep, X | {"shift": uniform(0, 1)}
-    sweep(search(ranges, 30, method)).wait(timeout=90)
-    assert len(table_of(sweep(search(ranges, 60, method))).drop_duplicates(["x", "shift"])) == 60
+    n = 60 if method == "nsga2" else 24  # past the first generation
+    sweep(search(ranges, 12, method)).wait(timeout=90)
+    assert len(table_of(sweep(search(ranges, n, method))).drop_duplicates(["x", "shift"])) == n
 
 
 def test_a_generator_is_given_the_batchs_earlier_points_and_each_result(task):

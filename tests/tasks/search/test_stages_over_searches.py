@@ -60,6 +60,14 @@ def test_workers_make_the_points_of_a_chain_of_stages_as_a_later_submission_woul
     assert capsys.readouterr().err.count(", 0 new") == 3
 
 
+def test_a_table_has_parameters_of_a_class_that_its_function_does_not_name(task, stage):
+    def widths(rows):
+        return [each.width for each in rows.layer]
+
+    models = task(lambda layer: 0).sweep(layer=[Layer(1), Layer(2)])
+    assert stage(widths).sweep(rows=table_of(models)).wait().values() == [[1, 2]]
+
+
 def test_a_table_is_computed_again_when_its_search_goes_on(task, stage, gate):
     def study(n):
         return stage(count).sweep(rows=table_of(task(gated, minimize="result").sweep(search(X, n), gate=str(gate))))
