@@ -169,13 +169,8 @@ class Batch(BatchFace):
 
     @property
     def table_path(self) -> Path | None:
-        """The Parquet file of the whole batch. None until it has been collated since it last changed.
-
-        If its results are over 256M and include large values, the first call writes the file.
-        """
-        from sweepery.tasks.batches.whole_table import whole_table
-
-        return whole_table(self._opened)
+        """The Parquet file of the whole batch. None until it has been collated since it last changed."""
+        return self._opened.table_path
 
     def retry(self, where: str | None = None) -> "Batch":
         """Run the failed and cancelled points again; with `where`, the points that match, done ones too."""

@@ -11,7 +11,7 @@ from sweepery.tasks.ledger.block_values import REDIS_BYTES
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 
-_FULL = 0.9  # of what is there; sizes vary, and a table needs room too
+_FULL = 0.9  # of what is there, since sizes vary
 _ADVICE = "Make room with `sweepery export` and `sweepery delete`, or have points return less."
 
 
@@ -46,8 +46,7 @@ class Room:
 
     def warnings(self, headers: Sequence[Header]) -> list[str]:
         """If the unfinished points of these batches, judged by their finished ones, will hardly fit."""
-        # Redis keeps a copy of its share on the disk.
-        to_disk, to_memory = sum(map(_to_come, headers)), sum(map(self._to_come_in_redis, headers))
+        to_disk, to_memory = sum(map(_to_come_on_disk, headers)), sum(map(self._to_come_in_redis, headers))
         found = []
         if self.memory_limit and self.memory_used + to_memory > _FULL * self.memory_limit:
             more = f", and the results to come will add about {format_bytes(to_memory)}" if to_memory else ""
@@ -57,8 +56,9 @@ class Room:
             )
         if self.disk_left is not None and to_disk > _FULL * self.disk_left:
             found.append(
-                f"{'Your quota' if self.is_quota else 'The disk of the home'} may run out: the results to come will "
-                f"take about {format_bytes(to_disk)}, and {format_bytes(self.disk_left)} is left. {_ADVICE}"
+                f"{'Your quota' if self.is_quota else 'The disk of the home'} may run out: the results to come and "
+                f"the table will take about {format_bytes(to_disk)}, and {format_bytes(self.disk_left)} is left. "
+                f"{_ADVICE}"
             )
         return found
 
@@ -66,6 +66,12 @@ class Room:
         size = _to_come(header) * header.bytes_in_redis // max(1, header.bytes_in_redis + header.bytes_in_home)
         is_bounded = self.has_packs and header.bytes_in_redis < 2 * REDIS_BYTES  # else its workers lack the home
         return min(size, max(0, REDIS_BYTES - header.bytes_in_redis)) if is_bounded else size
+
+
+def _to_come_on_disk(header: Header) -> int:
+    """The results to come, of which Redis keeps its share on the disk too, and the table of all the results."""
+    size = _to_come(header)
+    return 2 * size + header.bytes_in_home + header.bytes_in_redis if size else 0
 
 
 def _to_come(header: Header) -> int:

@@ -10,8 +10,6 @@ from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.shapes import Shape
 from sweepery.tasks.ledger.wiring import StoredReference
 
-WHOLE_TABLE_BYTES = 256 * 2**20
-
 T = TypeVar("T")
 # A field that speaks of one ledger's workers, clock or other batches, so that exports leave it out.
 Local = Annotated[T, "local"]
@@ -184,11 +182,6 @@ class Header:
     def runnable(self) -> int:
         """The pending points that wait for no other point."""
         return 0 if self.stopped else self.counts()["pending"] - self.blocked - self.unproposed * self.awaits_sources
-
-    @property
-    def is_abridged(self) -> bool:
-        """Whether its collated table has labels for large values, which would else be on disk twice."""
-        return self.bytes_in_redis + self.bytes_in_home > WHOLE_TABLE_BYTES
 
     @property
     def is_collated(self) -> bool:

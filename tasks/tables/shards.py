@@ -40,10 +40,10 @@ def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: Bi
             writer.write_table(pa.Table.from_batches(held, schema))
 
 
-def write_shard(source: Source, path: Path, *, abridged: bool = False) -> None:
+def write_shard(source: Source, path: Path) -> None:
     """The table of `source` as Parquet. The only shard of a batch is its table, and needs no merging."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    selection = select(source, scratch=path.parent, others="labels" if abridged else "whole")
+    selection = select(source, scratch=path.parent)
     with whole_file(path) as file:
         write_parquet(selection.schema, selection, file)
 

@@ -50,8 +50,7 @@ def write_shard(batch: str, root: str | None, start: int, stop: int, path: str) 
     from sweepery.tasks.tables import shards
 
     folders.make_in_batch(Path(path).parent)
-    view = _open(batch, root)
-    shards.write_shard(view.source("bounded", start, stop), Path(path), abridged=view.stored.header.is_abridged)
+    shards.write_shard(_open(batch, root).source("bounded", start, stop), Path(path))
 
 
 def merge_shards(batch: str, root: str | None, paths: list[str], target: str) -> None:

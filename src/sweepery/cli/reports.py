@@ -112,7 +112,6 @@ class BatchReport:
             **studies.as_json(self._batch),
             "options": self._options(),
             "table": table and str(table),
-            "abridged": self._status.header.is_abridged,
             "code": self._status.header.code,
             "provenance": self._stored.code().provenance,
             "changed_files": self._changed_files,
@@ -187,11 +186,9 @@ class BatchReport:
         links, table = self._stored.links, self._batch.table_path
         if table and (links / "table.parquet").exists():
             table = links / "table.parquet"
-        whole = hint("results", self._batch, "-o", "FILE.parquet")
-        abridged = [f"Any large values are labels there; {whole} has them."] if self._status.header.is_abridged else []
         has_files = links.is_dir() and any(each.name.isdigit() for each in links.iterdir())
         return {
-            "table": [short_path(table), *abridged] if table else [],
+            "table": [short_path(table)] if table else [],
             "files": [f"{short_path(links)}/INDEX/"] if has_files else [],
         }
 

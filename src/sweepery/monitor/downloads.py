@@ -16,12 +16,7 @@ TYPES = {
 
 
 def open_table(batch: OpenBatch, format: str, query: Query) -> IO[bytes]:
-    if (
-        format == "parquet"
-        and query == Query()
-        and (collated := batch.table_path)
-        and not batch.stored.header.is_abridged
-    ):
+    if format == "parquet" and query == Query() and (collated := batch.table_path):
         return collated.open("rb")
     # In the home, since a login node's /tmp is small. The open file outlives its name.
     with tempfile.TemporaryDirectory(dir=batch.ledger.endpoint.home.folder("monitor")) as folder:

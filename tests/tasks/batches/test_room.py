@@ -18,9 +18,9 @@ def header(pool):
 
 def test_results_to_come_are_judged_by_those_that_are_done(header):
     batch = replace(header, bytes_in_home=G)
-    assert Room(0, G, 11 * G).warnings([batch]) == []
-    (warning,) = Room(0, G, 11 * G).warnings([batch, batch])
-    assert "The disk of the home may run out" in warning and "about 18G, and 11G is left" in warning
+    assert Room(0, G, 22 * G).warnings([batch]) == []
+    (warning,) = Room(0, G, 22 * G).warnings([batch, batch])
+    assert "The disk of the home may run out" in warning and "about 38G, and 22G is left" in warning
 
 
 def test_a_quota_is_named_as_such(header):
@@ -41,7 +41,10 @@ def test_status_shows_the_bytes_and_warns_of_the_real_disk(project):
     worker.end()
     task.sweep(x=range(3000), y=range(3000))
     shown = project.run("sweepery", "status", "vast").stdout
-    assert "results  16M in the home" in shown and "may run out: the results to come will take about 137" in shown
+    assert (
+        "results  16M in the home" in shown
+        and "may run out: the results to come and the table will take about 27" in shown
+    )
 
 
 def test_status_warns_when_redis_nears_its_limit(pool, header):

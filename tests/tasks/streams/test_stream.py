@@ -78,6 +78,8 @@ def test_keys_do_not_grow_with_the_number_of_points(pool):
     for outcome in pool.app.task(lambda x: x + 1).stream(range(total), window=4000):
         assert outcome.value == outcome.index + 1 and outcome.index not in seen
         seen.add(outcome.index)
+        if len(seen) == 1:
+            assert pool.ledger.batches.segments(pool.app.batches()[0]._stored.id)
         if len(seen) == total - 1:
             header = pool.app.batches()[0]._stored.header
             until(lambda id=header.id: pool.ledger.header(id).freed_pages >= 3, "pages to be dropped")

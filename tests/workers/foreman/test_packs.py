@@ -10,7 +10,6 @@ import sweepery
 from support.waiting import until
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.block_values import REDIS_BYTES
-from sweepery.tasks.ledger.header import WHOLE_TABLE_BYTES
 from sweepery.tasks.transfer.exporting import export_batch
 from sweepery.tasks.transfer.importing import import_batch
 
@@ -137,8 +136,8 @@ def test_an_imported_batch_has_its_packs_and_frees_them(pool, tmp_path):
     assert is_right(copy.retry(where="x >= 3").wait()) and not imported & set(packs_of(copy))
 
 
-def test_a_large_batch_is_not_on_disk_twice_until_its_whole_table_is_asked_for(pool):
-    numbers = WHOLE_TABLE_BYTES // 8 // 16
+def test_the_linked_table_of_a_large_batch_holds_every_value(pool):
+    numbers = 2**19
 
     def zeros(x):
         return {"x2": 2 * x, "field": np.zeros(numbers)}
@@ -146,10 +145,8 @@ def test_a_large_batch_is_not_on_disk_twice_until_its_whole_table_is_asked_for(p
     batch = pool.app.task(zeros, name="vast").sweep(x=range(17)).wait()
     until(lambda: batch._stored.refresh().is_collated)
     status = json.loads(pool.run("sweepery", "status", "vast", "--json").stdout)
-    assert status["abridged"] and status["bytes_in_home"] == 17 * 8 * numbers
-    assert pq.read_table(status["table"]).select(["x2", "field"]).to_pylist()[3] == {
-        "x2": 6,
-        "field": f"<array {numbers} float64>",
-    }
-    assert len(pq.ParquetFile(batch.table_path).read_row_group(0)["field"][0]) == numbers
+    assert status["bytes_in_home"] == 17 * 8 * numbers
+    table = pq.read_table(status["table"])
+    assert table["x2"][3].as_py() == 6
+    assert [len(field) for field in table["field"]] == [numbers] * 17
     batch.delete()
