@@ -79,8 +79,12 @@ class Puppet:
     async def _line(self, role: str, on_close: Callable[[], object]) -> AsyncIterator[Line]:
         with contextlib.closing(Line(self._wake, on_close)) as line:
             await line.open(self._stage.route)
+            in_transaction = False  # which takes one round trip
             for command in self._voice.greeting(role) if role != "ledger" or not self.heard else ():
-                await line.ask(command)
+                if in_transaction := command[0] == b"MULTI" or (in_transaction and command[0] != b"EXEC"):
+                    line.tell(command)
+                else:
+                    await line.ask(command)
             yield line
 
     def _wake(self) -> None:
