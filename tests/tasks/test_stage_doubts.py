@@ -1,6 +1,7 @@
 """A stage passes on what casts doubt on the points that it draws on."""
 
-import runpy
+import importlib
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,12 @@ class Study:
         self.data.write_text("1")
 
     def sweep(self, function, options=None, **axes):
-        task = self.app.task(runpy.run_path(str(self.file))[function])
-        return task.options(name=f"{self.name}-{function}", **options or {}).sweep(**axes).wait()
+        importlib.invalidate_caches()
+        try:
+            task = self.app.task(getattr(importlib.import_module(self.name), function))
+            return task.options(name=f"{self.name}-{function}", **options or {}).sweep(**axes).wait()
+        finally:
+            del sys.modules[self.name]
 
     def first(self, x, **options):
         return self.sweep("read", options, x=x)
@@ -61,6 +66,8 @@ class Study:
 @pytest.fixture
 def study(pool, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(pool.folder)
+    monkeypatch.syspath_prepend(pool.folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # an edit within a second would not reach it
     made = Study(pool.app, tmp_path.name, capsys)
     made.first([1, 2])
     made.rest()
@@ -82,11 +89,34 @@ def test_a_stage_that_draws_on_no_doubtful_point_is_quiet(study):
     assert "warning" not in study.said(lambda: study.sweep("follow", up=result_of(fresh)))
 
 
+def test_a_table_says_that_it_leaves_out_new_points_until_it_takes_them_in(study):
+    study.first([1, 2, 3])
+    assert f"leaves out 1 point that {study.name}-read has gained" in study.said_on_reading()
+    assert study.rest().values() == [15]
+    assert study.said_on_reading() == ""
+
+
 def test_results_of_mixed_code_are_named(study):
     study.edit("FACTOR = 2", "FACTOR = 3")
     study.first([1, 2, 3], if_changed="keep")
     study.rest()
     assert f"2 versions of the code of {study.name}-read" in study.said_on_reading()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_named"),
+    [("FACTOR = 2", "FACTOR = 3", True), ("FACTOR * x", "FACTOR + x", True), ("def total", "N = 1\ndef total", False)],
+)
+def test_submitting_a_stage_names_an_edit_of_what_its_sources_run(study, old, new, is_named):
+    study.edit(old, new)
+    assert (f"before the edit of {study.file.name}" in study.said(study.last)) == is_named
+
+
+def test_a_name_is_said_to_stand_for_more_than_the_latest_sweep(study):
+    study.first([1])
+    assert f"all 2 points of {study.name}-read, not just the 1 of its latest sweep" in study.said(study.rest)
+    study.first([1, 2])
+    assert "latest sweep" not in study.said(study.rest)
 
 
 def test_an_inherited_repeat_is_refused_as_a_placeholder(pool):
