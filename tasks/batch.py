@@ -148,6 +148,7 @@ class Batch(BatchFace):
         from sweepery.tasks.batches.curves import curve_source
         from sweepery.tasks.tables.frames import to_pandas
 
+        self._opened.warn()
         return to_pandas(curve_source(self._opened, safe=False), columns, where)
 
     def to_optuna(self) -> "optuna.Study":

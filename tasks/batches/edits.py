@@ -16,7 +16,8 @@ def edited_files(batch: StoredBatch) -> list[str]:
 def edited_code(batch: StoredBatch) -> list[str]:
     """The files in which something that the batch runs has been edited. An edit of another function does not count."""
     spec, parts = batch.spec_here(), batch.code().parts
-    edited = provenance.definitions_differ(spec.manifest, batch.store, parts) + _program_files(batch)
+    edited = provenance.definitions_differ(spec.manifest, batch.store, parts)
+    edited += filter(os.path.exists, _program_files(batch))  # an imported batch comes without them
     if spec.options.depends_on and spec.folder == os.getcwd():
         with contextlib.suppress(InputError):
             now = dependencies.parts(spec.options.depends_on)

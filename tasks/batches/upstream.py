@@ -69,11 +69,14 @@ class Sources:
                 yield f"it draws on {name}, in which {finding.text}"
         if (found := overtaken(batch, View.everything(batch.header.total))) and self._count(batch, found.parts):
             yield f"it draws on {name}, about which there is a warning: {found.warning(name)}"
-        if len(codes := batch.done_by_code()) > 1:
+        if (codes := batch.done_by_code().keys()) - {batch.header.code}:
             from sweepery.tasks.batches.reading import done_by
 
-            if (count := sum(len(done_by(batch, self._drawn[batch.id], {code})) > 0 for code in codes)) > 1:
-                yield f"it draws on results of {count} versions of the code of {name}; _code there tells them apart."
+            used = {code for code in codes if len(done_by(batch, self._drawn[batch.id], {code}))}
+            if len(used) > 1:
+                yield f"it draws on results of {len(used)} versions of the code of {name}; its _code tells them apart."
+            elif used - {batch.header.code, *batch.value("kept", [])}:
+                yield f"it draws on results of an earlier version of the code of {name}, which were not computed again."
 
     def _outgrown(self) -> Iterator[str]:
         """A stage that lags only lacks rows, which shows. A table over those rows is wrong, which does not."""

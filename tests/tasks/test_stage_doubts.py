@@ -103,6 +103,12 @@ def test_results_of_mixed_code_are_named(study):
     assert f"2 versions of the code of {study.name}-read" in study.said_on_reading()
 
 
+def test_results_that_a_rerun_of_other_points_left_behind_are_named(study):
+    study.edit("FACTOR = 2", "FACTOR = 3")
+    study.first([3], if_changed="rerun")
+    assert f"an earlier version of the code of {study.name}-read" in study.said_on_reading()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "is_named"),
     [("FACTOR = 2", "FACTOR = 3", True), ("FACTOR * x", "FACTOR + x", True), ("def total", "N = 1\ndef total", False)],
