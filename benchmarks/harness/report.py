@@ -126,7 +126,7 @@ _POINTS: list[Row] = [
     ("`delete()`", "delete seconds", seconds),
 ]
 _LARGE: list[Row] = [
-    ("Points", "stored points", count),
+    ("Results", "stored points", count),
     ("Their numbers", "stored bytes", size),
     ("The home on disk", "stored disk_bytes", size),
     ("Files in the home", "stored files", count),
