@@ -262,7 +262,7 @@ def test_what_fits_no_worker_is_reported_with_the_reason(project):
         assert reason in notes(task.options(name=str(*options), **options).sweep(x=[1]))
     alien = task.options(name="alien", queue="x").sweep(x=[1])
     shape = alien._stored.header.shape | {"python": "3.99", "queue": "celery"}
-    alien._opened.adjust(settings={"shape": shape}, unset=[])
+    project.ledger._connection.run("adjust", batch=alien._stored.id, settings={"shape": shape}, unset=[])
     assert task.sweep(x=[1]).values() == [1]
     assert "submitted with Python 3.99" in notes(alien)
     assert [batch.counts()["pending"] for batch in project.app.batches()] == [1] * 6 + [0]
