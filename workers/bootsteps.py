@@ -69,6 +69,7 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._ending = False
         self._controls = Controls(worker, settings, queues, self._line)
         self._controls.install()
+        signals.worker_process_init.connect(self._bind_to_main)
         signals.task_prerun.connect(self._before_task)
         signals.task_postrun.connect(self._after_task)
         signals.worker_shutting_down.connect(self._on_signal)
@@ -113,6 +114,11 @@ class ForemanStep(bootsteps.StartStopStep):  # type: ignore[misc]
             elif os.getppid() == self._main and foreman and foreman.left_by_itself:
                 os.kill(self._main, signal.SIGTERM)
             os._exit(status)
+
+    def _bind_to_main(self, **_: Any) -> None:
+        """End a pool process with the worker. Celery's own way misses a worker that died just after the fork."""
+        if os.getpid() != self._main:
+            linux.signal_on_parent_death(signal.SIGKILL, self._main)
 
     def _before_task(self, task: Any, **_: Any) -> None:
         if not task.name.startswith("sweepery.") and not task.request.is_eager:

@@ -77,3 +77,23 @@ def test_a_fork_of_the_client_does_not_keep_the_lifeline_open(project):
         fork.kill()
         fork.join()
         worker.end()
+
+
+SLOW_FORKS = """
+import os, time
+worker = os.getpid()
+def await_its_death():
+    while os.getppid() == worker:
+        time.sleep(0.01)
+os.register_at_fork(after_in_child=await_its_death)
+from sweepery.workers.main import main
+main()
+"""
+
+
+def test_a_worker_killed_just_after_its_forks_leaves_none_of_them(project):
+    project.ledger.open()
+    worker = project.start(sys.executable, "-c", SLOW_FORKS, env=Settings(slots=2).environment())
+    forks = until(lambda: len(found := psutil.Process(worker.pid).children()) == 3 and found)
+    worker.kill()
+    until(lambda: all(is_gone(fork.pid) for fork in forks))
