@@ -114,6 +114,6 @@ def test_a_worker_offers_what_it_is_told_to_and_leaves_when_idle(project, gated)
     process = project.start("sweepery", "worker", *flags.split(), env={"CUDA_VISIBLE_DEVICES": "4,5"})
     (worker,) = until(project.ledger.workers)
     assert (worker.slots, sorted(worker.queues)) == (1, ["big", "gpu"])
-    assert vars(worker.total) == {"cores": 3, "memory": 2**30, "gpus": 1}
+    assert vars(worker.total) == {"cores": 3, "memory": 2**30, "gpus": 1, "nodes": ()}
     assert process.wait() == 0
     assert gated.counts()["pending"] == 3

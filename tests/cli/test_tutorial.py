@@ -46,6 +46,7 @@ def test_the_tutorial_gives_what_it_states(project):
         status = done.returncode
         output = re.sub(r"(?m)^\w+: \d+/\d+ done.*(running|pending).*\n", "", done.stdout)  # on a slow machine
         assert re.fullmatch(pattern(stated), output), f"$ {command}\n{output}"
+        assert "warning" not in output
         if "-o settle.csv" in command and status != 2:
             tables.append(rows(project.folder / "settle.csv"))
 
