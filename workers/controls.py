@@ -1,6 +1,6 @@
 """A worker's answers to `celery control` and to Flower. They run in its main process, and tell the foreman."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sweepery.tasks.base.units import plural
@@ -50,7 +50,7 @@ class Controls:
             refused["pool_restart"] = "Points do not run in the pool. To run changed code, submit the sweep again."
         return refused
 
-    def _answer(self, command: str, stock: Stock, arguments: dict[str, Any]) -> Answer:
+    def _answer(self, command: str, stock: Stock, arguments: Mapping[str, object]) -> Answer:
         if why := self.refusals().get(command):
             return Answer(error=why)
         if self._terms["draining"] and command in ("pool_grow", "autoscale", "add_consumer"):
@@ -136,7 +136,7 @@ class Controls:
             celery_internals.reread_limits(self._worker, arguments["task_name"])
         return answer
 
-    def _limit(self, stock: Stock, arguments: dict[str, Any], pointer: str) -> Answer:
+    def _limit(self, stock: Stock, arguments: Mapping[str, object], pointer: str) -> Answer:
         name = arguments.get("task_name")
         if not isinstance(name, str) or _carries_leases(name) or not celery_internals.knows(self._worker.app, name):
             raise InputError(f"This limits only plain Celery tasks, and the worker has none named {name}. {pointer}")

@@ -214,7 +214,8 @@ def misfits(options: Profile, waiting: Sequence[Demand]) -> list[str]:
     for batch in batches.values():
         if unfit := [(each, why) for each, why in batch if why]:
             widest, why = max(unfit, key=lambda pair: pair[0].cores * pair[0].ranks)
-            found.append(f"{'all of ' * (len(unfit) < len(batch))}{widest.header.name}: {why}")
+            extent = "all of " if len(unfit) < len(batch) else ""
+            found.append(f"{extent}{widest.header.name}: {why}")
     return found
 
 

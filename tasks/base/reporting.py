@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, SupportsFloat
 
 from sweepery.tasks.base.scalars import scalar_of
@@ -64,7 +64,7 @@ def append_to(path: str, step: Number, numbers: dict[str, Number]) -> None:
         file.write(json.dumps({"step": step, **numbers}) + "\n")
 
 
-def checked(step: Any, numbers: dict[str, Any]) -> tuple[Number, dict[str, Number]]:
+def checked(step: Any, numbers: Mapping[str, object]) -> tuple[Number, dict[str, Number]]:
     """A report in plain numbers, without those that are None. Raises InputError."""
     at = _number(step)
     if at is None or not math.isfinite(at):

@@ -128,7 +128,7 @@ def _folder(upstream: StoredBatch, index: int, attempt: str | None) -> Path:
     return empty
 
 
-def _field(params: Mapping[str, Any], path: str) -> dict[str, Any]:
+def _field(params: Mapping[str, Any], path: str) -> dict[str, object]:
     """The value of a placeholder such as `{fit.slope}`, or nothing if the result lacks that field."""
     for name, value in params.items():
         if name == path:

@@ -198,7 +198,7 @@ def _pass_on_to_children(importer: Importer) -> None:
     process.current_process()._config["sweepery"] = importer  # type: ignore[attr-defined]
     original = getattr(spawn.get_preparation_data, "__wrapped__", spawn.get_preparation_data)
 
-    def preparation(name: str) -> dict[str, Any]:
+    def preparation(name: str) -> dict[str, object]:
         data = {key: value for key, value in original(name).items() if not key.startswith("init_main_from")}
         return data | {"sweepery": importer}  # in place of running the main script again
 

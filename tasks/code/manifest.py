@@ -13,6 +13,7 @@ large arrays) and `constants` (its other large values, each a pickle). The blob 
 | `package` | the main script's `__package__` |
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgpack
@@ -24,7 +25,7 @@ from sweepery.tasks.errors import SweeperyError
 FORMAT = 1
 
 
-def encode(content: dict[str, Any]) -> bytes:
+def encode(content: Mapping[str, object]) -> bytes:
     return bytes(msgpack.packb(content, unicode_errors="surrogatepass"))
 
 

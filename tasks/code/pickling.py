@@ -8,7 +8,7 @@ import io
 import itertools
 import marshal
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -114,7 +114,7 @@ def _config_by_names(config: Any) -> tuple[Any, ...]:
         return copyreg.__newobj__, (kind,), config_identity.attributes(config), None, None, rebuild.set_fields  # type: ignore[attr-defined]
     make, arguments, state, *rest = config.__reduce_ex__(5)
 
-    def uncached(held: dict[str, Any]) -> dict[str, Any]:
+    def uncached(held: Mapping[str, object]) -> dict[str, object]:
         return {name: item for name, item in held.items() if not config_identity.is_cached(kind, name)}
 
     if configs.is_pydantic(kind):

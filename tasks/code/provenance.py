@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.code import installed, sources
@@ -18,8 +18,21 @@ from sweepery.tasks.code.ownership import origin
 _GIT_SECONDS = 5
 
 
-def record(roots: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Plain data on this moment: `commit`, `branch` and `dirty` (None outside git), `python` and `packages`.
+class _Checkout(TypedDict):
+    """Each is None outside git."""
+
+    commit: str | None
+    branch: str | None
+    dirty: bool | None
+
+
+class Provenance(_Checkout):
+    python: str
+    packages: dict[str, str]  # versions, by name
+
+
+def record(roots: Mapping[str, Any] | None = None) -> Provenance:
+    """Plain data on this moment.
 
     The repository is the one that holds the first of `roots` with a file, or else the working folder.
     """
@@ -28,7 +41,7 @@ def record(roots: Mapping[str, Any] | None = None) -> dict[str, Any]:
     return {**_git(folder), "python": platform.python_version(), "packages": _packages()}
 
 
-def _git(folder: str) -> dict[str, Any]:
+def _git(folder: str) -> _Checkout:
     # Untracked files are slow to list, and are mostly results. Without locks, git leaves the index as it is.
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
     try:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sweepery.tasks import codec
@@ -45,7 +45,7 @@ class Loader:
                     holder[steps[-1]] = self._of_cell(cell, safe=True)
         return stand_in
 
-    def _would_have(self, name: str, fields: dict[str, Any], field: str) -> bool:
+    def _would_have(self, name: str, fields: Mapping[str, object], field: str) -> bool:
         """A stand-in does not name its class, so that is told by its fields."""
         return name in self._backfill.keys or any(
             field in each.fields and {*each.first_fields} <= fields.keys() <= {*each.fields}

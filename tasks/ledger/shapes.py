@@ -23,6 +23,15 @@ class Shape(Needs):
     owner: str
 
 
+class StoredRoom(TypedDict):
+    """A `Room` as the Lua reads it."""
+
+    cores: int
+    memory: int
+    gpus: float
+    nodes: NotRequired[list["StoredRoom"]]
+
+
 @dataclass(frozen=True)
 class Room:
     """An amount of resources: all that a worker has, or what is free."""
@@ -47,8 +56,8 @@ class Room:
     def fits(self, needs: Needs) -> bool:
         return self.places(needs) >= needs.get("ranks", 1)
 
-    def stored(self) -> dict[str, Any]:
-        amounts: dict[str, Any] = {"cores": self.cores, "memory": self.memory, "gpus": self.gpus}
+    def stored(self) -> StoredRoom:
+        amounts: StoredRoom = {"cores": self.cores, "memory": self.memory, "gpus": self.gpus}
         return amounts | {"nodes": [node.stored() for node in self.nodes]} if self.nodes else amounts
 
     @staticmethod

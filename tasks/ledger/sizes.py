@@ -58,7 +58,7 @@ class PointSize(NamedTuple):
 
     def __str__(self) -> str:
         amounts = [plural(self.cores, "core"), *([format_bytes(self.memory)] if self.memory else [])]
-        text = ", ".join([*amounts, f"{self.gpus:g} GPU{'s' * (self.gpus != 1)}"] if self.gpus else amounts)
+        text = ", ".join([*amounts, f"{self.gpus:g} GPU{'' if self.gpus == 1 else 's'}"] if self.gpus else amounts)
         text = f"{plural(self.ranks, 'rank')} of {text}" if self.ranks else text
         return f"{text} for {format_seconds(self.time_limit)}" if self.time_limit else text
 

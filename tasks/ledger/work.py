@@ -1,7 +1,7 @@
 """The operations on leases: claiming one, committing under it, and ending it."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -53,7 +53,7 @@ def _committed(commit: Commit) -> tuple[dict[str, Any], list[bytes]]:
     return request, attachments
 
 
-def _refusal(reply: dict[str, Any]) -> Exception | None:
+def _refusal(reply: Mapping[str, object]) -> Exception | None:
     if reply.get("pack_freed"):
         return PackFreedError()
     return None if reply.get("accepted") else VoidLeaseError()

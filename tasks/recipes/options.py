@@ -103,7 +103,7 @@ def _scratch(value: Any, name: str) -> bool | list[str]:
     return sorted(value) or True
 
 
-def _mapping(value: Any, name: str) -> dict[str, Any]:
+def _mapping(value: Any, name: str) -> dict[str, object]:
     if not isinstance(value, Mapping):
         raise InputError(f"{name} must be a dict from parameter name to value, not {value!r}.")
     return dict(value)

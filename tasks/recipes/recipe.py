@@ -17,6 +17,7 @@ from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint, held_objec
 from sweepery.tasks.code.identity import FORMAT
 from sweepery.tasks.code.libraries import settings
 from sweepery.tasks.code.pickling import Call
+from sweepery.tasks.code.provenance import Provenance
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.typed import Typed
@@ -134,7 +135,7 @@ class Recipe:
     def admit(self, total: int) -> None:
         """Called with the size that the batch would have. A published task may refuse it."""
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> Provenance:
         return provenance.record({"function": self.work})
 
     def _hooks(self) -> dict[str, Any]:
@@ -142,7 +143,7 @@ class Recipe:
         hooks["prune"] = None if isinstance(self.options.prune, str) else self.options.prune
         return {name: hook for name, hook in hooks.items() if hook is not None}
 
-    def _library_settings(self) -> dict[str, Any]:
+    def _library_settings(self) -> dict[str, object]:
         """Those that a function's runners get. A batch of format 1 goes on without them, as it began."""
         return {} if self.format < 2 or isinstance(self.work, Command) else settings.changed()
 

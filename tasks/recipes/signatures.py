@@ -29,7 +29,7 @@ def _declared(function: Callable[..., Any], *, follow_wrapped: bool) -> list[ins
         return None
 
 
-def carried(function: Callable[..., Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def carried(function: Callable[..., Any], defaults: Mapping[str, Any]) -> dict[str, object]:
     """The defaults, with a bare `object()` for each that the function must supply itself, as a copy would not do."""
     if type(function).__name__ == "ufunc":  # NumPy refuses some of the defaults that it declares
         return {name: object() for name in defaults}

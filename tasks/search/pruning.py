@@ -50,7 +50,7 @@ class _Rivals(optuna.storages.InMemoryStorage):
     def __init__(self) -> None:
         super().__init__()
         self.trials: dict[int, FrozenTrial] = {}
-        self.own_notes: dict[str, Any] = {}
+        self.own_notes: dict[str, object] = {}
 
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None

@@ -56,7 +56,7 @@ class Space:
         if self.size:
             check_points(self.size, f"The space {self.shape_text()}")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "typed"}
 
     def __len__(self) -> int:

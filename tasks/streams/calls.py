@@ -3,7 +3,7 @@
 import functools
 import inspect
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
 
@@ -13,7 +13,7 @@ from sweepery.tasks.code.ownership import home_of, is_module, is_own_python, nam
 from sweepery.tasks.codec import preview
 
 
-def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, object] | None = None) -> Any:
     """The one function of an executor's batch, so that one runner serves whatever is submitted."""
     value = function(*args, **kwargs or {})
     if inspect.iscoroutine(value):

@@ -107,7 +107,7 @@ class _Reader:
 
     def __init__(self, recipe: Recipe, packing: Packing) -> None:
         self._recipe, self._packing = recipe, packing
-        self._defaults: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._defaults: dict[tuple[Any, ...], dict[str, object]] = {}
         named = [each for each in recipe.parameters() or () if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         required = [each.name for each in named if each.default is each.empty] or [each.name for each in named]
         self._sole = required[0] if len(required) == 1 else None
@@ -131,7 +131,7 @@ class _Reader:
                 return self._packing.row({name: self._cell(params, name) for name in params}, (position, params))
         return Row(params, (position, params))
 
-    def _check(self, names: tuple[Any, ...]) -> dict[str, Any]:
+    def _check(self, names: tuple[Any, ...]) -> dict[str, object]:
         self._recipe.check([check_name(name) for name in names])
         # A bare object() is a sentinel, which a copy would not be.
         found = self._recipe.defaults().items()

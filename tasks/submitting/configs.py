@@ -48,7 +48,7 @@ def with_varied_fields(space: Space, columns: Collection[str]) -> Space:
     return space
 
 
-def _field_of_each(root: str, path: str, points: Iterator[dict[str, Any]]) -> list[Any]:
+def _field_of_each(root: str, path: str, points: Iterator[Mapping[str, object]]) -> list[Any]:
     return [configs.field_at(point[root], path, root) for point in points]
 
 

@@ -38,7 +38,7 @@ class Package:
     """What a proposer needs of one submission."""
 
     search: Search
-    others: list[dict[str, Any]]  # each combination of the parameters that are not searched
+    others: list[dict[str, object]]  # each combination of the parameters that are not searched
     names: tuple[str, ...]  # of all parameters, in the table's order
     is_repeated: bool
     rules: Mapping[str, SizeRule]
@@ -129,12 +129,15 @@ def plan_search(request: Request, search: Search, backfill: Backfill, blobs: Blo
     if unproposed or not any(each.is_cut_short for each in ours):
         settings["search_note"] = None
     cut = [replace(each, n=search.n) for each in ours]
-    factors = [plural(len(ours), "combination")] * (len(ours) > 1) + [plural(search.n, "trial")]
+    factors = [plural(len(ours), "combination")] if len(ours) > 1 else []
+    factors.append(plural(search.n, "trial"))
+    if repeat > 1:
+        factors.append(f"repeat {repeat}")
     return Searching(
         asked=asked,
         view=searches.view_of(cut),
         to_come=sum(each.lacking for each in cut),
-        shape="a search of " + " x ".join(factors + [f"repeat {repeat}"] * (repeat > 1)),
+        shape="a search of " + " x ".join(factors),
         data={name: manifest, searches.RECORD: searches.encode([*rest, *ours])}
         | examples(name, request.space, blobs, {}),
         settings=settings,
@@ -151,11 +154,11 @@ def examples(name: str, space: Space, blobs: Blobs, more: Mapping[str, list[Any]
     return {searches.examples_name(name): msgpack.packb(packed)} if packed else {}
 
 
-def _combinations(request: Request, search: Search, backfill: Backfill) -> dict[str, dict[str, Any]]:
+def _combinations(request: Request, search: Search, backfill: Backfill) -> dict[str, dict[str, object]]:
     """By key, each combination of the parameters that are not searched. A backfilled value leaves a key as it was."""
     left_out, filled = {*search.names, REPEAT}, backfill.parameters
     neutral = {(name, cell_key(from_cell(cell))) for name, cell in filled.items()}
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, object]] = {}
     for point in request.space:
         params = {name: value for name, value in point.items() if name not in left_out}
         same = {name for name in filled.keys() & params if (name, listed(name, [params[name]]).keys[0]) in neutral}

@@ -1,8 +1,8 @@
 """Planning the size of each point. Those that a sweep asks for get its sizes, and all others keep theirs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sweepery.tasks.batches.view import in_parts
 from sweepery.tasks.codec import describe_params
@@ -99,7 +99,7 @@ def sized(options: Options, layout: Layout, parts: "Iterable[Indices]") -> Itera
     rules = {option: (rule, rule.uses(names), rule.function()) for option, rule in options.rules.items()}
     used = [name for name in names if any(name in own for _, own, _ in rules.values())]
 
-    def size_of(params: dict[str, Any]) -> PointSize:
+    def size_of(params: Mapping[str, object]) -> PointSize:
         amounts = {}
         for option, (rule, own, value) in rules.items():
             try:

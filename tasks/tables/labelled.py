@@ -33,7 +33,7 @@ def to_xarray(source: Source, columns: Names = None, where: str | None = None) -
         raise InputError(f"There are no points{' that match' if where else ''}, so there is no grid for to_xarray().")
     index = rows["_index"].flat().data
     starts = np.flatnonzero(np.concatenate([[True], index[1:] != index[:-1]]))  # each point's first row
-    coordinates: dict[str, Any] = {}
+    coordinates: dict[str, object] = {}
     sizes: dict[str, int] = {}
     places: list[Array] = []
     axes = {name: _axis(without_tensors(rows[name].take(starts))) for name in chosen.parameters}

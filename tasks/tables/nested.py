@@ -65,7 +65,7 @@ def _field(value: Any, path: str) -> Any:
     return members[key] if key == path else _field(members[key], path[len(key) + 1 :])
 
 
-def _members(value: Any) -> dict[str, Any]:
+def _members(value: Any) -> dict[str, object]:
     if type(value) in cells.SCALARS or type(value) in (Opaque, Measure, *cells.SEQUENCES):
         return {}
     members = value if isinstance(value, dict) else fields_of(value) or stand_in(value)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import BlobFolder
@@ -63,7 +63,14 @@ def merge_shards(batch: str, root: str | None, paths: list[str], target: str) ->
         shards.merge_shards([Path(path) for path in paths], Path(target))
 
 
-def call_collator(batch: str, root: str | None, name: str) -> dict[str, Any]:
+class Collated(TypedDict):
+    """What a collate function returned."""
+
+    packed: bytes
+    blobs: list[str]
+
+
+def call_collator(batch: str, root: str | None, name: str) -> Collated:
     from sweepery.tasks.code import manifest, package, pickling
     from sweepery.tasks.tables.frames import to_pandas
 

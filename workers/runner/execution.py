@@ -6,7 +6,7 @@ import os
 import resource
 import termios
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -256,7 +256,9 @@ class Execution:
 
         return isolated
 
-    def _run_in_fork(self, call: calling.Call, pack: Callable[[Any], bytes], params: dict[str, Any]) -> ForkEnding:
+    def _run_in_fork(
+        self, call: calling.Call, pack: Callable[[Any], bytes], params: Mapping[str, object]
+    ) -> ForkEnding:
         failure, data, began = None, _NOTHING, time.monotonic()
         if not (self.spec.options.seeds_generators or self.watch.is_seeded_on_import):
             seeding.seed_libraries_at_random()  # or every fork would draw the same numbers

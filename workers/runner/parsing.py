@@ -46,7 +46,7 @@ def parsed(
     return call
 
 
-def _identity(program: str, attempt: RunningAttempt, params: dict[str, Any]) -> str:
+def _identity(program: str, attempt: RunningAttempt, params: dict[str, object]) -> str:
     # The table that a stage draws on is written anew for each attempt.
     tables = f"{attempt.batch_folder}/tables/"
     params |= {name: File(each) for name, each in params.items() if type(each) is str and each.startswith(tables)}

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base.extras import require_search
@@ -113,7 +113,7 @@ class Reporter:
         return self._ask("reports", query)[0]
 
 
-def _cohort(spec: Spec, params: dict[str, Any]) -> str:
+def _cohort(spec: Spec, params: Mapping[str, object]) -> str:
     """Each search of a batch is pruned by itself."""
     if not spec.searched:
         return spec.code

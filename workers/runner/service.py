@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ def serve(control: int, journal: int) -> None:
             wire.send(foreman, "finished", reply | {"struck": execution.signals.struck})
 
 
-def _call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def _call(name: str, arguments: Mapping[str, object]) -> dict[str, object]:
     module, _, function = name.partition(":")
     try:
         return {"value": getattr(importlib.import_module(module), function)(**arguments)}

@@ -31,6 +31,7 @@ from sweepery.tasks.code.importer import Importer
 from sweepery.tasks.code.loading import load_function
 from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.tries import Tries
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX
 from sweepery.tasks.programs.folder import Contents
 from sweepery.tasks.programs.mpi.placement import Placement, Rank
@@ -61,7 +62,7 @@ class _Attempt:
         self.params: dict[str, object] = {}
         self.seed = int(stored.layout().seeds(np.array([index]), *stored.seeding(None))[0])
         self.attempt = max(1, batch.point(index).attempts)
-        self.tries: dict[str, Any] = {}
+        self.tries: Tries = {}
         self.blobs, self.batch_folder = stored.store, stored.store.folder
         history = batch.point(index).history  # a parser is debugged on the files that the program has written
         self.earlier_folders = [each.folder for each in reversed(history) if each.folder]

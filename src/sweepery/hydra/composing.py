@@ -31,9 +31,9 @@ def compose(loader: ConfigLoader, master: DictConfig, overrides: Sequence[str], 
     return Job(_columns(overrides), config, _digest(config), output, _sources(loader, config, overrides), variables)
 
 
-def _columns(overrides: Sequence[str]) -> dict[str, Any]:
+def _columns(overrides: Sequence[str]) -> dict[str, object]:
     """An empty cell means that a key is not overridden, so `null` and a deletion are text."""
-    columns: dict[str, Any] = {}
+    columns: dict[str, object] = {}
     for each in OverridesParser.create().parse_overrides(list(filter_overrides(overrides))):
         name = each.key_or_group + (f"@{each.package}" if each.package else "")
         value = "~" if each.is_delete() else each.value()

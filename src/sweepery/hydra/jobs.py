@@ -30,7 +30,7 @@ _STAMP = ".sweepery-job"  # in the output folder, where a later job would overwr
 class Job:
     """Its paths are relative to the working folder where they lie below it, so that a project may move."""
 
-    params: dict[str, Any]
+    params: dict[str, object]
     config: DictConfig
     digest: str  # of all in the config that shapes the result
     output: Path

@@ -69,4 +69,5 @@ def _for_numbers(word: str) -> str | None:
     if len(numbers) == 2 and not re.fullmatch(r"[^\s;]+[\s;]+[^\s;]+", word):
         step = "" if all(re.fullmatch(r"-?\d+", each) for each in numbers) else ":STEP"
         return f"For a range, write {numbers[0]}..{numbers[1]}{step}."
-    return f"For several numbers, put commas between them: {','.join(numbers[:5])}{',...' * (len(numbers) > 5)}."
+    more = ",..." if len(numbers) > 5 else ""
+    return f"For several numbers, put commas between them: {','.join(numbers[:5])}{more}."

@@ -19,6 +19,7 @@ from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.stored import own_home
 from sweepery.tasks.code import identity, provenance
 from sweepery.tasks.code.fingerprint import fingerprint
+from sweepery.tasks.code.provenance import Provenance
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.ledger.fields import from_fields
@@ -47,7 +48,7 @@ class Publication:
     python: str
     stored_spec: bytes
     parts: dict[str, str]  # of its fingerprint
-    provenance: dict[str, Any]
+    provenance: Provenance
     required: list[str]
     names: list[str]  # of all its parameters
     any_name: bool

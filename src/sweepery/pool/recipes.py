@@ -14,6 +14,7 @@ from sweepery.tasks.base.blobs import BlobSink
 from sweepery.tasks.base.home import Home
 from sweepery.tasks.base.places import Place
 from sweepery.tasks.code.fingerprint import Fingerprint, fingerprint
+from sweepery.tasks.code.provenance import Provenance
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.inputs.values import shown
 from sweepery.tasks.ledger.store import Store
@@ -69,7 +70,7 @@ class PublishedRecipe(Recipe):
             parts["seed"] = f"{self.options.seed or 0} by {self.options.seed_by}"
         return fingerprint({}, parts)
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> Provenance:
         return self.publication.provenance
 
     def spec(self, code: str, sink: BlobSink, also: Sequence[Any] = ()) -> Spec:

@@ -100,7 +100,7 @@ def _numpy(value: Any) -> tuple[Any, ...] | None:
     return None
 
 
-def lost_attributes(value: Any) -> dict[str, Any]:
+def lost_attributes(value: Any) -> dict[str, object]:
     """The attributes of an array of a derived class, if its pickle leaves them out."""
     kind, numpy = type(value), sys.modules.get("numpy")
     if numpy is None or not issubclass(kind, numpy.ndarray) or kind.__module__.partition(".")[0] == "numpy":

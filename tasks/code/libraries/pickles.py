@@ -74,7 +74,7 @@ def _gradient(value: Any) -> Any:
     return value.grad if is_tensor and value.is_leaf else None
 
 
-def restore_attributes(target: Any, attributes: dict[str, Any]) -> Any:
+def restore_attributes(target: Any, attributes: dict[str, object]) -> Any:
     rebuild.set_attributes(target, attributes)
     return target
 

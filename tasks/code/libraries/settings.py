@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 
@@ -47,12 +47,12 @@ _SETTINGS = {
 }
 
 
-def changed() -> dict[str, Any]:
+def changed() -> dict[str, object]:
     """The settings of the imported libraries that are not their defaults."""
     found = {name: each.read(module) for name, each in _SETTINGS.items() if (module := sys.modules.get(each.module))}
     return {name: value for name, value in found.items() if value != _SETTINGS[name].default}
 
 
-def restore_settings(values: dict[str, Any]) -> None:
+def restore_settings(values: Mapping[str, object]) -> None:
     for name, value in values.items():
         _SETTINGS[name].write(importlib.import_module(_SETTINGS[name].module), value)

@@ -4,6 +4,7 @@ A script is never run again, so on a worker its names lead nowhere, and these mu
 """
 
 import typing
+from collections.abc import Mapping
 from typing import Any
 
 from sweepery.tasks.code import ownership
@@ -47,7 +48,7 @@ def reduced(value: Any) -> tuple[Any, ...]:
     return restore_typing, (kind, name, meaning if kind.__name__ == "NewType" else [], {})
 
 
-def restore_typing(kind: Any, name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+def restore_typing(kind: Any, name: str, arguments: list[Any], keywords: Mapping[str, object]) -> Any:
     # It takes its module from its caller, and must count as the user's if it is pickled again.
     namespace = {"__name__": "__main__", "kind": kind, "arguments": [name, *arguments], "keywords": keywords}
     return eval("kind(*arguments, **keywords)", namespace)

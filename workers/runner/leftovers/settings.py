@@ -90,7 +90,7 @@ def _torch(name: str, getter: str = "", words: str = "") -> _Setting:
     return _Setting("torch", words or name, read, lambda torch, value: getattr(torch, name)(value))
 
 
-def _style(matplotlib: Any) -> dict[str, Any]:
+def _style(matplotlib: Any) -> dict[str, object]:
     return {name: value for name, value in dict.items(matplotlib.rcParams) if name != "backend"}
 
 
