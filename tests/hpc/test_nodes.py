@@ -11,6 +11,7 @@ import pytest
 import sweepery
 from support import mpi
 from support.labs import open_lab
+from support.needs import need
 from support.waiting import until
 
 SERIAL = """
@@ -41,6 +42,8 @@ def spawn(lab, *arguments):
 @pytest.mark.parametrize("backend", ["sge", "ssh", "lsf", "pbs", "torque"])
 def test_a_pilot_of_two_nodes_packs_serial_points_on_both_and_spreads_a_wide_one(lab_on, backend):
     lab = lab_on(backend, folder_name="""it's a "study" $x""")
+    if backend == "sge":
+        need(not (down := lab.site.run(["qstat", "-f", "-qs", "u"]).stdout), f"run tests/clusters/sge-up:\n{down}")
     mpi.build_heat(lab.folder)
     lab.write("serial.py", SERIAL)
     lab.submit("serial.py:meet", "x=1..4")
@@ -88,6 +91,23 @@ def test_a_function_runs_on_both_nodes_with_a_device_for_each_rank(slurm):
     assert (row["rank"], row["sum"]) == (0, 10)
     nodes = history(slurm, "survey")[0].nodes
     assert [(rank["node"], rank["gpus"]) for rank in row["ranks"]] == [(node, gpu) for node in nodes for gpu in "01"]
+
+
+@pytest.fixture(scope="module")
+def spread(slurm):
+    """The rows of two points of three ranks."""
+    slurm.submit("parallel.py:neighbours", "n=1,2", "--ranks", 3)
+    return slurm.rows("neighbours")
+
+
+def test_ranks_know_which_others_are_on_their_node(spread):
+    assert [sorted(map(len, row["near"])) for row in spread] == 2 * [[1, 2, 2]]
+
+
+def test_points_across_nodes_share_no_session_folder_and_leave_none(spread):
+    first, second = (set(row["sessions"]) for row in spread)
+    assert first.isdisjoint(second)
+    until(lambda: not any(os.path.exists(os.path.dirname(each)) for each in first | second), "the folders to go")
 
 
 def test_a_script_runs_from_a_copy_that_all_nodes_see(slurm):

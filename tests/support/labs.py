@@ -131,6 +131,7 @@ def open_lab(backend, monkeypatch, folder_name="study", **options):
                 path.unlink()
             if lab.home.exists():
                 if lab.job_processes() or site.live_jobs() or list(lab.home.glob("logs/auto-*")):
+                    site.print_queue()  # a job that never started has no log
                     lab.run("hpc-spawn", "cancel", status=None)
                 for log in sorted(lab.home.glob("logs/**/*.log"))[:8]:  # pytest shows them if the test failed
                     print(f"==> {log.name}\n{log.read_text()[-3000:]}")

@@ -18,7 +18,9 @@ VARIABLES = {
     "OMPI_MCA_btl_tcp_if_include": "lo",
     "OMPI_MCA_oob_tcp_if_include": "lo",
 }
-SETUP = "export " + " ".join(f"{name}={value}" for name, value in VARIABLES.items())
+# The nodes also have one host name, by which a rank looks up its neighbours. Those on the second node would find the
+# first's, and fail in MPI_Init if they are more. Only daemons on other nodes inherit this name.
+SETUP = "export PMIX_HOSTNAME=second " + " ".join(f"{name}={value}" for name, value in VARIABLES.items())
 
 FUNCTIONS = '''
 import os, pathlib, signal, time
@@ -37,6 +39,10 @@ def survey(n):
     }
     (sweepery.current().dir / f"from-{world.rank}").touch()
     return {"rank": world.rank, "sum": world.allreduce(world.rank + 1), "ranks": world.gather(here)}
+
+def neighbours(n):
+    near = world.Split_type(MPI.COMM_TYPE_SHARED).allgather(world.rank)
+    return {"near": world.gather(near), "sessions": world.gather(os.environ["OMPI_MCA_orte_top_session_dir"])}
 
 def trouble(how, tag):
     """The last rank has it, once all have said who they are."""

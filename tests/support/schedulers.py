@@ -41,6 +41,7 @@ COMMANDS = {
 _REACH = {"lsf": "blaunch", "pbs": "pbs_tmrsh", "torque": "pbsdsh"}
 SSH_HOSTS = {"node1": 8, "node2": 8}
 _PROBES = {"slurm": ("sinfo",), "sge": ("qconf", "-sql"), "condor": ("condor_q",)}
+_QUEUES = {"slurm": ("squeue", "-l"), "sge": ("qstat", "-f", "-explain", "aE"), "condor": ("condor_q", "-nobatch")}
 _CONDOR_USER = "hpctest"
 
 
@@ -145,6 +146,11 @@ class Site:
         unfiltered = ["env", *(f"-u{name}" for name in os.environ if name.startswith("SQUEUE_"))]
         listed = re.findall(pattern, self.run([*unfiltered, COMMANDS[self.backend][1], *listing]).stdout, re.MULTILINE)
         return [id for id in self.submitted() if re.match(r"\d+", id)[0] in listed]
+
+    def print_queue(self):
+        """Say why jobs wait, as far as a real scheduler tells."""
+        if self.backend in _QUEUES:
+            print(f"==> the queue, with this site's jobs {self.submitted()}\n{self.run(_QUEUES[self.backend]).stdout}")
 
     def _lines(self, name):
         path = self.root / "state" / name

@@ -65,9 +65,14 @@ class Crew:
     def _note_work(self, mates: dict[str, Holdings]) -> None:
         now = time.monotonic()
         is_joining = len(mates) + 1 < self._shift.settings.nodes and now - self._began < _JOINING_SECONDS
-        if is_joining or any(
-            each.within.cores or each.across or id not in self._mates or each.leases != self._mates[id].leases
-            for id, each in mates.items()
+        # Work that was last seen going on may have ended only now, and its worker be about to book the next.
+        if (
+            is_joining
+            or self.is_at_work
+            or any(
+                each.within.cores or each.across or id not in self._mates or each.leases != self._mates[id].leases
+                for id, each in mates.items()
+            )
         ):
             self.worked = now
 
@@ -75,7 +80,7 @@ class Crew:
         host, across = self._shift.host, (item for each in self._mates.values() for item in each.across.items())
         present = {token for token, parts in across if any(part.node == host for part in parts)}
         for token in self._guests.keys() - present:  # before their room is used again
-            marks.kill(token, host)
+            self._evict(token)
         self._guests = {token: self._guests.get(token, 0) for token in present}
 
     def stop_guests(self) -> None:
@@ -84,7 +89,11 @@ class Crew:
 
     def kill_guests(self) -> None:
         for token in self._guests:
-            marks.kill(token, self._shift.host)
+            self._evict(token)
+
+    def _evict(self, token: str) -> None:
+        marks.kill(token, self._shift.host)
+        marks.remove_session(token)
 
     def book(self, token: str, needs: Needs) -> Booking | None:
         """Book room for a lease. None if another worker has taken it since the offer was made."""

@@ -26,9 +26,9 @@ exec /bin/bash {reach} "$node" "exec env $shield {mark} /bin/bash -c $(printf %q
 _SIGNALLED = re.compile(rb"exited on signal (\d+) \(|EXIT STRING: .*\(signal (\d+)\)")
 
 
-def private_folder(parent: str | None) -> str:
+def private_folder(parent: str | None, suffix: str = "") -> str:
     """A new folder, which the runner's warden removes if nobody else does."""
-    return tempfile.mkdtemp(prefix=SCRATCH_PREFIX + os.environ.get(SCRATCH_VARIABLE, ""), dir=parent)
+    return tempfile.mkdtemp(suffix, prefix=SCRATCH_PREFIX + os.environ.get(SCRATCH_VARIABLE, ""), dir=parent)
 
 
 class Launch(Process):
@@ -73,17 +73,20 @@ class Launch(Process):
             self._folders.close()
             raise
 
-    def _folder(self, parent: str | None) -> str:
-        folder = private_folder(parent)
+    def _folder(self, parent: str | None, suffix: str = "") -> str:
+        folder = private_folder(parent, suffix)
         self._folders.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
     def _session_variables(self) -> dict[str, str]:
         """Open MPI's launchers race to make one folder, and leave shared memory behind when they are killed."""
-        if self._placement["shared"] or not os.access(MEMORY_FOLDER, os.W_OK):
+        if not os.access(MEMORY_FOLDER, os.W_OK):
             return {}
-        names = ("orte_tmpdir_base", "btl_vader_backing_directory", "btl_sm_backing_directory")
-        return dict.fromkeys((f"OMPI_MCA_{name}" for name in names), self._folder(MEMORY_FOLDER))
+        names = ["orte_tmpdir_base"]
+        if not self._placement["shared"]:  # these must exist, and on other nodes nothing need have made them
+            names += ["btl_vader_backing_directory", "btl_sm_backing_directory"]
+        folder = self._folder(MEMORY_FOLDER, f"-{self._placement['token']}")  # see `marks.remove_session`
+        return dict.fromkeys((f"OMPI_MCA_{name}" for name in names), folder)
 
     def _hosts(self, *, of_slurm: bool) -> list[str]:
         """The node of each rank. Only Slurm knows this one by the scheduler's name."""

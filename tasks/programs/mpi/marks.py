@@ -4,10 +4,13 @@ A launcher may have them started by a daemon, so they need not descend from any 
 """
 
 import contextlib
+import glob
 import os
+import shutil
 import signal
 
 from sweepery.tasks.base import linux
+from sweepery.tasks.programs.errors import MEMORY_FOLDER, SCRATCH_PREFIX
 
 MARK, RANK = "SWEEPERY_MPI_JOB", "SWEEPERY_RANK"  # a launcher's daemons have only the first
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
@@ -49,6 +52,12 @@ def kill(token: str, node: str) -> None:
             return
         for pid in found:
             _send(pid, signal.SIGKILL)
+
+
+def remove_session(token: str) -> None:
+    """Remove the folder that Open MPI's daemon has made for the job on a node other than its first."""
+    for folder in glob.glob(f"{MEMORY_FOLDER}/{SCRATCH_PREFIX}*-{glob.escape(token)}"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def memory(token: str, node: str) -> int:

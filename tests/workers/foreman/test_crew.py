@@ -1,11 +1,15 @@
 """Workers of one pilot book room on each other's nodes. No point runs here."""
 
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from sweepery.tasks.base import linux
 from sweepery.tasks.ledger.shapes import Needs
+from sweepery.tasks.programs.mpi import marks
+from sweepery.tasks.programs.mpi.launch import private_folder
 from sweepery.workers.base.resources import Resources
 from sweepery.workers.base.settings import Settings
 from sweepery.workers.foreman.crew import Crew
@@ -31,6 +35,7 @@ def members(project, monkeypatch):
         shift = SimpleNamespace(
             settings=settings, resources=resources, ledger=project.ledger, host=host, inbox=host, stop_reason=None
         )
+        shift.scratch = None
         worker = describe_worker(shift, host, [])
         project.ledger.fleet.heartbeat(worker, held=[], resumable=[], patience=60, lease_seconds=60)
         made.append(SimpleNamespace(**vars(shift), shift=shift, crew=Crew(shift, stops.append), stops=stops))
@@ -75,6 +80,32 @@ def test_room_that_was_taken_since_the_offer_is_not_booked(members):
 def test_ranks_share_devices_by_their_fractions(members):
     ranks = members[0].crew.book("halves", needs(4, gpus=0.5)).placement["ranks"]
     assert [rank["variables"]["CUDA_VISIBLE_DEVICES"] for rank in ranks] == ["0", "1", "0", "1"]
+
+
+def test_a_crew_is_idle_only_from_when_its_last_work_is_seen_to_have_ended(members):
+    a, b, _ = members
+    b.crew.book("serial", needs())
+    a.crew.exchange()
+    b.resources.give_back("serial")
+    b.crew.exchange()
+    ended = time.monotonic()
+    a.crew.exchange()
+    seen = time.monotonic()
+    a.crew.exchange()
+    assert ended <= a.crew.worked <= seen
+
+
+def test_a_node_removes_the_session_folder_of_a_guest_that_has_left(members, monkeypatch, tmp_path):
+    a, b, _ = members
+    monkeypatch.setattr(marks, "MEMORY_FOLDER", str(tmp_path))
+    left, other = (Path(private_folder(str(tmp_path), suffix)) for suffix in ("-wide", "-other"))
+    a.crew.book("wide", needs(12))
+    b.crew.exchange()
+    assert left.exists()
+    a.resources.give_back("wide")
+    for member in (a, b):
+        member.crew.exchange()
+    assert (left.exists(), other.exists()) == (False, True)
 
 
 def test_a_worker_that_is_gone_holds_nothing(project, members):
