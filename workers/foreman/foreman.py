@@ -58,7 +58,7 @@ class Foreman:
         self._claim_at = 0.0  # when to claim next; this and other times are of time.monotonic()
         self._rest_until = 0.0  # after trouble it claims nothing for a while
         self._stays_until = 0.0  # though idle, since a later stage needs it
-        self._warm: str | None = None  # the batch of its last stack
+        self._warm: str | None = None  # the batch of the last stack that it claimed
         self._expects_trials = False  # so it is not idle
         self.worked = time.monotonic()
 
@@ -203,7 +203,8 @@ class Foreman:
         return self._takes_work() and not (self._crew or is_crowded or time.monotonic() < self._rest_until)
 
     def _offer_in_turn(self, free: Room, batch: str) -> Offer | None:
-        return self._offer(free, batch) if self._goes_on() else None
+        """None once a claim has chosen another batch, so that all slots follow it as they come free."""
+        return self._offer(free, batch) if self._goes_on() and batch == self._warm else None
 
     def _offer(self, free: Room, warm: str | None) -> Offer:
         shift, deadline, held = self._shift, self._settings.deadline, list(self._leases.values())
@@ -236,6 +237,8 @@ class Foreman:
         self._expects_trials = not isinstance(reply, Claim) and reply.expected
         if isinstance(reply, Claim):
             self._claim_at = 0
+            if reply.lease.kind == "stack":
+                self._warm = reply.lease.batch
             return self._begin(reply)
         if reply.unknown:
             self._claim_at = 0
@@ -259,7 +262,6 @@ class Foreman:
                 self._ledger.work.release([token])
                 return None
             lease = Stack(shift, claim, booking)
-            self._warm = lease.batch
         self._leases[token] = lease
         self._heartbeat.note_lease()
         return lease

@@ -215,8 +215,12 @@ class Runners:
         return rivals + [each for each in rest if each.warmth in crowded]
 
     def kept(self) -> list[tuple[str, float]]:
-        """The batch of each idle runner, with the seconds that the runner took to start. The dearest comes first."""
-        costs = {each.warmth.batch: each.warmth.start_seconds or 0 for each in list(self._idle) if each.warmth.batch}
+        """The batch of each idle runner, with the seconds that its start took if it ran `prepare`. The dearest first.
+
+        Any start is slow on a busy node, which is no reason to keep other batches waiting.
+        """
+        idle = [each.warmth for each in list(self._idle)]
+        costs = {each.batch: (each.start_seconds or 0) if each.is_prepared else 0 for each in idle if each.batch}
         return sorted(costs.items(), key=lambda pair: -pair[1])
 
     def keep(self, runner: Runner, batch: str | None = None, *, ours: bool = False) -> None:

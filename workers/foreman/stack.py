@@ -176,6 +176,7 @@ class Stack(HeldLease):
             if self.active:
                 self.active.clear()
                 if self.settled and not (supervisor.spent or shift.stop_reason or self.is_void):
+                    runner.warmth.is_prepared = self._spec.prepares
                     shift.runners.keep(runner, self.batch)
                 else:
                     shift.runners.discard(runner, gently=self.settled)

@@ -12,6 +12,7 @@ class Warmth:
     """What a runner is worth. Times are of time.monotonic()."""
 
     born: float
+    is_prepared: bool = False  # its batch has a `prepare` function
     start_seconds: float | None = None  # for imports and `prepare`; None until its first stack has ended
     idle_since: float = 0
     batch: str | None = None  # of its last stack; None if it runs no user code

@@ -63,7 +63,7 @@ end
 local DEAR_SECONDS, TIMES_ITS_START, LONGEST_WAIT_SECONDS = 1, 10, 600
 
 -- Work for a dear idle runner goes ahead of the batch whose turn it is, unless that has a runner here too, has a better
--- priority, has waited long, or belongs to an owner who is far behind.
+-- priority, has waited long, or belongs to another owner.
 local function claim_for_kept(lanes)
   local first, kept = lanes[1], args.kept or {}
   if not first then return end
@@ -76,9 +76,8 @@ local function claim_for_kept(lanes)
     for _, lane in ipairs(batch and lanes or {}) do
       if lane.head == batch.id or (lane.name and lane.name == batch.lane) then
         local due = load_batch(first.head)
-        local rival = batch.owner == due.owner and due or load_batch(lane.head)
-        if batch.priority <= rival.priority and now - (due.served or 0) < patience
-          and lane.usage - first.usage < patience and fits(lane.shape, args.free) then
+        if batch.owner == due.owner and batch.priority <= due.priority and now - (due.served or 0) < patience
+          and fits(lane.shape, args.free) then
           local claim = claim_from(batch)
           if claim then return claim end
           reserved = false

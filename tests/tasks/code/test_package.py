@@ -306,8 +306,8 @@ def test_an_unpicklable_value_put_into_a_module_is_refused_and_not_dropped(proje
 
 
 def test_too_much_source_is_refused(project, here, monkeypatch):
-    monkeypatch.setattr(snapshot, "MAX_SOURCE_BYTES", 10**6)
-    project.write({"sim.py": "def f(): pass\n#" + "x" * 10**6})
+    monkeypatch.setattr(snapshot, "MAX_SOURCE_BYTES", 10**7)  # more than the tests' own modules, which count too
+    project.write({"sim.py": "def f(): pass\n#" + "x" * 10**7})
     with pytest.raises(InputError, match=r"limit for a snapshot\. The largest: \S+sim\.py"):
         package.pack({"function": load_function("sim.py:f")}, BlobFolder(project.store))
 

@@ -44,7 +44,7 @@ def test_a_better_priority_goes_first(desk):
     assert turns(desk, 3) == ["urgent"] * 3
 
 
-def test_another_owner_falls_behind_by_no_more_than_ten_times_the_start(desk):
+def test_another_owner_keeps_its_share(desk):
     compete(desk, owner="bob")
-    taken = turns(desk, 40, [["dear", 1]])
-    assert 6 <= taken.count("dear") - taken.count("cheap") <= 12
+    taken = turns(desk, 40)
+    assert abs(taken.count("dear") - taken.count("cheap")) <= 2

@@ -163,7 +163,7 @@ def test_a_low_file_limit_is_raised_as_far_as_it_goes_and_reported(endpoint):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 512))
 
-    assert "480 connections, enough for about 60 workers" in run(python("endpoint.ensure()"), preexec_fn=limit).stderr
+    assert "480 connections, enough for about 96 workers" in run(python("endpoint.ensure()"), preexec_fn=limit).stderr
     assert endpoint.client().info()["maxclients"] == 480
     endpoint.client().config_set("maxclients", 1)
     with pytest.raises(ServerError, match="ulimit -n"):
