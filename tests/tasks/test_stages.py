@@ -222,7 +222,8 @@ def test_a_large_value_is_not_copied_and_no_point_sees_anothers_change(stage, po
     sums = stage(spoil).sweep(array=result_of(stage(make).sweep(n=10**6)), k=[2, 3, 4])
     assert sums.values() == [2e6, 3e6, 4e6]
     own = pool.home / "batches" / pool.app.sweepery_client.header(sums.name).id
-    assert sum(file.stat().st_size for file in own.glob("blobs/*")) < 10**6
+    # The value has 8 MB. What is there is the code, which holds all the test modules that have been imported.
+    assert sum(file.stat().st_size for file in own.glob("blobs/*")) < 4 * 10**6
 
 
 def test_an_object_arrives_though_only_the_upstream_code_has_its_class(stage, tmp_path, monkeypatch):

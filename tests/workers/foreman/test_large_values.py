@@ -37,7 +37,8 @@ def test_a_result_over_the_limit_fails_its_point_and_fills_no_disk(project):
     project.worker(slots=1)
     batch = project.app.task(too_large).sweep(x=[1]).wait()
     assert "over the limit of 16G" in batch[0].error and "current().dir" in batch[0].error
-    assert sum(path.stat().st_size for path in project.home.glob("batches/*/blobs/*")) < MEGABYTE
+    # What is there is the code, which holds all the test modules that have been imported.
+    assert sum(path.stat().st_size for path in project.home.glob("batches/*/blobs/*")) < 4 * MEGABYTE
 
 
 def test_a_submission_whose_code_redis_forgot_meanwhile_stores_it_again(project, monkeypatch):
