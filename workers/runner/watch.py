@@ -34,8 +34,9 @@ class _Allowance:
         self.due = 0.0  # a time.monotonic()
         self._checks, self._seconds = 0, 0.0
 
-    def spend(self, began: float) -> None:
-        seconds = max(time.monotonic() - began, self._LEAST_SECONDS)
+    def spend(self, began: float, processor_began: float) -> None:
+        """Count a check by its processor time, since one that a busy node held up must not put off the next."""
+        seconds = max(time.thread_time() - processor_began, self._LEAST_SECONDS)
         self._checks, self._seconds = self._checks + 1, self._seconds + seconds
         if self._checks > self._FREE_CHECKS or self._seconds > self._FREE_SECONDS:
             self.due = max(self.due, began) + seconds / self._SHARE
@@ -242,11 +243,13 @@ class Watch:
         if self._spec.options.isolate:  # no point has run in this process
             self._variables.due = self._data.due = math.inf
         if (began := time.monotonic()) + slack >= self._variables.due or (now and not self._spec.options.isolate):
+            processor_began = time.thread_time()
             changes = self._leaks.check(params)
-            self._variables.spend(began)
+            self._variables.spend(began, processor_began)
         if self._leaks.variables.has_data and (began := time.monotonic()) + slack >= self._data.due:
+            processor_began = time.thread_time()
             self._leaks.check_data()
-            self._data.spend(began)
+            self._data.spend(began, processor_began)
         return changes
 
     def _tell(self, position: int, used: Used) -> None:

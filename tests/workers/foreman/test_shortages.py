@@ -23,10 +23,10 @@ def fill(path):
 
 @pytest.fixture
 def small_disk(far_worker, tmp_path):
-    """The 4 MB scratch folder of a running worker."""
+    """The 16 MB scratch folder of a running worker. The code takes some of it, since it holds the tests' modules."""
     need_namespaces()
     folder = tmp_path / "far/tmp"
-    worker = far_worker(*UNSHARE, "--mount", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && exec "$@"', folder)
+    worker = far_worker(*UNSHARE, "--mount", "sh", "-c", 'mount -t tmpfs -o size=16m none "$0" && exec "$@"', folder)
     seen = Path(f"/proc/{worker.process.pid}/root{folder}")
     need(os.access(seen, os.W_OK), "needs to reach into another mount namespace")
     return seen
@@ -35,13 +35,13 @@ def small_disk(far_worker, tmp_path):
 def test_a_full_disk_on_a_worker_fails_only_what_does_not_fit_and_says_why(project, small_disk):
     def make(what):
         if what == "folder":  # it fits once, but not again as the archive that goes to Redis
-            (sweepery.current().dir / "out").write_bytes(bytes(3 * MEGABYTE))
-        return bytes(8 * MEGABYTE) if what == "result" else what
+            (sweepery.current().dir / "out").write_bytes(bytes(10 * MEGABYTE))
+        return bytes(32 * MEGABYTE) if what == "result" else what
 
     batch = project.app.task(make).sweep(what=["before", "result", "folder", "after"]).wait(workers=0, timeout=60)
     assert batch.values(errors="ignore") == ["before", None, None, "after"]
     assert all("No space left on device" in batch[index].error for index in (1, 2))
-    until(lambda: sum(of_each_file(os.path.getsize, small_disk)) < MEGABYTE, "tidying")
+    until(lambda: sum(of_each_file(os.path.getsize, small_disk)) < 4 * MEGABYTE, "tidying")
 
     fill(small_disk / "filler")
     starved = project.app.task(lambda x: -x).sweep(x=[1]).wait(workers=0, timeout=60)
