@@ -26,10 +26,9 @@ FOLDER = Path("/srv/fixture")  # stored code imports from here, so it must not b
 HOME = FOLDER / ".sweepery"
 CHECKOUT = Path(sweepery.__file__).resolve().parents[2]
 
-SUBMIT = """
+OPEN = """
 import os, sys, time
 import sweepery
-import sim
 
 # A snapshot records the search path, where an editable install has put the checkout.
 sys.path = [each for each in sys.path if not os.path.isdir(f"{each}/sweepery")]
@@ -39,7 +38,17 @@ ledger = app.sweepery_client.ledger
 ledger.open()
 redis = ledger.endpoint.client()
 assert redis.info("server")["redis_version"].startswith("7.0."), "put the oldest supported Redis, 7.0, first on PATH"
+"""
 
+REWRITE = """
+redis.bgrewriteaof()
+while (info := redis.info("persistence"))["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]:
+    time.sleep(0.05)
+"""
+
+SUBMIT = f"""
+import sim
+{OPEN}
 sim.sweeps(app)
 app.task(sim.sim, seed=7).sweep(x=[5], label="c").cancel()
 batch = app.batch("sim")
@@ -49,10 +58,18 @@ for each in app.batches():
 sim.unfinished(app)
 
 # Redis then has both a snapshot and a log that follows it.
-redis.bgrewriteaof()
-while (info := redis.info("persistence"))["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]:
-    time.sleep(0.05)
+{REWRITE}
 batch.set_priority(3)
+"""
+
+SUBMIT_STAGES = f"""
+import stages
+{OPEN}
+stages.sweeps(app, meshes=[1, 2, 3], trials=2)
+for name in ("total", "solve", "mesh", "fit", "train", "tune"):
+    app.batch(name).wait(workers=1)
+{REWRITE}
+stages.sweeps_and_check(app, meshes=[4])
 """
 
 # Takes a job, and leaves it queued.
@@ -89,7 +106,14 @@ def submit_study():
         run(sys.executable, HERE / "digests.py", stdout=file)
 
 
-FIXTURES = {"format": submit_sweeps, "study": submit_study}
+def submit_stages():
+    """Leaves a failed source, blocked points, and a stage that is promised over an unfinished search."""
+    shutil.copytree(HERE / "stages", FOLDER, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    (FOLDER / "submit.py").write_text(SUBMIT_STAGES)
+    run(sys.executable, "submit.py")
+
+
+FIXTURES = {"format": submit_sweeps, "study": submit_study, "stages": submit_stages}
 
 
 def opened(value):
@@ -124,7 +148,8 @@ def make(kind, private):
     try:
         FIXTURES[kind]()
         for batch in sweepery.App(home=HOME).batches():
-            run("sweepery", "export", batch.name, f"{batch.name}.sweepery")
+            if not batch._stored.header.feeds:  # else it is in the export of its last stage
+                run("sweepery", "export", batch.name, f"{batch.name}.sweepery")
         content = [redis_content()]
         password = (HOME / "server/password").read_bytes().strip()
     finally:

@@ -3,12 +3,12 @@
 import json
 import shutil
 import sys
-import tarfile
 from fractions import Fraction
 from pathlib import Path
 
 import pyarrow.parquet
 import pytest
+from formats.opening import import_all, unpack_home
 
 import sweepery
 from support.needs import need
@@ -17,24 +17,9 @@ from sweepery.tasks import ledger
 from sweepery.tasks.base import home
 from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.transfer import records
-from sweepery.tasks.transfer.importing import import_batch
 
 HERE = Path(__file__).resolve().parent
 STORED = sorted(folder.name for folder in HERE.glob("format-*"))
-
-
-def unpack_home(project, stored):
-    project.home.mkdir(mode=0o700)
-    with tarfile.open(HERE / stored / "home.tar.gz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(project.home)
-
-
-def import_all(project, stored):
-    for path in (HERE / stored).glob("*.sweepery"):
-        import_batch(project.app.sweepery_client, path)
-
-
 OPENINGS = {f"{stored} {how.__name__}": (how, stored) for stored in STORED for how in (unpack_home, import_all)}
 
 
