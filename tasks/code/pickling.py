@@ -42,8 +42,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
-        if kind is CodeType:  # version 2 has no back-references, which would vary with reference counts
-            return rebuild.code, (rebuild.PYTHON, importlib.util.MAGIC_NUMBER, marshal.dumps(obj, 2))
+        if kind is CodeType:
+            return rebuild.code, (rebuild.PYTHON, importlib.util.MAGIC_NUMBER, _marshalled(obj))
         if kind is functools.cached_property:
             return kind, (obj.func,), {"attrname": obj.attrname}
         if kind is rebuild.LRU_CACHE and not self.is_importable(obj):
@@ -127,3 +127,11 @@ def dumps_argument(value: Any, protocol: int = 5, buffer_callback: _BufferCallba
     file = io.BytesIO()
     _ArgumentPickler(file, protocol, buffer_callback).dump(value)
     return file.getvalue()
+
+
+def _marshalled(code: CodeType) -> bytes:
+    """In marshal's version 2 if it can be, which has no back-references that vary with reference counts."""
+    try:
+        return marshal.dumps(code, 2)
+    except ValueError:  # since Python 3.14, a slice such as `[:4]` is a constant
+        return marshal.dumps(code)

@@ -11,11 +11,10 @@ import pytest
 from formats.opening import import_all, unpack_home
 
 import sweepery
-from support.needs import need
+from support.needs import need_the_fixtures_python
 from support.projects import Project
 from sweepery.tasks import ledger
 from sweepery.tasks.base import home
-from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.transfer import records
 
 HERE = Path(__file__).resolve().parent
@@ -111,7 +110,7 @@ def test_the_same_sweeps_find_their_points_done_and_new_points_get_the_same_seed
 
 def test_stored_code_runs_without_its_files_and_deleting_frees_everything(changeable):
     batch = changeable.app.batch("unfinished")
-    need(batch._stored.header.shape["python"] == PYTHON, "stored code needs the Python that it was stored by")
+    need_the_fixtures_python()
     worker = changeable.worker(1)
     assert [each["square"] for each in batch.retry().wait().values()] == [9, 16]
     worker.end()

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 from formats.opening import import_all, unpack_home
 
-from support.needs import need
+from support.needs import need_the_fixtures_python
 from support.projects import Project
-from sweepery.tasks.base.version import PYTHON
 
 HERE = Path(__file__).resolve().parent
 STORED = sorted(folder.name for folder in HERE.glob("stages-*"))
@@ -104,7 +103,7 @@ def test_a_varied_config_has_its_columns(opened):
 
 
 def test_a_config_loads_from_the_stored_code(opened):
-    need(PYTHON == "3.11", "stored code needs the Python that it was stored by")
+    need_the_fixtures_python()
     configs = [each.params["cfg"] for each in opened.app.batch("fit")]
     assert [(type(each).__name__, each.opt.lr, each.depth) for each in configs] == [
         ("Config", 0.5, 3),
@@ -157,7 +156,7 @@ def test_the_same_sweeps_find_nothing_new(changeable):
 
 
 def test_a_worker_finishes_what_waits_from_the_stored_code(changeable, monkeypatch):
-    need(PYTHON == "3.11", "stored code needs the Python that it was stored by")
+    need_the_fixtures_python()
     monkeypatch.chdir(changeable.folder)
     app = changeable.app
     if changeable.is_imported:

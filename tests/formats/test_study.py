@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 import sweepery
-from support.needs import need
+from support.needs import need_the_fixtures_python
 from support.projects import Project
-from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.transfer.importing import import_batch
 
 HERE = Path(__file__).resolve().parent
@@ -51,7 +50,7 @@ def import_and_resume(project, stored):
 )
 def study(request, tmp_path_factory):
     """The study, once its waiting points have been run from their stored code alone."""
-    need(PYTHON == "3.11", "stored code needs the Python that it was stored by")
+    need_the_fixtures_python()
     stored, how = request.param
     with Project(tmp_path_factory.mktemp("study")) as project, pytest.MonkeyPatch.context() as patch:
         patch.chdir(project.folder)

@@ -1,6 +1,7 @@
 """What a test needs from the machine."""
 
 import os
+import sys
 
 import pytest
 
@@ -12,3 +13,9 @@ def need(condition, reason):
     if os.environ.get("CI"):
         pytest.fail(f"CI may not skip this test: {reason}")
     pytest.skip(reason)
+
+
+def need_the_fixtures_python():
+    """Skip on another Python, also in CI, whose full run has this one."""
+    if sys.version_info[:2] != (3, 11):
+        pytest.skip("stored code needs the Python that it was stored by")
