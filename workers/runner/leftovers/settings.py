@@ -94,6 +94,8 @@ def _style(matplotlib: Any) -> dict[str, object]:
     return {name: value for name, value in dict.items(matplotlib.rcParams) if name != "backend"}
 
 
+# Most scripts read these, and looking at any setting after each point triples the cost of a brief one.
+_OFTEN_READ = ("stdout", "stderr", "argv")
 _SETTINGS = (
     _Setting("sys", "stdout", lambda module: module.stdout, lambda module, value: setattr(module, "stdout", value)),
     _Setting("sys", "stderr", lambda module: module.stderr, lambda module, value: setattr(module, "stderr", value)),
@@ -158,7 +160,21 @@ class Settings:
                     setting.write(module, saved)
 
 
+def _changed_by(node: ast.AST) -> ast.AST | None:
+    """The expression that this node assigns, or changes in place as one does a list."""
+    match node:
+        case ast.Subscript(ctx=ast.Store() | ast.Del()):
+            return node.value
+        case ast.Attribute(attr="append" | "clear" | "extend" | "insert" | "pop" | "remove"):
+            return node.value
+        case ast.Attribute(ctx=ast.Store()):
+            return node
+    return None
+
+
 def _lines_naming(setting: _Setting, candidates: Iterable[ast.AST]) -> set[int]:
+    if setting.words in _OFTEN_READ:
+        candidates = filter(None, map(_changed_by, candidates))
     return {
         node.lineno
         for node in candidates
