@@ -20,7 +20,10 @@ def making_room(ledger: Ledger, header: Header, delete: Callable[[], object]) ->
     except (UnwritableError, DiskFullError):
         if not ledger.endpoint.embedded or home.is_read_only:
             raise
-    for free in (partial(reserve.give_up, home), Store(ledger, header.id).remove):
+    ways: list[Callable[[], None]] = [partial(reserve.give_up, home)]
+    if not header.feeds:  # or else the ledger will refuse the deletion, and the batch must still have its files
+        ways.append(Store(ledger, header.id).remove)
+    for free in ways:
         free()
         for _ in control.polls(_RECOVERY_SECONDS):
             try:

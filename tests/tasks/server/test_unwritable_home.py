@@ -89,6 +89,13 @@ def test_a_batch_can_be_deleted_on_a_full_disk(disk, before):
     assert disk.squares("second") == [1, 4, 9]
 
 
+def test_a_batch_that_a_stage_draws_on_keeps_its_files_on_a_full_disk(disk):
+    disk.run("sweepery run --command 'ls {files}' --folder-of files=first --name stage --detach")
+    disk.run(f"sweepery server stop; rm .sweepery/server/reserve; {FILL}")
+    disk.run("sweepery delete first", status=2)
+    assert disk.run("cat .sweepery/results/first/[0-2]/out | wc -c").strip() == "900000"
+
+
 def test_a_read_only_home_of_the_first_format_with_a_torn_log_is_read(disk):
     disk.run(f"rm -r .sweepery; mkdir -m 700 .sweepery && tar xf {FORMAT_1} --no-same-owner -C .sweepery")
     disk.run(r"printf '*3\r\n$3\r\nSET' >>$(ls .sweepery/server/data/appendonlydir/*.incr.aof | tail -1)")
