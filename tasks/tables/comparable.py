@@ -11,7 +11,10 @@ from sweepery.tasks.tables.rows import Rows
 
 def comparable(column: Column, what: str) -> Column:
     """A plain column with its numbers unwrapped. `what` starts the refusal, as in "--sort names 'loss'"."""
-    column = column.unwrapped
+    return without_previews(column.unwrapped, what)
+
+
+def without_previews(column: Column, what: str) -> Column:
     if (example := column.preview) is None:
         return column
     if isinstance(example, cells.Quantity):

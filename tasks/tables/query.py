@@ -95,7 +95,7 @@ def select(
     also: Sequence[str] = (),
     others: Others = "whole",
 ) -> Selection:
-    """Reads the source once. Memory stays bounded, except for groups and for the columns to sort by.
+    """Reads the source once. Memory stays bounded, except for groups.
 
     With a limit alone, reading stops once there are enough rows, unless `count` asks for the number that match.
     Nested fields are among the columns only if the query's columns or `also` name them.

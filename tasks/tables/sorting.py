@@ -1,12 +1,14 @@
-"""Ordering rows. Only the columns to sort by need fit in memory."""
+"""Ordering rows, through temporary files if they do not fit in memory."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from sweepery.tasks.tables.columns import Array, Column
-from sweepery.tasks.tables.comparable import comparable
+from sweepery.tasks.tables.columns import Array, Column, dense
+from sweepery.tasks.tables.comparable import Units, comparable, without_previews
 from sweepery.tasks.tables.rows import Rows, join_rows
 from sweepery.tasks.tables.spool import Kept, Spool
 from sweepery.tasks.tables.weights import row_weights
@@ -14,6 +16,7 @@ from sweepery.tasks.tables.weights import row_weights
 Order = list[tuple[str, bool]]  # names, and whether each descends
 
 SORTED_BYTES = 32 * 2**20  # of rows that are put in order at once
+_SAMPLES_A_BIN = 64
 
 
 def _sort_key(column: Column, descending: bool) -> list[Array]:
@@ -31,13 +34,13 @@ def _sort_key(column: Column, descending: bool) -> list[Array]:
     return [np.where(ranks < ordinary, -ranks, ranks + 1) if descending else ranks]
 
 
-def _places(rows: Rows, order: Order) -> Array:
-    keys = [key for name, descending in order for key in _sort_key(rows[name].unwrapped, descending)]
+def _places(columns: Iterable[tuple[Column, bool]]) -> Array:
+    keys = [key for column, descending in columns for key in _sort_key(column, descending)]
     return np.lexsort(keys[::-1])
 
 
 def sort_rows(rows: Rows, order: Order, most: int | None = None) -> Rows:
-    return rows.take(_places(rows, order)[:most])
+    return rows.take(_places((rows[name].unwrapped, descending) for name, descending in order)[:most])
 
 
 def sortable(rows: Rows, order: Order) -> Rows:
@@ -68,30 +71,76 @@ def _drained(held: list[Rows], rest: Iterator[Rows]) -> Iterator[Rows]:
     yield from rest
 
 
-def _through_files(parts: Iterable[Rows], order: Order, window: slice, scratch: Path | None) -> Iterator[Rows]:
-    """Sort the keys alone, deal the rows out to the bins that their places lie in, and then order each bin."""
-    spool, kept, keys, weights = Spool(scratch), [], [], []
-    for rows in parts:
-        kept.append(spool.put(rows))
-        keys.append(rows.only([name for name, _ in order]))
-        weights.append(row_weights(rows))
-    starts = np.cumsum([0, *map(len, weights)])
-    chosen = _places(sortable(join_rows(keys), order), order)[window]
-    del keys
-    bin_of = np.full(starts[-1], -1, np.int32)
-    bin_of[chosen] = np.cumsum(np.concatenate(weights)[chosen]) // SORTED_BYTES
-    del weights
+class _Bins:
+    """Consecutive parts of the order, of about SORTED_BYTES each. `note` all the rows before anything else."""
 
-    dealt, bins = Spool(scratch), dict[int, list[Kept]]()
-    for start, each in zip(starts.tolist(), kept, strict=False):
-        rows = spool.get(each)
-        own = bin_of[start : start + rows.length]
-        for number in np.unique(own[own >= 0]).tolist():
-            bins.setdefault(number, []).append(dealt.put(rows.take(np.flatnonzero(own == number))))
+    _ROW = "\0"  # among the keys, each row's place in the table: so a bin can end among rows that are otherwise equal
+
+    def __init__(self, order: Order) -> None:
+        self._order, self._units = order, Units()
+        self._chance = np.random.default_rng(0)  # a regular sample could fall into step with a grid
+        self._sample: list[Rows] = []
+        self._weights: list[Array] = []  # that the sampled rows stand for
+
+    def note(self, rows: Rows, start: int) -> None:
+        for name, _ in self._order:
+            self._units.note(name, rows[name])
+        weights, step = row_weights(rows), SORTED_BYTES / _SAMPLES_A_BIN
+        drawn = np.flatnonzero(step * self._chance.random(rows.length) < weights)
+        self._sample.append(self._numbered(rows, start).take(drawn))
+        self._weights.append(np.maximum(weights[drawn], step))
+
+    def of(self, rows: Rows, start: int) -> Array:
+        """The number of each row's bin. Raises InputError if the rows cannot be sorted."""
+        bounds, keys = self._bounds, self._units.unwrap(self._numbered(rows, start))
+        for name, _ in self._order:
+            without_previews(keys[name], f"--sort names {name!r}")
+        places = self._places(join_rows([bounds, keys]), numbered=True)
+        numbers = np.empty(len(places), np.int64)
+        numbers[places] = np.cumsum(places < bounds.length)
+        return numbers[bounds.length :]
+
+    def sort(self, rows: Rows) -> Rows:
+        return rows.take(self._places(self._units.unwrap(rows), numbered=False))
+
+    @cached_property
+    def _bounds(self) -> Rows:
+        """The keys of the first row of each bin but the first."""
+        sample = join_rows([self._units.unwrap(rows) for rows in self._sample])
+        places = self._places(sample, numbered=True)
+        filled = np.cumsum(np.concatenate(self._weights)[places]) // SORTED_BYTES
+        return sample.take(places[np.diff(filled, prepend=0) > 0])
+
+    def _numbered(self, rows: Rows, start: int) -> Rows:
+        keys = {name: rows[name] for name, _ in self._order}
+        return Rows(rows.length, keys | {self._ROW: dense(np.arange(start, start + rows.length))}, {})
+
+    def _places(self, rows: Rows, *, numbered: bool) -> Array:
+        order = [*self._order, (self._ROW, False)] if numbered else self._order
+        return _places((rows[name], descending) for name, descending in order)
+
+
+def _through_files(parts: Iterable[Rows], order: Order, window: slice, scratch: Path | None) -> Iterator[Rows]:
+    """Deal the rows out to bins, and then order each bin."""
+    spool, bins, kept, length = Spool(scratch), _Bins(order), list[tuple[int, Kept]](), 0
+    for rows in parts:
+        kept.append((length, spool.put(rows)))
+        bins.note(rows, length)
+        length += rows.length
+
+    dealt, pieces, counts = Spool(scratch), defaultdict[int, list[Kept]](list), Counter[int]()
+    for start, each in kept:
+        numbers = bins.of(rows := spool.get(each), start)
+        for number in np.unique(numbers).tolist():
+            piece = rows.take(np.flatnonzero(numbers == number))
+            pieces[number].append(dealt.put(piece))
+            counts[number] += piece.length
     yield rows.take(np.zeros(0, np.int64))  # for its columns, should no row be chosen
     del spool, kept
-    first = 0
-    for number in sorted(bins):
-        rows = join_rows([dealt.get(each) for each in bins.pop(number)])
-        yield rows.take(np.argsort(np.argsort(chosen[first : first + rows.length])))
-        first += rows.length
+
+    chosen, first = range(length)[window], 0
+    for number in sorted(pieces):
+        own = slice(max(chosen.start - first, 0), min(chosen.stop - first, counts[number]))
+        if own.start < own.stop:
+            yield bins.sort(join_rows([dealt.get(each) for each in pieces.pop(number)])).take(own)
+        first += counts[number]

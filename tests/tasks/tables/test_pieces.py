@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from sweepery.tasks.batches import reading
+from sweepery.tasks.codec import Measure
+from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import selection, sorting, spool
 from sweepery.tasks.tables.cells import to_json
 from sweepery.tasks.tables.query import Query, select
+from sweepery.tasks.tables.weights import row_weights
 
 
 @pytest.mark.parametrize("window", [{}, {"limit": 30}, {"offset": 45, "limit": 100}, {"offset": 60}])
@@ -24,6 +27,35 @@ def test_sorting_through_files_gives_the_same_table(source_of, monkeypatch, orde
     found = select(source, query)
     assert found.to_arrow().to_pylist() == expected.to_arrow().to_pylist() and found.matched == 50
     assert found.names == expected.names
+
+
+_KEYS = {
+    "equal": lambda at: 1,
+    "periodic": lambda at: at % 8,
+    "gaps": lambda at: [None, float("nan"), at % 13, -at / 7][at % 4],
+    "types change": lambda at: [at % 9, at / 50, str(at % 11), at % 2 == 0][at // 100],
+    "one-element arrays": lambda at: np.array([at * 37 % 101]) if at < 200 else at % 90,
+    "arrays that grow": lambda at: np.full(1 + at // 300, at * 37 % 101),
+}
+
+
+@pytest.mark.parametrize("order", ["key", "-key"])
+@pytest.mark.parametrize("keys", _KEYS)
+def test_sorting_through_files_orders_any_keys_in_bounded_bins(source_of, monkeypatch, keys, order):
+    source = source_of([{"key": _KEYS[keys](at), "at": at} for at in range(400)], size=25)
+    expected = select(source, Query(sort=order)).to_arrow()["at"].to_pylist()
+    monkeypatch.setattr(sorting, "SORTED_BYTES", 10_000)
+    found = select(source, Query(sort=order))
+    assert found.to_arrow()["at"].to_pylist() == expected
+    assert max(row_weights(rows).sum() for rows in found.parts()) < 20_000
+
+
+@pytest.mark.parametrize("odd", [Measure.of(3.0, "s"), object()])
+def test_sorting_through_files_refuses_one_cell_that_has_no_order(source_of, monkeypatch, odd):
+    monkeypatch.setattr(sorting, "SORTED_BYTES", 2000)
+    source = source_of([{"key": Measure.of(at, "m")} for at in range(200)] + [{"key": odd}], size=25)
+    with pytest.raises(InputError, match="--sort names 'key'"):
+        select(source, Query(sort="key"))
 
 
 def test_a_selection_cuts_its_rows_by_what_they_take_when_written(source_of, monkeypatch):
