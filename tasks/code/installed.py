@@ -1,5 +1,6 @@
 """Installed packages and their versions, read from the names of their records without importing anything."""
 
+import functools
 import os
 import re
 import sys
@@ -38,11 +39,13 @@ def providing(modules: Collection[str], folder: str) -> list[Package]:
     """The packages of a folder that hold these top-level modules."""
     installed, wanted = packages(folder), {_normal(module) for module in modules}
     found = [each for each in installed if each.name in wanted]
-    if rest := {module for module in modules if not any(each.name == _normal(module) for each in found)}:
-        found += [each for each in installed if each not in found and _top_modules(each.record) & rest]
+    named = {each.name for each in found}
+    if rest := {module for module in modules if _normal(module) not in named}:
+        found += [each for each in installed if each.name not in named and _top_modules(each.record) & rest]
     return found
 
 
+@functools.cache  # a record's name holds its version
 def _top_modules(record: str) -> set[str]:
     for name in ("top_level.txt", "RECORD"):
         try:
@@ -53,5 +56,6 @@ def _top_modules(record: str) -> set[str]:
     return set()
 
 
+@functools.cache
 def _normal(name: str) -> str:
     return re.sub(r"[_.]", "-", name.lower())

@@ -197,7 +197,10 @@ class Execution:
                         except BaseException as error:
                             failure = unstorable(value, error)
                         del value
-                    if received[0] or began >= watch.due or now() - began > BRIEF_SECONDS:
+                    is_seen = (ended := now()) - began <= BRIEF_SECONDS and began < watch.due
+                    if not is_seen and ended - began <= LONG_SECONDS:
+                        is_seen = watch.is_quiet_after(self._params, ended)
+                    if received[0] or not is_seen:
                         began += self._inspect(position, began)
                     if (failure or self._attempt or careful or head[STOPPING]) and self._fails(position, failure, data):
                         data = _NOTHING

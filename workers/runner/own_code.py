@@ -68,9 +68,12 @@ class Modules:
         self._known = set(sys.modules) - {"__main__"}  # the snapshot brings its own
         self._count = 0
 
+    def have_grown(self) -> bool:
+        return len(sys.modules) != self._count
+
     def newly_imported(self) -> dict[str, Namespace]:
         """Since the last call, the user's or not."""
-        if len(sys.modules) == self._count:
+        if not self.have_grown():
             return {}
         modules = sys.modules.copy()
         new = {name: namespace_of(module) for name, module in modules.items() if name not in self._known}

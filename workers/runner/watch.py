@@ -42,6 +42,13 @@ class _Allowance:
             self.due = max(self.due, began) + seconds / self._SHARE
 
 
+def _working_folder() -> bytes | None:
+    try:
+        return os.getcwdb()
+    except OSError:  # it was removed
+        return None
+
+
 def _places(job: Job) -> tuple[str, str | None]:
     """The home; and the project, if this worker shares the home and the points work in the folder that holds it."""
     home = Path(job.checkpoints).parents[2]
@@ -61,6 +68,7 @@ class Watch:
         self._journal, self._spec = journal, spec
         self._told = 0  # of the findings, in this stack
         self._began = time.monotonic()
+        self._folder = b""  # in which this stack's points work
         self._modules = own_code.Modules()
         self._environment, self._settings, self._threads = Environment(self._stir), Settings(), Threads(self._stir)
         self._sightings = Sightings(lambda: journal.clock[0], self._stir)
@@ -130,7 +138,7 @@ class Watch:
             return self._inputs.is_stale()
 
     def begin_stack(self) -> None:
-        self._told, self.due = 0, 0.0
+        self._told, self.due, self._folder = 0, 0.0, _working_folder() or b""
         self._not_files.clear()
         if not self._spec.options.seeds_generators:
             self._leaks.check_global_seed()
@@ -140,6 +148,15 @@ class Watch:
         """Count these files and folders as used, wherever they are and whether or not they are seen to be read."""
         for path in paths:
             self._sightings.note_files("marked", path)
+
+    def is_quiet_after(self, params: Mapping[str, Any], now: float) -> bool:
+        """Look for what raises no event, at a fraction of the cost of `after_point`. False if that is needed."""
+        if self._modules.have_grown() or self._threads.any() or self._sightings.has_forked:
+            return False
+        if _working_folder() != self._folder:  # compiled code has left it
+            return False
+        self._note_named_files(params)
+        return now < self.due
 
     def after_point(self, position: int, params: Mapping[str, Any], began: float, folder: int) -> None:
         """`folder` is the descriptor of the working folder, which is restored."""

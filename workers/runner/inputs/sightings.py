@@ -49,6 +49,7 @@ class Sightings:
         self._seen: dict[tuple[How, str, bool], Sighting] = {}
         self._process, self._last_point = os.getpid(), 0.0
         self._from_forks: int | None = None
+        self.has_forked = False  # so there may be sightings that `on_sighting` has not told of
         os.register_at_fork(before=self._before_fork)
         hooks.listen("open", self._on_open)
         hooks.listen("os.rename", lambda _old, new, *_: self._on_path("wrote", new))
@@ -120,7 +121,7 @@ class Sightings:
 
     def _before_fork(self) -> None:
         if self._from_forks is None and os.getpid() == self._process:
-            self._from_forks = linux.memory_file(0)
+            self._from_forks, self.has_forked = linux.memory_file(0), True
             fcntl.fcntl(self._from_forks, fcntl.F_SETFL, os.O_APPEND)
 
     def _is_in_project(self, path: str) -> bool:

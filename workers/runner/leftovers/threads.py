@@ -60,6 +60,10 @@ class Threads:
         self._started = {thread: False for thread, is_own in self._started.copy().items() if not is_own}
         self._subprocesses, self._processes = [], []
 
+    def any(self) -> bool:
+        """Whether there is a thread or a subprocess to look at."""
+        return bool(self._started or self._subprocesses or self._processes)
+
     def await_threads(self, on_wait: Callable[[], None]) -> str | None:
         """Give the point's threads time to end, so that their output is its own. Names one that goes on."""
         if not self._started:
