@@ -30,7 +30,7 @@ SHAPES = {
     "dicts-x10": (10_000_000, 0),
 }
 _PRINTED_NUMBERS = 25_000_000  # as text they take a microsecond each, so only the first rows are written
-_COPIES = 3.3  # on the disk at once: the home, and two of the output and its temporary files
+_COPIES = 4.2  # on the disk at once: the packs, the collated table, and two of a sorted output or its temporary files
 
 
 class Large:

@@ -11,7 +11,7 @@ _COSTS = ("cpu_seconds", "commands", "requests")
 
 
 def traffic(site: Site, plan: Plan) -> Figures:
-    slots, length, rounds, idlers = plan.size((16, 1.0, 8, 10), (2, 0.1, 4, 1))
+    slots, length, rounds, idlers = plan.size((16, 1.0, 24, 30), (2, 0.1, 4, 1))
     route = site.network_route()
 
     def rates(seconds: float) -> Figures:
@@ -22,11 +22,11 @@ def traffic(site: Site, plan: Plan) -> Figures:
     def connections() -> int:
         return sum(not client["addr"].startswith("/") for client in site.redis.client_list())
 
-    alone = rates(4)
+    alone = rates(16)  # as much as a dozen idle workers cost, so it must be known well
     site.start_workers(idlers, 1, through=route)
     until(lambda: site.redis.info("clients")["blocked_clients"] == idlers, "the workers to be idle")
     time.sleep(plan.size(1, 0))
-    idle, narrow = rates(12), connections() / idlers
+    idle, narrow = rates(24), connections() / idlers
     site.end_workers()
 
     site.start_workers(1, slots, through=route)
