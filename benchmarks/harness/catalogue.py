@@ -33,7 +33,6 @@ SUBJECTS = {
     **{name: (name,) for name in ("trials", "quality", "busy")},
     **{name: (name,) for name in ("mixed", "sizes")},
     **dict.fromkeys(("commands", "snakemake", "no-ops", "million"), ("stages",)),
-    **dict.fromkeys(LARGE, ("stored", "written", "printed", "moved", "shown")),
     "100": ("status",),
     "100k": ("growth", "results", "delete"),
     "1m": ("growth", "results", "dataframe", "delete"),
@@ -41,6 +40,7 @@ SUBJECTS = {
     **dict.fromkeys((*_FLEETS, "simulated"), ("workers",)),
     **dict.fromkeys(_CROWDS, ("crowd",)),
     **dict.fromkeys(("ours", "beside"), ("traffic",)),
+    **dict.fromkeys(LARGE, ("stored", "written", "printed", "moved", "shown")),  # last: they fill the page cache
 }
 
 

@@ -26,7 +26,7 @@ from harness.plan import Figures, NotInstalledError, Plan
 
 _UNSHARE = ("unshare", "--map-root-user", "--net")
 _UNUSUAL = re.compile("SWEEPERY_(?!TEST)|PYTHONDONTWRITEBYTECODE")  # settings that are not the default
-_MOST_SECONDS, _ENDING_SECONDS, _LOOK_SECONDS = 1800, 60, 0.2
+_MOST_SECONDS, _ENDING_SECONDS, _LOOK_SECONDS = 3600, 60, 0.2
 
 
 def obstacle() -> str | None:

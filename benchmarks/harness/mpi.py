@@ -1,13 +1,17 @@
-"""What an MPI point costs, beside a bare mpirun of the same program."""
+"""What an MPI point costs, beside a bare mpirun of the same program or of a Python that starts MPI."""
 
 import contextlib
+import importlib.util
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
+from typing import Any
 
 from harness.plan import SLOTS, Figures, NotInstalledError, Plan, check, timed
 from harness.site import Site
+from harness.workloads import world
 
 _SOURCE = Path(__file__).parents[2] / "examples" / "scaling" / "heat.c"
 _SIZE, _STEPS = 8, 1  # so small that nearly all the time is that of starting and ending
@@ -22,25 +26,34 @@ VARIABLES = {
 
 def mpi(site: Site, plan: Plan) -> Figures:
     """The seconds of one job with a rank on each slot, when they run one after the other."""
-    if not (shutil.which("mpirun") and shutil.which("mpicc")):
-        raise NotInstalledError("Open MPI")
+    if not (shutil.which("mpirun") and shutil.which("mpicc") and importlib.util.find_spec("mpi4py")):
+        raise NotInstalledError("Open MPI and mpi4py")
     os.environ.update(VARIABLES)
-    points = plan.size(40, 3)
+    points = plan.size(20, 2)
 
-    def bare() -> None:
-        for _ in range(points):
-            argv = ["mpirun", "-n", str(SLOTS), "./heat", str(_SIZE), str(_STEPS)]
-            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    def bare(*program: str) -> float:
+        argv = ["mpirun", "-n", str(SLOTS), *program]
+        how: dict[str, Any] = {"stdin": subprocess.DEVNULL, "capture_output": True, "check": True}
+        return timed(lambda: [subprocess.run(argv, **how) for _ in range(points)])[0] / points
 
-    def both() -> Figures:
-        seconds, batch = timed(lambda: task.options(name=site.name(), repeat=points).sweep(size=_SIZE).wait())
-        check(list(batch.to_pandas().world) == [SLOTS] * points, "an MPI point had the wrong number of ranks")
+    def ours(task: Any, count: int = points) -> float:
+        seconds, batch = timed(lambda: task.options(name=site.name()).sweep(size=_SIZE, x=range(count)).wait())
+        check(list(batch.to_pandas().world) == [SLOTS] * count, "an MPI point had the wrong number of ranks")
         site.await_table(batch)
-        return {"seconds": seconds / points, "bare_seconds": timed(bare)[0] / points}
+        return seconds / count
+
+    def in_turn() -> Figures:
+        return {
+            "seconds": ours(program),
+            "bare_seconds": bare("./heat", str(_SIZE), str(_STEPS)),
+            "function_seconds": ours(function),
+            "bare_function_seconds": bare(sys.executable, "-c", "from mpi4py import MPI"),
+        }
 
     site.need_worker()
     with contextlib.chdir(site.folder):
         subprocess.run(["mpicc", "-O2", "-o", "heat", _SOURCE], check=True)
-        task = site.app.command(f"./heat {{size}} {_STEPS}", ranks=SLOTS)
-        site.await_table(task.options(name=site.name()).sweep(size=_SIZE).wait())  # starts the runner
-        return plan.medians(both)
+        program, function = site.app.command(f"./heat {{size}} {_STEPS}", ranks=SLOTS), site.task(world, ranks=SLOTS)
+        for task in (program, function):
+            ours(task, 1)  # starts its runner
+        return plan.medians(in_turn)

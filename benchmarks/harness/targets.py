@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from harness.catalogue import LARGE
 from harness.figures import AbsentError, Kept, number, percent, seconds, size, table, times
 from harness.workloads import LENGTHS
 
@@ -77,6 +78,13 @@ def _status(kept: Kept) -> float:
     return kept["status:10m"]["command_seconds"] / kept["status:100"]["command_seconds"]
 
 
+def _largest_process(kept: Kept) -> float:
+    large = [each for name, each in kept.measured.items() if name.partition(":")[2] in LARGE]
+    if not large:
+        raise AbsentError("not measured")
+    return max(value for each in large for name, value in each.items() if name.endswith("peak_bytes"))
+
+
 def longest_lua(kept: Kept) -> tuple[float, str, str]:
     """Its seconds, its operation, and the measure in which it was called."""
     calls = [
@@ -148,6 +156,12 @@ TARGETS = [
     Target("MPI jobs of 1 to 8 ranks: cores booked while work waits", _figure("mixed", "booked"), percent, least=0.9),
     Target("A claim among 8,000 sizes, over one among 4", _many_over_few("sizes", "seconds"), times, most=SAME),
     Target("An MPI point, over a bare `mpirun`", _ratio("mpi", "seconds", "bare_seconds"), times, most=1.2),
+    Target(
+        "An mpi4py function, over a bare `mpirun` of Python",
+        _ratio("mpi", "function_seconds", "bare_function_seconds"),
+        times,
+        most=1.2,
+    ),
     Target("A 100 MB constant: copies stored", _ratio("constant", "stored_bytes", "bytes"), number, most=1.05),
     Target("A 100 MB constant: fetches a worker", _figure("constant", "fetches_a_worker"), number, most=1.05),
     Target("A 100 MB constant: largest worker process", _figure("constant", "worker_peak_bytes"), size, most=500e6),
@@ -178,6 +192,7 @@ TARGETS = [
         most=500e6,
     ),
     Target("Collation at 10 million: largest process", _figure("growth:10m", "worker_peak_bytes"), size, most=500e6),
+    Target("Large results: largest process, of all that were measured", _largest_process, size, most=500e6),
     Target("`sweepery --help`", _figure("startup", "help_seconds"), seconds, most=0.2),
     Target("A cold `run` of 10 points", _figure("startup", "run_seconds"), seconds, most=3),
     Target("A cold `run`, over the first release's", _over_earlier("run_seconds"), times, most=0.5),

@@ -37,6 +37,12 @@ def pick(x: int, data: Any) -> int:
     return int(data[-x])
 
 
+def world(size: int, x: int) -> dict[str, int]:
+    from mpi4py import MPI
+
+    return {"world": MPI.COMM_WORLD.size}
+
+
 def field(x: int, numbers: int) -> dict[str, object]:
     import math
 
