@@ -14,6 +14,10 @@ PIECE_BYTES = 2**20
 Bytes = bytes | bytearray | memoryview
 
 
+class LostValueError(SweeperyError):
+    """A stored value is missing or damaged."""
+
+
 class BlobSink(Protocol):
     def put(self, parts: Iterable[Bytes]) -> str:
         """Store the concatenation of `parts` and return its digest."""

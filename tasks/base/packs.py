@@ -8,8 +8,7 @@ import os
 import zlib
 from typing import NamedTuple
 
-from sweepery.tasks.base.blobs import BlobSource
-from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.base.blobs import BlobSource, LostValueError
 
 
 class Extent(NamedTuple):
@@ -35,7 +34,7 @@ class Extent(NamedTuple):
             file.seek(self.start)
             size = file.readinto(content)
         if size < self.size or zlib.crc32(content) != self.checksum:
-            raise SweeperyError(
+            raise LostValueError(
                 f"A value in {path} is damaged, or its point has just started over. "
                 "`sweepery retry BATCH --where EXPR` computes points again."
             )

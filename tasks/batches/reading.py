@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import pickle
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweepery.tasks.base.outcomes import DONE, FAILED, RUNNING, Chunk, Labels, Wanted
+from sweepery.tasks.batches import damage
 from sweepery.tasks.batches.projection import Projection
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError, SweeperyError
@@ -149,9 +151,11 @@ class Outcomes:
             part = slice(bounds[at], bounds[at + 1])
             try:
                 self._read_block(block, done_rows[part], done_offsets[part])
-            except (SweeperyError, FileNotFoundError):
+            except (SweeperyError, FileNotFoundError, ValueError, EOFError, pickle.UnpicklingError) as error:
                 if page.block_codes([int(numbers[at])]) == [None]:  # its values went with it
                     raise PageChangedError from None
+                if lost := damage.explained(self.batch, number, int(numbers[at]), error):
+                    raise lost from None
                 raise
         if page.has_tries:
             self._read_attempts(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.base import collecting
 from sweepery.tasks.base.messages import say
-from sweepery.tasks.base.outcomes import DONE, PENDING, STATES, Chunk, State, Wanted
+from sweepery.tasks.base.outcomes import DONE, META, PENDING, STATES, Chunk, State, Wanted
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import changes, searches, stages
 from sweepery.tasks.batches.stored import StoredBatch
@@ -142,10 +142,15 @@ class BatchView:
     def matching(self, where: str) -> "list[Indices]":
         """The points for which a condition holds. A list, since changing some could alter which others match."""
         from sweepery.tasks.tables.query import matching
+        from sweepery.tasks.tables.where import Where
 
         if not isinstance(where, str):
             raise InputError(f'where takes a condition as text, such as "depth > 2", not {where!r}.')
-        return list(matching(self.source("safe"), where))
+        source = self.source("safe")
+        # Reading no value is quicker, and lets points whose values are damaged be chosen.
+        if where.strip() and {*META, *self.stored.layout().names}.issuperset(Where(where).names):
+            source = replace(source, detail="none")
+        return list(matching(source, where))
 
     @property
     def table_path(self) -> Path | None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sweepery.tasks.base import folders, linux
-from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, pieces
+from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, LostValueError, pieces
 from sweepery.tasks.base.home import UnwritableError, is_unwritable
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.ledger import Ledger, new_id
@@ -103,7 +103,7 @@ class Store:
     def _fetch(self, digest: str, target: Path, make_folder: Callable[[], None]) -> None:
         count = self._ledger.blobs.piece_count(digest)
         if count is None:
-            raise SweeperyError(
+            raise LostValueError(
                 f"The stored value {target} is missing: it is neither in Redis nor in this machine's view of the home. "
                 "If it was removed, `sweepery retry BATCH --where EXPR` computes its points again."
             )

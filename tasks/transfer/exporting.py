@@ -7,6 +7,7 @@ A stage is taken before its upstream. Its done points' sources are then done too
 """
 
 import contextlib
+import hashlib
 import os
 import stat
 from array import array
@@ -17,6 +18,7 @@ from typing import IO, Any, NamedTuple
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import PIECE_BYTES
 from sweepery.tasks.base.drafts import replacing
+from sweepery.tasks.batches import damage
 from sweepery.tasks.batches.stages import study_of
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.client.client import Client
@@ -29,6 +31,7 @@ from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header
 from sweepery.tasks.ledger.ledger import new_id, unpack
 from sweepery.tasks.ledger.pages import Page, attempt_name, kept_attempts
 from sweepery.tasks.transfer import records
+from sweepery.tasks.transfer.checking import DIGEST
 
 _TRIES = 3
 _HELD_SECONDS = 300
@@ -97,7 +100,7 @@ def _write(batch: StoredBatch, file: IO[bytes]) -> list[Exported]:
             writer.close()
     raise SweeperyError(
         f"{batch.header.name} cannot be exported whole: {missing}. If it is being retried or submitted again, export "
-        "it afterwards. If files were removed from the home, `sweepery retry BATCH --where EXPR` makes them again."
+        "it afterwards. If the home has lost files, `sweepery results BATCH` names the points to compute again."
     )
 
 
@@ -120,6 +123,7 @@ class _Export:
     def __init__(self, batch: StoredBatch, writer: records.Writer) -> None:
         self._batch, self._ledger, self._store = batch, batch.ledger, batch.store
         self._write = writer.write
+        self._inspector = damage.Inspector(batch)
         self._blocks: dict[int, array[int]] = {}  # by page
         self._counts = {"done": 0, "failed": 0}
 
@@ -182,8 +186,8 @@ class _Export:
                 ):
                     folder_names.add(folder)
             self._write("entry", "refs", str(number), copy.refs[number])
-            use = BlockUse.decode(copy.refs[number])
-            self._require([*use.blobs, *([use.pack[0]] if use.pack else [])])
+            if problem := self._inspector.problem(block, BlockUse.decode(copy.refs[number])):
+                raise _MissingError(problem)
         for _ in self._entries(copy.page, "columns", sorted(columns)):
             pass
         return folder_names
@@ -221,11 +225,6 @@ class _Export:
             at += count
             count = max(1, min(64, _BYTES_AT_ONCE * len(some) // (1 + sum(len(data or b"") for data in found))))
 
-    def _require(self, blobs: list[str]) -> None:
-        for name in blobs:
-            if not self._store.local(name).exists() and self._ledger.blobs.piece_count(name) is None:
-                raise _MissingError(f"the stored value {self._store.local(name)} is missing")
-
     def _tree(self, top: Path, name: bytes) -> None:
         """Links are kept as links. What a running point removes meanwhile is left out, as are pipes and sockets."""
         waiting = [(os.fsencode(top), name)]
@@ -244,13 +243,18 @@ class _Export:
             except FileNotFoundError:
                 continue
 
-    def _file(self, place: bytes | Path, *record: Any) -> None:
+    def _file(self, place: bytes | Path, *record: Any, digest: str | None = None) -> None:
+        content = hashlib.sha256()
         with open(place, "rb") as file:
             self._write(*record)
             left = os.fstat(file.fileno()).st_size  # a running point may go on writing
             while left > 0 and (piece := file.read(min(left, PIECE_BYTES))):
                 self._write("piece", piece)
                 left -= len(piece)
+                if digest:
+                    content.update(piece)
+        if digest and content.hexdigest() != digest:
+            raise _MissingError(f"the stored value {os.fsdecode(place)} is damaged")
 
     def _blobs(self) -> None:
         """After the pages, so that all they name is here. Files come last, as a blob may become one meanwhile."""
@@ -263,7 +267,7 @@ class _Export:
         for name in os.listdir(folder) if folder.exists() else ():
             try:
                 if not name.startswith("."):
-                    self._file(folder / name, "blob", name)
+                    self._file(folder / name, "blob", name, digest=name if DIGEST.fullmatch(name) else None)
             except FileNotFoundError:  # if it was needed, the check that follows finds out
                 continue
 
@@ -284,5 +288,5 @@ class _Export:
         for number, blocks in self._blocks.items():
             if None in self._ledger.points.contents(now.id, number).block_codes(list(blocks)):
                 raise _MissingError("a finished point started over")
-        if then.table_revision == then.revision:
-            self._require([then.table] if then.table else [])
+        if then.table and then.table_revision == then.revision and (problem := self._inspector.missing([then.table])):
+            raise _MissingError(problem)

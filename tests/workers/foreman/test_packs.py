@@ -1,6 +1,8 @@
 """Results that would fill Redis lie in packs in the home."""
 
 import json
+import os
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -149,4 +151,24 @@ def test_the_linked_table_of_a_large_batch_holds_every_value(pool):
     table = pq.read_table(status["table"])
     assert table["x2"][3].as_py() == 6
     assert [len(field) for field in table["field"]] == [numbers] * 17
+    batch.delete()
+
+
+@pytest.mark.parametrize("numbers", [6250, 2**19], ids=["in a pack", "in a file of its own"])
+@pytest.mark.parametrize("harm", ["cut", "removed"])
+def test_the_points_that_a_lost_file_held_are_named_for_retry(pool, tmp_path, numbers, harm):
+    name = f"{harm}-{numbers}"
+    batch = pool.app.task(field, name=name, stack=1).sweep(x=range(4), numbers=numbers).wait()
+    until(lambda: batch.table_path)
+    files = [path for path in batch.table_path.parent.iterdir() if path != batch.table_path]
+    path = max(files, key=lambda path: path.stat().st_size)
+    os.truncate(path, path.stat().st_size - 1000) if harm == "cut" else path.unlink()
+
+    with pytest.raises(SweeperyError, match="cannot be exported whole"):
+        export_batch(pool.app.sweepery_client, name, tmp_path / "export")
+    with pytest.raises(SweeperyError, match="EXPR is") as caught:
+        batch.values()
+    condition = str(caught.value).split("'")[-2]
+    assert harm == "removed" or re.fullmatch(r"_index == \d", condition)
+    assert is_right(batch.retry(where=condition).wait(), numbers)
     batch.delete()
