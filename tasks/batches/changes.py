@@ -48,20 +48,33 @@ def reopen_done(batch: StoredBatch, indices: "Indices") -> int:
 
 
 def withdraw_table(batch: StoredBatch) -> None:
-    """Remove the link to the batch's table if that is out of date, since scripts read the table by it."""
+    """Remove the batch's table if that is out of date."""
+    if (table := _unlink_outdated(batch)) and batch.store.local(table).exists():
+        batch.ledger.sync()  # or a crash could make it the current one again
+        batch.store.forget([table])
+
+
+def _unlink_outdated(batch: StoredBatch) -> str | None:
+    """Remove the link to a table that is out of date, since scripts read the table by it. Returns the table's name."""
     header = batch.refresh()
-    if header.table and header.table_revision != header.revision:
-        folders.unlink_table(batch.links, header.table)
+    if not header.table or header.table_revision == header.revision:
+        return None
+    folders.unlink_table(batch.links, header.table)
+    return header.table
 
 
 def discard(batch: StoredBatch, parts: "Iterable[Indices]") -> int:
     """Drop all that these points have, and leave them cancelled. Their indices stay theirs."""
     parts = list(parts)
-    cancel(batch, parts)
-    count = sum(_unsettle(batch, part, DISCARD) for part in parts)
-    withdraw_table(batch)
-    batch.ledger.sync()
-    return count
+
+    def drop() -> int:
+        cancel(batch, parts)
+        count = sum(_unsettle(batch, part, DISCARD) for part in parts)
+        withdraw_table(batch)
+        batch.ledger.sync()
+        return count
+
+    return making_room(batch.ledger, drop)
 
 
 def _gathered(parts: "Iterable[Indices]") -> "Iterator[Indices]":
@@ -133,7 +146,7 @@ def _start_over(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold |
     folders.remove(place for place in outputs if place.is_symlink())
     moved = _move(batch, indices, move, hold)
     if outputs:
-        batch.ledger.sync()
+        making_room(batch.ledger, batch.ledger.sync)
         folders.remove(place for place in outputs if place.parent != batch.links)
     return moved
 
@@ -195,11 +208,14 @@ def _move(batch: StoredBatch, indices: "Indices", move: Move, hold: Hold | None 
         for runs in _runs(offsets, _TRIED_AT_ONCE if page.has_tries or "done" in move.sources else PAGE):
             while (result := batch.ledger.points.move(batch.id, number, runs, move, hold)) is None:
                 batch.ledger.batches.resume(batch.id)
+            if result.moved and not moved and not batch.header.transient:
+                _unlink_outdated(batch)  # at once, since the rest may be cut short
             blobs += result.blobs
             gaps += result.gaps
             moved, running = moved + result.moved, running + result.running
         if (blobs or gaps) and not batch.header.transient:
-            batch.ledger.sync()  # or a crash could bring the points back without their values
+            # Or a crash could bring the points back without their values.
+            making_room(batch.ledger, batch.ledger.sync)
         batch.store.forget(blobs)
         batch.store.free_gaps(gaps)
     return moved, running
@@ -219,7 +235,7 @@ def _runs(offsets: "Indices", most: int) -> Iterator[list[int]]:
 def delete(ledger: Ledger, header: Header) -> None:
     """Free all that the batch alone held, in Redis and in the home."""
     # On disk before the files go, or a crash could bring the batch back without them.
-    making_room(ledger, header, lambda: ledger.durably(lambda: ledger.batches.delete(header.id)))
+    making_room(ledger, lambda: ledger.durably(lambda: ledger.batches.delete(header.id)), whole=header)
     if not ledger.find(header.owner, header.name):  # or else the links are those of a newer batch
         shutil.rmtree(folders.results_folder(ledger.endpoint.home.path, header.owner, header.name), ignore_errors=True)
     empty_trash(ledger)

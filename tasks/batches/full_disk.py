@@ -1,7 +1,8 @@
-"""Deleting a batch when the disk is too full to record that."""
+"""Deleting a batch, or some of its points, when the disk is too full to record that."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from sweepery.tasks.base.home import UnwritableError
 from sweepery.tasks.ledger.header import Header
@@ -9,11 +10,16 @@ from sweepery.tasks.ledger.ledger import DiskFullError, Ledger
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.server import control, reserve
 
+T = TypeVar("T")
+
 _RECOVERY_SECONDS = 5  # a Redis that could not write tries again each second, and some file systems free space late
 
 
-def making_room(ledger: Ledger, header: Header, delete: Callable[[], object]) -> object:
-    """Call `delete`. If the disk is full, give up the home's reserve for it, and if need be the batch's files first."""
+def making_room(ledger: Ledger, delete: Callable[[], T], whole: Header | None = None) -> T:
+    """Call `delete`. If the disk is full, give up the home's reserve for it.
+
+    If that is not enough and a `whole` batch is to go, its files go first.
+    """
     home = ledger.endpoint.home
     try:
         return delete()
@@ -21,8 +27,10 @@ def making_room(ledger: Ledger, header: Header, delete: Callable[[], object]) ->
         if not ledger.endpoint.embedded or home.is_read_only:
             raise
     ways: list[Callable[[], None]] = [partial(reserve.give_up, home)]
-    if not header.feeds:  # or else the ledger will refuse the deletion, and the batch must still have its files
-        ways.append(Store(ledger, header.id).remove)
+    if (
+        whole and not whole.feeds
+    ):  # or else the ledger will refuse the deletion, and the batch must still have its files
+        ways.append(Store(ledger, whole.id).remove)
     for free in ways:
         free()
         for _ in control.polls(_RECOVERY_SECONDS):

@@ -195,8 +195,9 @@ class Endpoint:
                     pass
             durability.await_sync(self.client(), self.namespace)
         except redis.ResponseError as error:
+            cause = str(error).rpartition("caused error: ")[2].rstrip(".")  # a pipeline's error quotes its command
             raise UnwritableError(
-                f"{_sentence(self.describe())} could not put the last change on disk: {str(error).rstrip('.')}. "
+                f"{_sentence(self.describe())} could not put the last change on disk: {cause}. "
                 "If the disk is full, free some space; the server then carries on by itself."
             ) from None
 

@@ -89,6 +89,14 @@ def test_a_batch_can_be_deleted_on_a_full_disk(disk, before):
     assert disk.squares("second") == [1, 4, 9]
 
 
+@pytest.mark.parametrize("before", ["true", "sweepery server start"])
+def test_some_points_can_be_deleted_on_a_full_disk(disk, before):
+    disk.run(f"{before}; {FILL}")
+    disk.run("sweepery delete first --where 'x < 3'")
+    disk.run("sweepery server stop")
+    assert disk.squares("first") == [None, None, 9]
+
+
 def test_a_batch_that_a_stage_draws_on_keeps_its_files_on_a_full_disk(disk):
     disk.run("sweepery run --command 'ls {files}' --folder-of files=first --name stage --detach")
     disk.run(f"sweepery server stop; rm .sweepery/server/reserve; {FILL}")

@@ -172,3 +172,26 @@ def test_the_points_that_a_lost_file_held_are_named_for_retry(pool, tmp_path, nu
     assert harm == "removed" or re.fullmatch(r"_index == \d", condition)
     assert is_right(batch.retry(where=condition).wait(), numbers)
     batch.delete()
+
+
+def test_an_outdated_table_gives_its_room_back(pool, tmp_path):
+    batch = fields(pool, "outdated", 4)
+    table = until(lambda: batch.table_path)
+    pool.app.task(field, name="outdated", queue="unserved").sweep(x=range(5))
+    assert not table.exists()
+    export_batch(pool.app.sweepery_client, "outdated", tmp_path / "export")
+    import_batch(pool.app.sweepery_client, tmp_path / "export", "outdated-copy")
+    assert pool.app.batch("outdated-copy").counts()["done"] == 4
+    batch.delete()
+
+
+def test_a_retry_that_is_cut_short_leaves_no_link_to_the_outdated_table(pool, monkeypatch):
+    def interrupt(names):
+        raise KeyboardInterrupt
+
+    batch = fields(pool, "interrupted", 4)
+    table = until(lambda: batch.table_path)
+    monkeypatch.setattr(batch._stored.store, "forget", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        batch.retry(where="x < 2")
+    assert (batch._stored.links / "table.parquet").resolve() != table.resolve()
