@@ -88,6 +88,11 @@ def _scan(content: mmap.mmap) -> tuple[int, int]:
     return whole, at
 
 
+def is_shared(data: Path) -> bool:
+    """Whether a file of the log has another link, as after `cp -al`, so that a change would reach another home."""
+    return any(path.exists() and path.stat().st_nlink > 1 for path in files(data))
+
+
 def fence(data: Path) -> None:
     """Put a copy in the folder's place. A server that wakes up then writes only to files that nobody reads."""
     fresh = data.with_suffix(".fresh")

@@ -154,6 +154,7 @@ class _Keeper:
         append_only.prepare(self.data)
         if doubt:
             self.tell("The host that ran the server has fallen silent. Taking over its data.")
+        if doubt or append_only.is_shared(self.data):
             append_only.fence(self.data)
         self.tenure.forget_predecessors()
         for draft in server_path(self.home).glob(".draft-*"):  # A writer was killed, and it may hold the password.

@@ -22,6 +22,16 @@ def stopped_with_one_key(endpoint):
     return path
 
 
+def test_a_copy_made_of_hard_links_keeps_its_log_as_it_was(endpoint, tmp_path):
+    path = stopped_with_one_key(endpoint)
+    os.link(path, backup := tmp_path / "backup")
+    before = backup.read_bytes()
+    endpoint.ensure()
+    assert endpoint.client().delete("kept") == 1
+    control.stop(endpoint.home)
+    assert backup.read_bytes() == before
+
+
 @pytest.mark.parametrize(
     "tail",
     [written(b"SET", b"lost", b"1")[:-3], written(b"MULTI") + written(b"SET", b"lost", b"1"), b"\0" * 4096],
