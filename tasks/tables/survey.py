@@ -33,6 +33,7 @@ class Survey:
     def __init__(self) -> None:
         self.length = 0
         self.roles: dict[str, Role] = {}
+        self.previewed: set[str] = set()  # results with objects of which the table has only the preview
         self._kinds: dict[str, Kind] = {}
         self._present: dict[str, int] = {}
         self._units = Units()
@@ -49,8 +50,10 @@ class Survey:
             )
             self._note(name, kind, unwrapped, rows.length - int(column.absent().sum()))
             self._units.note_shown(name, column)
-            if kind.base in ("text", "mixed") and column.preview is not None:
+            if kind.base in ("text", "mixed") and (preview := column.preview) is not None:
                 self._opaque.add(name)
+                if type(preview) is cells.Preview and rows.roles[name] is Role.RESULT:
+                    self.previewed.add(name)
 
     def add_fields(self, fields: Iterable[Field], length: int) -> None:
         self.length += length

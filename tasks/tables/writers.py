@@ -10,7 +10,7 @@ from sweepery.tasks.tables.targets import check_place, is_device, whole_file
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sweepery.tasks.tables.query import Query
+    from sweepery.tasks.tables.query import Query, Selection
     from sweepery.tasks.tables.rows import Source
 
 TEXT_FORMATS = ("table", "csv", "tsv", "json", "jsonl")
@@ -49,17 +49,21 @@ def _format_for(path: Path | None, format: str | None) -> str:
 
 def write(
     source: "Source | pa.Table", query: "Query | None", target: Path | str | TextIO, format: str | None = None
-) -> None:
-    """Nothing is written until all rows have been read, so an error in the query leaves no partial output."""
+) -> list[str]:
+    """Nothing is written until all rows have been read, so an error in the query leaves no partial output.
+
+    Returns the results that a format meant for programs got only previews of.
+    """
     from sweepery.tasks.tables.query import select
     from sweepery.tasks.tables.text import write_text
 
     if not isinstance(target, Path | str):
         chosen = _format_for(None, format)
         is_preview = chosen == "table" and target.isatty()
-        write_text(select(source, query, others="labels" if is_preview else "whole"), target, chosen)
+        selection = select(source, query, others="labels" if is_preview else "whole")
+        write_text(selection, target, chosen)
         target.flush()
-        return
+        return _previewed(selection, chosen)
     path = Path(target)
     chosen = _format_for(path, format)
     check_place(path)
@@ -77,3 +81,8 @@ def write(
             stream = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
             write_text(selection, stream, chosen)
             stream.detach()
+    return _previewed(selection, chosen)
+
+
+def _previewed(selection: "Selection", format: str) -> list[str]:
+    return [] if format == "table" else [name for name in selection.names if name in selection.survey.previewed]

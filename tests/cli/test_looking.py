@@ -117,3 +117,16 @@ def test_bad_input_is_refused_with_its_cause(cli, grid, argv, cause):
     done = cli(*argv, status=2)
     assert cause in done.err
     assert done.out == ""
+
+
+def test_a_table_that_has_only_previews_of_results_says_so(cli, pool, name, tmp_path):
+    def measure(x):
+        import numpy as np
+
+        return {"masked": np.ma.masked_less(np.arange(500.0), x), "plain": np.arange(500.0)}
+
+    pool.app.task(measure, name=name).sweep(x=[1, 2]).wait()
+    assert "only previews of the objects in 'masked', not" in cli("results", name, "-o", tmp_path / "all.parquet").err
+    assert "only previews of the objects in 'masked', not" in cli("wait", name, "--format", "json").err
+    assert "previews" not in cli("results", name, "--columns", "x,plain", "--format", "csv").err
+    assert "previews" not in cli("results", name).err

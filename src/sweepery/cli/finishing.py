@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sweepery.cli.running import SOME_POINT_FAILED
-from sweepery.cli.shared import hint, interruptible, name_of
+from sweepery.cli.shared import hint, interruptible, mention_previews, name_of
 from sweepery.tasks import codec
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches import collators
@@ -41,7 +41,7 @@ class ReservedOutput:
 
 
 def print_table(batch: "OpenBatch", query: "Query | None", output: str | None, format: str | None) -> None:
-    write(batch.source("safe"), query, sys.stdout if output is None else output, format)
+    mention_previews(batch, write(batch.source("safe"), query, sys.stdout if output is None else output, format))
 
 
 def how_to_run(batch: "OpenBatch") -> str:

@@ -80,7 +80,8 @@ def results(
     query = Query(where=None if best else where, sort=sort, columns=columns, group=group, limit=limit)
     batch = shared.open_batch(name)
     counts = batch.counts()
-    write(_source(batch, where, best=best, curves=curves), query, sys.stdout if output is None else output, format)
+    source = _source(batch, where, best=best, curves=curves)
+    shared.mention_previews(batch, write(source, query, sys.stdout if output is None else output, format))
     if group and not curves and batch.stored.prunes:
         say(f"{name}: pruned points are left out of the groups.")
     if counts["done"] < sum(counts.values()):

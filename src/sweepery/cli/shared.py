@@ -106,6 +106,18 @@ def check_index(batch: "OpenBatch", index: int) -> None:
         raise InputError(f"{name_of(batch)} has no point {index}: its points are 0 to {size - 1}.")
 
 
+def mention_previews(batch: "OpenBatch", columns: list[str]) -> None:
+    """Say so if a written table lacks values, since it may be all that is kept of the batch."""
+    from sweepery.tasks.base.messages import say
+
+    if columns:
+        listed = ", ".join(map(repr, columns[:5])) + (", ..." if columns[5:] else "")
+        say(
+            f"{name_of(batch)}: warning: the table has only previews of the objects in {listed}, not their values. "
+            "`to_pandas()` and `sweepery export` have them whole. For a file, return numbers or NumPy arrays."
+        )
+
+
 def mention_mixed_code(batch: "OpenBatch") -> None:
     """Say so if the results come from several versions of the code, which a filter, mean or plot would hide."""
     from sweepery.tasks.batches.doubts import mixed_code
