@@ -37,7 +37,11 @@ class Status:
         if header.settled:
             finished = header.done + header.failed - header.old_settled
             notes = [f"Stopped: {header.stopped}."] if header.stopped and header.stopped != "it was cancelled" else []
-            notes += [f"Its table could not be written: {header.collation_error}"] if header.collation_error else []
+            if header.collation_error:
+                notes.append(
+                    f"Its table could not be written: {header.collation_error.removeprefix('SweeperyError: ')}\n"
+                    "Its points stay done, and `sweepery results` does not need that file."
+                )
             notes += searches.notes(StoredBatch(ledger, header))
             rate = finished / elapsed if elapsed and finished > 0 else None
             return Status(header, counts, rate, None, elapsed, [], notes + _outvoted(ledger, header))

@@ -31,6 +31,8 @@ def check_place(path: Path) -> None:
             raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
         if not folder.is_dir():
             raise InputError(f"Cannot write {path}: the folder {folder} does not exist. Make it, or choose another.")
+        if os.statvfs(folder).f_flag & os.ST_RDONLY:
+            raise InputError(f"Cannot write {path}: its file system is read-only. Choose another place.")
         if not os.access(folder, os.W_OK | os.X_OK) or (path.exists() and not os.access(path, os.W_OK)):
             raise InputError(f"Cannot write {path}: permission denied. Choose another place.")
     except OSError as error:

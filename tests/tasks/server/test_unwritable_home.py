@@ -114,6 +114,17 @@ def test_a_read_only_home_of_the_first_format_with_a_torn_log_is_read(disk):
     assert "Read-only" in disk.run("sweepery delete sim", status=2)
 
 
+def test_an_output_file_on_a_read_only_disk_is_refused_as_such(disk):
+    disk.make_read_only()
+    assert "file system is read-only" in disk.run("sweepery results first -o .sweepery/first.csv", status=2)
+
+
+def test_a_batch_whose_table_found_no_room_says_that_its_results_stay(disk):
+    (disk.outside / "noise.py").write_text("import os\ndef f(x): return os.urandom(10**6)")
+    disk.run("cp ../noise.py . && sweepery run noise.py:f x=1..7 -j 1 -o ../noise.parquet")
+    assert "`sweepery results` does not need that file" in disk.run("sweepery status f")
+
+
 def test_damage_in_the_log_of_a_read_only_home_is_named(disk):
     disk.run("sed -i '0,/^HSET/s//HSET junk/' .sweepery/server/data/appendonlydir/*.incr.aof")
     disk.make_read_only()
