@@ -5,6 +5,7 @@ name may.
 """
 
 import os
+import re
 import zlib
 from typing import NamedTuple
 
@@ -46,11 +47,12 @@ def new_name() -> str:
 
 
 def placeholder() -> str:
-    """Stands for the name of an extent that is not written yet."""
-    return os.urandom(_NAME_LENGTH).hex()[:_NAME_LENGTH]
+    """Stands for the name of an extent that is not written yet. It can also name a blob."""
+    return f"part-{os.urandom(_NAME_LENGTH).hex()}"[:_NAME_LENGTH]
 
 
 _NAME_LENGTH = len(Extent(new_name(), 0, 0, 0).name)
+PLACEHOLDER = re.compile(b"part-[0-9a-f]{%d}" % (_NAME_LENGTH - len("part-")))
 
 
 class Addition:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -41,24 +42,40 @@ class Stower:
         is_crowded = self._in_redis > REDIS_BYTES and len(block.values) > _LEAST_BYTES
         while self.has_packs and (parts or is_crowded):
             pack = self._take()
-            stored = arranged(_with_parts(block, parts, pack), pack)
+            stored, rest = _with_extents(block, parts, pack)
+            stored = arranged(stored, pack)
             try:
+                whole = self._with_files(_with_block(commit, stored), rest)
                 self._write(pack)
-                self._in_redis = send(
-                    replace(_with_block(commit, stored), pack=(pack.name, pack.start, len(pack.content)))
-                )
+                self._in_redis = send(replace(whole, pack=(pack.name, pack.start, len(pack.content))))
             except PackFreedError:
                 continue
             except OSError as error:
                 if pack.start and isinstance(error, FileNotFoundError):  # it was freed
                     continue
                 if parts:
+                    self._store.forget(rest)
                     raise
                 break
             if (size := pack.start + len(pack.content)) < PACK_BYTES:
                 self._idle.append((pack.name, size))
             return
         self._in_redis = send(_with_block(commit, arranged(block, None)))
+
+    def _with_files(self, commit: Commit, parts: dict[str, bytes]) -> Commit:
+        """Store the parts that the block does not lead to, as blobs that are named by their placeholders.
+
+        A value that the runner has put in a file may name them. With no such file, nothing does.
+        """
+        if not parts or not commit.outcomes.blobs:
+            return commit
+        for name, content in parts.items():
+            with self._store.local(name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        outcomes = replace(commit.outcomes, blobs=[*commit.outcomes.blobs, *parts])
+        return replace(commit, outcomes=outcomes, blob_bytes=commit.blob_bytes + sum(map(len, parts.values())))
 
     def _take(self) -> Addition:
         try:
@@ -90,11 +107,18 @@ class Stower:
                     os.close(descriptor)
 
 
-def _with_parts(block: Block, parts: dict[str, bytes], pack: Addition) -> Block:
-    values = block.values
-    for placeholder, content in parts.items():
-        values = values.replace(placeholder.encode(), pack.add(content).encode())
-    return replace(block, values=values)
+def _with_extents(block: Block, parts: dict[str, bytes], pack: Addition) -> tuple[Block, dict[str, bytes]]:
+    """Add the parts that the block leads to, also through other parts, and name their extents. Returns the rest too."""
+    extents: dict[str, str] = {}
+
+    def named(found: re.Match[bytes]) -> bytes:
+        if (name := found[0].decode()) in parts and name not in extents:
+            extents[name] = pack.add(packs.PLACEHOLDER.sub(named, parts[name]))
+        return extents.get(name, name).encode()
+
+    if parts:
+        block = replace(block, values=packs.PLACEHOLDER.sub(named, block.values))
+    return block, {name: content for name, content in parts.items() if name not in extents}
 
 
 def _with_block(commit: Commit, block: Block) -> Commit:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import types
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ import sweepery
 from support.waiting import until
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.block_values import REDIS_BYTES
+from sweepery.tasks.tables import cells
 from sweepery.tasks.transfer.exporting import export_batch
 from sweepery.tasks.transfer.importing import import_batch
 
@@ -195,3 +197,34 @@ def test_a_retry_that_is_cut_short_leaves_no_link_to_the_outdated_table(pool, mo
     with pytest.raises(KeyboardInterrupt):
         batch.retry(where="x < 2")
     assert (batch._stored.links / "table.parquet").resolve() != table.resolve()
+
+
+def nested(shape):
+    """Values that are too large to stay inline, and hold parts that are stored apart in their turn."""
+    array, numbers = np.arange(9000.0), [x / 7 for x in range(10_000)]
+    return {
+        "list": [array, numbers],
+        "wide dict": {f"key {x}": x / 7 for x in range(5000)} | {"array": array},
+        "dict": {"array": array, "numbers": numbers, "deeper": {"both": (array + 1, numbers)}},
+        "object": types.SimpleNamespace(both=[array, numbers]),
+        "file": [array, [array + 1, numbers], [x / 7 for x in range(300_000)]],
+    }[shape]
+
+
+@pytest.mark.parametrize("shape", ["list", "wide dict", "dict", "object", "file"])
+def test_a_large_value_inside_another_is_kept(pool, tmp_path, shape):
+    name, client = f"nested-{shape.replace(' ', '-')}", pool.app.sweepery_client
+    batch = pool.app.task(nested, name=name).sweep(shape=[shape]).wait()
+    until(lambda: batch._stored.refresh().is_collated)
+    assert batch.table_path
+    export_batch(client, name, tmp_path / "export")
+    import_batch(client, tmp_path / "export", f"{name}-copy")
+    for each in (batch, pool.app.batch(f"{name}-copy")):
+        assert cells.to_json(cells.plain(each.values()[0])) == cells.to_json(cells.plain(nested(shape)))
+
+
+def test_the_parts_of_a_value_in_a_file_are_freed_with_it(pool):
+    batch = pool.app.task(nested, name="nested-freed").sweep(shape=["file"]).wait()
+    earlier = set(batch._stored.store.folder.glob("blobs/part-*"))
+    batch.retry(where="_index == 0").wait()
+    assert earlier and not any(path.exists() for path in earlier)
