@@ -38,10 +38,9 @@ class Status:
             finished = header.done + header.failed - header.old_settled
             notes = [f"Stopped: {header.stopped}."] if header.stopped and header.stopped != "it was cancelled" else []
             if header.collation_error:
-                notes.append(
-                    f"Its table could not be written: {header.collation_error.removeprefix('SweeperyError: ')}\n"
-                    "Its points stay done, and `sweepery results` does not need that file."
-                )
+                cause = header.collation_error.removeprefix("SweeperyError: ").removeprefix("LostValueError: ")
+                notes.append(f"Its table could not be written: {cause}")
+                notes.append("Its points stay done, and `sweepery results` does not need that file.")
             notes += searches.notes(StoredBatch(ledger, header))
             rate = finished / elapsed if elapsed and finished > 0 else None
             return Status(header, counts, rate, None, elapsed, [], notes + _outvoted(ledger, header))
