@@ -5,11 +5,11 @@ name may.
 """
 
 import os
+import re
 import zlib
 from typing import NamedTuple
 
-from sweepery.tasks.base.blobs import BlobSource
-from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.base.blobs import BlobSource, LostValueError
 
 
 class Extent(NamedTuple):
@@ -35,7 +35,7 @@ class Extent(NamedTuple):
             file.seek(self.start)
             size = file.readinto(content)
         if size < self.size or zlib.crc32(content) != self.checksum:
-            raise SweeperyError(
+            raise LostValueError(
                 f"A value in {path} is damaged, or its point has just started over. "
                 "`sweepery retry BATCH --where EXPR` computes points again."
             )
@@ -47,11 +47,12 @@ def new_name() -> str:
 
 
 def placeholder() -> str:
-    """Stands for the name of an extent that is not written yet."""
-    return os.urandom(_NAME_LENGTH).hex()[:_NAME_LENGTH]
+    """Stands for the name of an extent that is not written yet. It can also name a blob."""
+    return f"part-{os.urandom(_NAME_LENGTH).hex()}"[:_NAME_LENGTH]
 
 
 _NAME_LENGTH = len(Extent(new_name(), 0, 0, 0).name)
+PLACEHOLDER = re.compile(b"part-[0-9a-f]{%d}" % (_NAME_LENGTH - len("part-")))
 
 
 class Addition:

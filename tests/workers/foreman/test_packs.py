@@ -1,6 +1,9 @@
 """Results that would fill Redis lie in packs in the home."""
 
 import json
+import os
+import re
+import types
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,6 +13,7 @@ import sweepery
 from support.waiting import until
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.block_values import REDIS_BYTES
+from sweepery.tasks.tables import cells
 from sweepery.tasks.transfer.exporting import export_batch
 from sweepery.tasks.transfer.importing import import_batch
 
@@ -150,3 +154,77 @@ def test_the_linked_table_of_a_large_batch_holds_every_value(pool):
     assert table["x2"][3].as_py() == 6
     assert [len(field) for field in table["field"]] == [numbers] * 17
     batch.delete()
+
+
+@pytest.mark.parametrize("numbers", [6250, 2**19], ids=["in a pack", "in a file of its own"])
+@pytest.mark.parametrize("harm", ["cut", "removed"])
+def test_the_points_that_a_lost_file_held_are_named_for_retry(pool, tmp_path, numbers, harm):
+    name = f"{harm}-{numbers}"
+    batch = pool.app.task(field, name=name, stack=1).sweep(x=range(4), numbers=numbers).wait()
+    until(lambda: batch.table_path)
+    files = [path for path in batch.table_path.parent.iterdir() if path != batch.table_path]
+    path = max(files, key=lambda path: path.stat().st_size)
+    os.truncate(path, path.stat().st_size - 1000) if harm == "cut" else path.unlink()
+
+    with pytest.raises(SweeperyError, match="cannot be exported whole"):
+        export_batch(pool.app.sweepery_client, name, tmp_path / "export")
+    with pytest.raises(SweeperyError, match="EXPR is") as caught:
+        batch.values()
+    condition = str(caught.value).split("'")[-2]
+    assert harm == "removed" or re.fullmatch(r"_index == \d", condition)
+    assert is_right(batch.retry(where=condition).wait(), numbers)
+    batch.delete()
+
+
+def test_an_outdated_table_gives_its_room_back(pool, tmp_path):
+    batch = fields(pool, "outdated", 4)
+    table = until(lambda: batch.table_path)
+    pool.app.task(field, name="outdated", queue="unserved").sweep(x=range(5))
+    assert not table.exists()
+    export_batch(pool.app.sweepery_client, "outdated", tmp_path / "export")
+    import_batch(pool.app.sweepery_client, tmp_path / "export", "outdated-copy")
+    assert pool.app.batch("outdated-copy").counts()["done"] == 4
+    batch.delete()
+
+
+def test_a_retry_that_is_cut_short_leaves_no_link_to_the_outdated_table(pool, monkeypatch):
+    def interrupt(names):
+        raise KeyboardInterrupt
+
+    batch = fields(pool, "interrupted", 4)
+    table = until(lambda: batch.table_path)
+    monkeypatch.setattr(batch._stored.store, "forget", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        batch.retry(where="x < 2")
+    assert (batch._stored.links / "table.parquet").resolve() != table.resolve()
+
+
+def nested(shape):
+    """Values that are too large to stay inline, and hold parts that are stored apart in their turn."""
+    array, numbers = np.arange(9000.0), [x / 7 for x in range(10_000)]
+    return {
+        "list": [array, numbers],
+        "wide dict": {f"key {x}": x / 7 for x in range(5000)} | {"array": array},
+        "dict": {"array": array, "numbers": numbers, "deeper": {"both": (array + 1, numbers)}},
+        "object": types.SimpleNamespace(both=[array, numbers]),
+        "file": [array, [array + 1, numbers], [x / 7 for x in range(300_000)]],
+    }[shape]
+
+
+@pytest.mark.parametrize("shape", ["list", "wide dict", "dict", "object", "file"])
+def test_a_large_value_inside_another_is_kept(pool, tmp_path, shape):
+    name, client = f"nested-{shape.replace(' ', '-')}", pool.app.sweepery_client
+    batch = pool.app.task(nested, name=name).sweep(shape=[shape]).wait()
+    until(lambda: batch._stored.refresh().is_collated)
+    assert batch.table_path
+    export_batch(client, name, tmp_path / "export")
+    import_batch(client, tmp_path / "export", f"{name}-copy")
+    for each in (batch, pool.app.batch(f"{name}-copy")):
+        assert cells.to_json(cells.plain(each.values()[0])) == cells.to_json(cells.plain(nested(shape)))
+
+
+def test_the_parts_of_a_value_in_a_file_are_freed_with_it(pool):
+    batch = pool.app.task(nested, name="nested-freed").sweep(shape=["file"]).wait()
+    earlier = set(batch._stored.store.folder.glob("blobs/part-*"))
+    batch.retry(where="_index == 0").wait()
+    assert earlier and not any(path.exists() for path in earlier)
