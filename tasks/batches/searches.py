@@ -32,6 +32,7 @@ class StoredSearch:
     trials: list[list[int]] = field(default_factory=list)  # the indices of each one's repeats, as they were proposed
     is_exhausted: bool = False  # its distributions have no other point
     is_unchecked: bool = False  # its latest trial is an old point, and counts once that is reopened
+    rows: str = ""  # of a promise that has been kept: the `rows_digest` of its points then
 
     @property
     def is_cut_short(self) -> bool:

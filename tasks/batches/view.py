@@ -13,6 +13,7 @@ from sweepery.tasks.batches import changes, searches, stages
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
+from sweepery.tasks.ledger.wiring import rows_digest
 from sweepery.tasks.recipes.options import Options
 
 if TYPE_CHECKING:
@@ -59,7 +60,10 @@ class BatchView:
         self.ledger = stored.ledger
         self.chosen = chosen
         self.asked: searches.Asked | None = None  # in place of `chosen`: searches, whose trials it has as they come
+        self.rows = ""  # of a stage: the `rows_digest` that its sweep gave its points
+        self.given: list[BatchView] = []  # of a stage: what its references stand for
         self._codes = {*codes}
+        self._compared: object = None  # the references whose rows were last held against `rows`
 
     @property
     def name(self) -> str:
@@ -89,6 +93,7 @@ class BatchView:
         return self.view().size
 
     def __iter__(self) -> "Iterator[StoredPoint]":
+        self._mention_later_sweeps()
         return (self.point(index) for part in self.parts() for index in part.tolist())
 
     def point(self, index: int) -> "StoredPoint":
@@ -119,7 +124,7 @@ class BatchView:
         from sweepery.tasks.batches.reading import outcomes
 
         view = self.view()
-        self._mention_other_code()
+        self._mention_later_sweeps()
         if must_be_done and (count := self.to_come()):
             raise InputError(
                 f"The search of {self.name} has {plural(count, 'point')} still to propose. Call wait() first."
@@ -135,7 +140,7 @@ class BatchView:
     def source(self, detail: "Detail", start: int = 0, stop: int | None = None) -> ViewSource:
         """The rows from `start` to `stop`, as the functions in `tables` take them."""
         view = self.view()
-        self._mention_other_code()
+        self._mention_later_sweeps()
         end = view.size if stop is None else min(stop, view.size)
         return ViewSource(self.stored, view, min(start, end), end, detail)
 
@@ -204,6 +209,31 @@ class BatchView:
         seconds = Options.parse({"expire_after": time}).expire_after
         self.stored.refresh()
         self.ledger.durably(lambda: self.ledger.batches.set_expiry(self.stored.id, seconds))
+
+    def _mention_later_sweeps(self) -> None:
+        """Warn if one has replaced the results of this sweep, or of a sweep that it draws on."""
+        views: list[BatchView] = [self]
+        for view in views:
+            views += [each for each in view.given if each not in views]
+            view._mention_other_code()
+            view._mention_other_rows()
+
+    def _mention_other_rows(self) -> None:
+        """A table's point is known by its columns, so a later sweep over other upstream points takes it over."""
+        if not (self.rows or self.asked) or not self.stored.header.references:
+            return
+        if (references := self.stored.refresh().references) == self._compared:
+            return
+        kept = searches.chosen(self.stored, self.asked) if self.asked else []
+        if not (rows := kept[0].rows if kept else self.rows) or self.lacking():
+            return
+        view, self._compared = self.view(), references
+        if rows != rows_digest([each.wiring for each in stages.links(self.stored)], view.indices(0, view.size)):
+            say(
+                f"{self.name}: warning: a later sweep has given its points other rows than this one did, and the "
+                "results are those of the later. To keep sweeps apart, group by what differs between them with "
+                "table_of(..., by=[...]), or give each a name: options(name=...)."
+            )
 
     def _mention_other_code(self) -> None:
         """Warn if a later sweep of the same name, such as another closure or seed, computed some of these points."""

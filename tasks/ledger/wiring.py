@@ -10,6 +10,8 @@ little-endian 32-bit numbers, which the Lua reads in place:
 | `bounds`, `members` | Only for a table: the same for each group and its upstream indices, which ascend |
 """
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
@@ -60,6 +62,16 @@ class Groups:
         import numpy as np
 
         return np.logical_or.reduceat(marks, self.bounds[:-1].astype(np.int64)) if len(self) else marks
+
+    def hashes(self) -> "NDArray[Any]":
+        """A number for each group, which depends only on its members."""
+        import numpy as np
+
+        mixed = self.members.astype(np.uint64) + np.uint64(1)
+        for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # so that other members have another sum
+            mixed *= np.uint64(factor)
+            mixed ^= mixed >> np.uint64(31)
+        return np.add.reduceat(mixed, self.bounds[:-1].astype(np.int64))
 
 
 @dataclass(frozen=True)
@@ -112,3 +124,9 @@ class Wiring:
         if not self.groups:
             return np.flatnonzero(np.isin(self.sources, upstream))
         return np.flatnonzero(self.groups.any(np.isin(self.groups.members, upstream))[self.sources])
+
+
+def rows_digest(wirings: Iterable[Wiring], indices: "NDArray[Any]") -> str:
+    """Of the rows that these points get in their tables. Empty if they get none."""
+    hashes = [each.groups.hashes()[each.sources[indices]].astype("<u8") for each in wirings if each.groups]
+    return hashlib.sha256(b"".join(each.tobytes() for each in hashes)).hexdigest()[:16] if hashes else ""

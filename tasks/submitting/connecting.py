@@ -19,7 +19,7 @@ from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS
-from sweepery.tasks.ledger.wiring import Groups, StoredReference, Wiring
+from sweepery.tasks.ledger.wiring import Groups, StoredReference, Wiring, rows_digest
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.joins import Listing, Matches, Positions
 from sweepery.tasks.submitting.joining import Drawn, check_size
@@ -33,6 +33,7 @@ class Connections:
     references: list[StoredReference]
     changed: Indices  # old points that now draw on other points than before
     data: dict[str, bytes]  # to store with the stage
+    rows: str  # the `rows_digest` of the sweep's points
 
     def count_again(self, request: Request) -> int:
         """How many results of the stage that withdraws."""
@@ -102,7 +103,7 @@ def connect(
     check_size(total, "With this sweep, the stage would have")
     indices = view.indices(0, view.size)
     before = {link.reference["name"]: link for link in stages.links(copy.copy(old))} if old else {}
-    references, changed = [], np.zeros(old.header.total if old else 0, bool)
+    wirings, references, changed = [], [], np.zeros(old.header.total if old else 0, bool)
     for drawn in sorted(sources, key=lambda each: each.name):
         link = before.get(drawn.name)
         if len(drawn.sources):
@@ -116,10 +117,12 @@ def connect(
             if wiring.groups and lenient != old.header.despite_failure:
                 lacking = states(drawn.upstream, wiring.groups.members.astype(np.int64)) != DONE
                 changed |= wiring.groups.any(lacking)[wiring.sources[: len(changed)]]
+        wirings.append(wiring)
         kind, by = drawn.reference.kind, sorted(drawn.reference.by)
         references.append(wiring.store(blobs, drawn.name, kind, drawn.upstream.id, by))
     whole = {each.name: each.whole for each in sources if each.whole}
-    return Connections(references, np.flatnonzero(changed), {DREW_ON_ALL: msgpack.packb(whole)})
+    data = {DREW_ON_ALL: msgpack.packb(whole)}
+    return Connections(references, np.flatnonzero(changed), data, rows_digest(wirings, indices))
 
 
 def _sources(space: Space, drawn: Drawn) -> Positions:

@@ -80,6 +80,7 @@ def _append(
     sizing = plan_sizes(ledger, header, replace(stage.spec().options, rules=promise.rules), layout, view)
     connections = connecting.connect(stage, drawn, space, view, total, store, lenient=header.despite_failure)
     record.trials, record.repeat = [view.indices(0, view.size).tolist()], view.size
+    record.rows = connections.rows
     settings: BatchSettings = sizing.settings(header.shape)
     settings["unproposed"] = sum(each.lacking for each in records) or None
     submit = partial(

@@ -99,6 +99,9 @@ def _try(
         if plan.searching:
             batch.chosen, batch.asked = None, plan.searching.asked
             batch.doubts = Doubts(batch.stored)
+        if plan.connections:
+            batch.rows = "" if promise else plan.connections.rows
+            batch.given = [client.batch(each.reference.batch) for each in drawn]
         if request.old or drawn:
             batch.warn()
         return batch

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sweepery import InputError, result_of, table_of
+from sweepery import InputError, result_of, search, table_of, uniform
 
 SOURCE = """
 FACTOR = 2
@@ -20,6 +20,9 @@ def read(x):
 
 def follow(up):
     return {"w": up["v"] + 1}
+
+def same(up):
+    return up
 
 def total(rows):
     return float(rows.w.sum())
@@ -37,7 +40,7 @@ class Study:
         importlib.invalidate_caches()
         try:
             task = self.app.task(getattr(importlib.import_module(self.name), function))
-            return task.options(name=f"{self.name}-{function}", **options or {}).sweep(**axes).wait()
+            return task.options(**{"name": f"{self.name}-{function}", **(options or {})}).sweep(**axes).wait()
         finally:
             del sys.modules[self.name]
 
@@ -123,6 +126,42 @@ def test_a_name_is_said_to_stand_for_more_than_the_latest_sweep(study):
     assert f"all 2 points of {study.name}-read, not just the 1 of its latest sweep" in study.said(study.rest)
     study.first([1, 2])
     assert "latest sweep" not in study.said(study.rest)
+
+
+def test_a_sweep_says_that_a_later_one_has_given_its_table_other_rows(study):
+    follows = [study.sweep("follow", up=result_of(study.first(x))) for x in ([1, 4], [2, 3])]
+    earlier, later = (study.sweep("total", rows=table_of(each)) for each in follows)
+    assert "a later sweep has given its points other rows" in study.said(earlier.values)
+    assert study.said(later.values) == ""
+
+
+def test_a_stage_says_that_the_table_of_the_sweep_it_draws_on_has_other_rows(study):
+    last = study.sweep("same", up=result_of(study.last()))
+    study.sweep("total", rows=table_of(study.sweep("follow", up=result_of(study.first([1])))))
+    assert "a later sweep has given its points other rows" in study.said(last.to_pandas)
+
+
+def test_tables_of_sweeps_that_are_grouped_apart_are_quiet(study):
+    follows = [study.sweep("follow", up=result_of(study.first([x]))) for x in (1, 2)]
+    totals = [study.sweep("total", {"name": f"{study.name}-by"}, rows=table_of(each, by="x")) for each in follows]
+    assert study.said(totals[0].values) == ""
+    assert [each.values() for each in totals] == [[3], [5]]
+
+
+def test_a_promised_table_says_that_a_later_one_has_other_rows(study):
+    trials = search({"x": uniform(0, 1)}, 2)
+    first = study.app.task(lambda x, m: {"w": x + m}).options(name=f"{study.name}-search", minimize="w")
+    total = study.app.task(lambda rows: float(rows.w.min())).options(name=f"{study.name}-least")
+    earlier, later = (total.sweep(rows=table_of(first.sweep(trials, m=m))).wait() for m in (0, 100))
+    assert "a later sweep has given its points other rows" in study.said(earlier.values)
+    assert study.said(later.values) == ""
+
+
+def test_a_stage_says_that_a_later_sweep_has_computed_its_sources_with_other_code(study):
+    follow = study.sweep("follow", up=result_of(study.first([1, 2])))
+    study.edit("FACTOR = 2", "FACTOR = 3")
+    study.first([1, 2], if_changed="rerun")
+    assert "come from the code of a later sweep" in study.said(follow.values)
 
 
 def test_an_inherited_repeat_is_refused_as_a_placeholder(pool):
