@@ -1,6 +1,7 @@
 """What casts doubt on a stage's results because it casts doubt on the points that they were computed from."""
 
 import functools
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,25 @@ if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices
 
 LATEST_SIZE = "latest_size"  # a batch's value: how many points its latest sweep asked for; absent if it had only one
-DREW_ON_ALL = "drew_on_all"  # a stage's value: for each reference to a whole batch, the points that this had then
+# A stage's value: for each reference to a whole batch, how many points this had then. See `pack_sizes`.
+DREW_ON_ALL = "drew_on_all"
 
 _NAMED = 5  # inputs, in one sentence
+
+
+def pack_sizes(sizes: "Indices") -> int | bytes:
+    """`sizes` has that count for each point of the stage, or 0 if its sweep drew on only a part of the batch."""
+    return int(sizes[0]) if sizes.min() == sizes.max() else zlib.compress(sizes.astype("<u4").tobytes(), 1)
+
+
+def unpack_sizes(packed: int | bytes, total: int) -> "Indices":
+    """For the stage's first `total` points."""
+    import numpy as np
+
+    if isinstance(packed, int):
+        return np.full(total, packed, np.int64)
+    sizes = np.frombuffer(zlib.decompress(packed), "<u4")[:total].astype(np.int64)
+    return np.pad(sizes, (0, total - len(sizes)))
 
 
 class Sources:
@@ -78,6 +95,13 @@ class Sources:
             elif used - {batch.header.code, *batch.value("kept", [])}:
                 yield f"it draws on results of an earlier version of the code of {name}, which were not computed again."
 
+    def _gained(self, stage: StoredBatch, had: int | bytes, total: int) -> int:
+        """The most upstream points that one of the stage's has not been given."""
+        if isinstance(had, int):
+            return total - had if had else 0
+        sizes = unpack_sizes(had, stage.header.total)[self._drawn[stage.id]]
+        return total - int(sizes[sizes > 0].min(initial=total))
+
     def _outgrown(self) -> Iterator[str]:
         """A stage that lags only lacks rows, which shows. A table over those rows is wrong, which does not."""
         totals = {each.id: each.header for each in self._study}
@@ -87,7 +111,7 @@ class Sources:
             for reference in stage.header.references or ():
                 if reference["kind"] == "table" or stage.id in tabled:
                     tabled.add((upstream := totals[reference["batch"]]).id)
-                    if (added := upstream.total - had.get(reference["name"], upstream.total)) > 0:
+                    if (added := self._gained(stage, had.get(reference["name"], 0), upstream.total)) > 0:
                         later = " and the stages after it" if stage is not self._study[0] else ""
                         yield (
                             f"it leaves out {plural(added, 'point')} that {upstream.name} has gained. To take "

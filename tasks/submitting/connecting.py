@@ -13,7 +13,7 @@ from sweepery.tasks.base.outcomes import DONE
 from sweepery.tasks.batches import changes, stages
 from sweepery.tasks.batches.reading import Indices, having, states
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.batches.upstream import DREW_ON_ALL
+from sweepery.tasks.batches.upstream import DREW_ON_ALL, pack_sizes, unpack_sizes
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
@@ -104,10 +104,12 @@ def connect(
     indices = view.indices(0, view.size)
     before = {link.reference["name"]: link for link in stages.links(copy.copy(old))} if old else {}
     wirings, references, changed = [], [], np.zeros(old.header.total if old else 0, bool)
+    whole = old.value(DREW_ON_ALL, {}) if old else {}
     for drawn in sorted(sources, key=lambda each: each.name):
         link = before.get(drawn.name)
         if len(drawn.sources):
             wiring = _merged(link.wiring if link else None, drawn, indices, _sources(space, drawn), total)
+            whole[drawn.name] = _sizes_seen(whole.get(drawn.name, 0), drawn, wiring, indices)
         else:  # it is only promised
             wiring = link.wiring if link else Wiring(drawn.sources)
         if wiring.stored_bytes > INPUT_BYTES_IN_REDIS:
@@ -120,9 +122,20 @@ def connect(
         wirings.append(wiring)
         kind, by = drawn.reference.kind, sorted(drawn.reference.by)
         references.append(wiring.store(blobs, drawn.name, kind, drawn.upstream.id, by))
-    whole = {each.name: each.whole for each in sources if each.whole}
     data = {DREW_ON_ALL: msgpack.packb(whole)}
     return Connections(references, np.flatnonzero(changed), data, rows_digest(wirings, indices))
+
+
+def _sizes_seen(had: int | bytes, drawn: Drawn, wiring: Wiring, indices: Indices) -> int | bytes:
+    """For `DREW_ON_ALL`. A point that this sweep does not ask for keeps its count, unless its group is up to date."""
+    if not (drawn.groups and wiring.groups):
+        return drawn.whole or 0
+    sizes = unpack_sizes(had, len(wiring.sources))
+    sizes[indices] = drawn.whole or 0
+    if drawn.whole:
+        is_current = np.isin(wiring.groups.hashes(), drawn.groups.hashes())[wiring.sources]
+        sizes[is_current & (sizes > 0)] = drawn.whole
+    return pack_sizes(sizes)
 
 
 def _sources(space: Space, drawn: Drawn) -> Positions:

@@ -24,6 +24,9 @@ def follow(up):
 def same(up):
     return up
 
+def weighted(rows, k):
+    return k * float(rows.v.sum())
+
 def total(rows):
     return float(rows.w.sum())
 """
@@ -97,6 +100,25 @@ def test_a_table_says_that_it_leaves_out_new_points_until_it_takes_them_in(study
     assert f"leaves out 1 point that {study.name}-read has gained" in study.said_on_reading()
     assert study.rest().values() == [15]
     assert study.said_on_reading() == ""
+
+
+def test_points_that_a_narrower_sweep_left_with_their_old_rows_are_named(study):
+    def weighted(k):
+        return study.sweep("weighted", rows=table_of(f"{study.name}-read"), k=k)
+
+    weighted([1, 2])
+    study.first([1, 2, 3])
+    assert "leaves out" not in study.said(lambda: weighted([1]))
+    assert "leaves out 1 point" in study.said(study.app.batch(f"{study.name}-weighted").values)
+    assert weighted([1, 2]).values() == [12, 24]
+    assert study.said(study.app.batch(f"{study.name}-weighted").values) == ""
+
+
+def test_a_group_that_gained_no_row_is_not_named_after_a_narrower_sweep(study):
+    for x in (2, 3):
+        study.first([x])
+        study.sweep("weighted", rows=table_of(f"{study.name}-read", by="x"), x=x, k=1)
+    assert study.said(study.app.batch(f"{study.name}-weighted").values) == ""
 
 
 def test_results_of_mixed_code_are_named(study):
