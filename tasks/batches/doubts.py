@@ -20,7 +20,7 @@ class Doubts:
     def __init__(self, batch: StoredBatch, chosen: View | None = None) -> None:
         self._batch, self._chosen = batch, chosen
         self._said: set[str] = set()
-        self._progress: list[tuple[int, int, float, str]] = []
+        self._progress: list[tuple[int, int, float, str, str]] = []
         self._observed: list[str] = []
 
     def lines(self, name: str) -> list[str]:
@@ -29,7 +29,8 @@ class Doubts:
         view = self._chosen or View.everything(header.total)
         sources = Sources(self._batch, view)
         headers = [header, *(each.header for each in sources.batches)]
-        if (progress := [(each.revision, each.done, each.seconds, each.layout) for each in headers]) != self._progress:
+        progress = [(each.revision, each.done, each.seconds, each.layout, each.spec) for each in headers]
+        if progress != self._progress:
             self._progress = progress
             self._observed = [each.text for each in observed.findings(self._batch)]
             if changed := observed.changed_inputs(self._batch):

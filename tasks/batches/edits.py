@@ -18,11 +18,17 @@ def edited_code(batch: StoredBatch) -> list[str]:
     spec, parts = batch.spec_here(), batch.code().parts
     edited = provenance.definitions_differ(spec.manifest, batch.store, parts)
     edited += filter(os.path.exists, _program_files(batch))  # an imported batch comes without them
+    return list(dict.fromkeys(edited))
+
+
+def edited_dependencies(batch: StoredBatch) -> list[str]:
+    """Of the files in `depends_on`. It reads them all, however large."""
+    spec, parts = batch.spec_here(), batch.code().parts
     if spec.options.depends_on and spec.folder == os.getcwd():
         with contextlib.suppress(InputError):
             now = dependencies.parts(spec.options.depends_on)
-            edited += [name.removeprefix("file ") for name, digest in now.items() if parts.get(name) != digest]
-    return list(dict.fromkeys(edited))
+            return [name.removeprefix("file ") for name, digest in now.items() if parts.get(name) != digest]
+    return []
 
 
 def difference(batch: StoredBatch) -> str:

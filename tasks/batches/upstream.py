@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import observed, stages
 from sweepery.tasks.batches.earlier import overtaken
+from sweepery.tasks.batches.edits import edited_code
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.layout import View
 
@@ -34,6 +35,13 @@ def unpack_sizes(packed: int | bytes, total: int) -> "Indices":
         return np.full(total, packed, np.int64)
     sizes = np.frombuffer(zlib.decompress(packed), "<u4")[:total].astype(np.int64)
     return np.pad(sizes, (0, total - len(sizes)))
+
+
+def about_edit(upstream: str, files: list[str]) -> str:
+    return (
+        f"it draws on {upstream}, which has its code from before the edit of {', '.join(files[:3])}. "
+        f"Submit {upstream} again, and later stages follow."
+    )
 
 
 class Sources:
@@ -70,6 +78,8 @@ class Sources:
 
     def _about(self, batch: StoredBatch) -> Iterator[str]:
         name = batch.header.name
+        if edited := edited_code(batch):
+            yield about_edit(name, edited)
         changed = [
             f"{each.label}, used by {count:,} of those points"
             for each in observed.changed_inputs(batch)[: 20 * _NAMED]

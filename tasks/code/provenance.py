@@ -1,7 +1,6 @@
 """Where a batch's code came from, and how the files have changed since."""
 
 import difflib
-import itertools
 import os
 import platform
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from sweepery.tasks.base.blobs import BlobSource
-from sweepery.tasks.code import installed, sources
+from sweepery.tasks.code import definitions, installed, sources
 from sweepery.tasks.code import manifest as stored
 from sweepery.tasks.code.ownership import origin
 
@@ -96,14 +95,10 @@ def files_differ(manifest: bytes, source: BlobSource) -> list[str]:
 
 def definitions_differ(manifest: bytes, source: BlobSource, parts: Iterable[str]) -> list[str]:
     """The stored files that now define one of these parts of a fingerprint otherwise, judged by their text alone."""
-    edited, labels = [], [part.split()[1].split(".") for part in parts if " " in part]
-    for path, text in stored.sources(manifest, source)["files"].items():
-        if (now := sources.on_disk(path)) and now.text != text:
-            module = Path(path).parent.name if Path(path).stem == "__init__" else Path(path).stem
-            names = {name for words in labels for before, name in itertools.pairwise(words) if before == module}
-            if any(now.outline_of(name) != sources.parse(text).outline_of(name) for name in names):
-                edited.append(shown(path))
-    return edited
+    try:
+        return [shown(path) for path in definitions.edited(stored.sources(manifest, source), parts)]
+    except RecursionError:  # a generated formula of thousands of terms must not keep results from being read
+        return []
 
 
 def shown(path: str) -> str:

@@ -6,12 +6,13 @@ import ast
 import functools
 import importlib.util
 import linecache
+import re
 import warnings
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, TypeGuard
 
 from sweepery.tasks.code.bytecode import behaviour, checksum, nested
 
@@ -130,19 +131,15 @@ class Source:
     @functools.cached_property
     def top_level(self) -> list[ast.AST]:
         """The nodes that run on import."""
-        return list(_run_on_import(self.tree))
+        return list(run_on_import(self.tree))
 
     def setting(self, name: str) -> list[ast.AST]:
         """The statements that give a variable its value on import."""
-        return [node for node in self.top_level if name in _names_set(node)]
-
-    def outline_of(self, name: str) -> list[Any]:
-        """What defines a name on import. Decorators are left out, since a task's holds options that are no code."""
-        return [(kind, fields | {"decorator_list": None}) for kind, fields in outline(self.setting(name))]
+        return [node for node in self.top_level if name in names_set(node)]
 
     def assignments(self, name: str) -> list[ast.AST]:
         """The statements that set a variable of this name, in any scope."""
-        return [node for node in ast.walk(self.tree) if name in _names_set(node)]
+        return [node for node in ast.walk(self.tree) if name in names_set(node)]
 
     @functools.cached_property
     def _imports(self) -> list[ast.AST]:
@@ -159,18 +156,26 @@ class Source:
         return {each for name in names for each in lineage(name)}
 
 
-def _run_on_import(parent: ast.AST) -> Iterator[ast.AST]:
+def run_on_import(parent: ast.AST, *, into_classes: bool = True) -> Iterator[ast.AST]:
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, ast.expr):
             continue
         yield node
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
-            yield from _run_on_import(ast.Module(node.orelse, []))
-        elif not isinstance(node, Definition):
-            yield from _run_on_import(node)
+        if is_main_block(node):
+            yield from run_on_import(ast.Module(node.orelse, []), into_classes=into_classes)
+        elif not isinstance(node, Definition) and (into_classes or not isinstance(node, ast.ClassDef)):
+            yield from run_on_import(node, into_classes=into_classes)
 
 
-def _names_set(node: ast.AST) -> set[str]:
+def is_main_block(node: ast.AST) -> TypeGuard[ast.If]:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+
+
+def makes_task(decorator: ast.AST) -> bool:
+    return re.match(r"[\w.]*task\b", ast.unparse(decorator)) is not None
+
+
+def names_set(node: ast.AST) -> set[str]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return {node.name}
     if isinstance(node, ast.Import | ast.ImportFrom):

@@ -1,13 +1,11 @@
 """The walk over everything of the user's that some objects reach, which gives each part a name and a hash."""
 
 import argparse
-import ast
 import collections
 import copyreg
 import functools
 import hashlib
 import logging
-import re
 import sys
 import threading
 import weakref
@@ -321,7 +319,7 @@ def _content(value: Any) -> list[Any] | None:
 def _decorators(function: Any) -> str:
     located = sources.locate(function.__code__) if type(function) is FunctionType else None
     nodes = getattr(located[1], "decorator_list", []) if located else []
-    return checksum([sources.outline(node) for node in nodes if not re.match(r"[\w.]*task\b", ast.unparse(node))])
+    return checksum([sources.outline(node) for node in nodes if not sources.makes_task(node)])
 
 
 def _is_plain_array(value: Any) -> bool:

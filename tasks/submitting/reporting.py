@@ -6,9 +6,9 @@ from typing import Any
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
-from sweepery.tasks.batches.edits import edited_code
+from sweepery.tasks.batches.edits import edited_dependencies
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.batches.upstream import Sources
+from sweepery.tasks.batches.upstream import Sources, about_edit
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.code.fingerprint import changes as code_changes
 from sweepery.tasks.ledger import PAGE
@@ -42,11 +42,8 @@ def report(plan: Plan, applied: Applied) -> None:
     for warning in plan.arguments.warnings:
         say(f"{name}: warning: {warning}")
     for upstream in Sources(applied.batch, plan.view).batches:
-        if edited := edited_code(upstream):
-            say(
-                f"{name}: warning: it draws on {upstream.header.name}, which has its code from before the edit of "
-                f"{', '.join(edited[:3])}. Submit {upstream.header.name} again, and later stages follow."
-            )
+        if edited := edited_dependencies(upstream):
+            say(f"{name}: warning: {about_edit(upstream.header.name, edited)}")
     if request.old and plan.former:
         for note in _notes(plan, request.old.header, plan.former, applied.batch):
             say(f"{name}: {note}")

@@ -143,6 +143,14 @@ def test_submitting_a_stage_names_an_edit_of_what_its_sources_run(study, old, ne
     assert (f"before the edit of {study.file.name}" in study.said(study.last)) == is_named
 
 
+def test_reading_a_stage_names_an_edit_upstream_until_that_is_submitted(study):
+    study.edit("FACTOR = 2", "FACTOR = 3")
+    assert f"before the edit of {study.file.name}" in study.said_on_reading()
+    study.first([1, 2], if_changed="rerun")
+    assert study.app.batch(f"{study.name}-total").values() == [11]
+    assert study.said_on_reading() == ""
+
+
 def test_a_name_is_said_to_stand_for_more_than_the_latest_sweep(study):
     study.first([1])
     assert f"all 2 points of {study.name}-read, not just the 1 of its latest sweep" in study.said(study.rest)
