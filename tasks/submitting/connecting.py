@@ -13,13 +13,13 @@ from sweepery.tasks.base.outcomes import DONE
 from sweepery.tasks.batches import changes, stages
 from sweepery.tasks.batches.reading import Indices, having, states
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.batches.upstream import DREW_ON_ALL
+from sweepery.tasks.batches.upstream import DREW_ON_ALL, pack_sizes, unpack_sizes
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS
-from sweepery.tasks.ledger.wiring import Groups, StoredReference, Wiring
+from sweepery.tasks.ledger.wiring import Groups, StoredReference, Wiring, rows_digest
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.joins import Listing, Matches, Positions
 from sweepery.tasks.submitting.joining import Drawn, check_size
@@ -33,6 +33,7 @@ class Connections:
     references: list[StoredReference]
     changed: Indices  # old points that now draw on other points than before
     data: dict[str, bytes]  # to store with the stage
+    rows: str  # the `rows_digest` of the sweep's points
 
     def count_again(self, request: Request) -> int:
         """How many results of the stage that withdraws."""
@@ -102,11 +103,13 @@ def connect(
     check_size(total, "With this sweep, the stage would have")
     indices = view.indices(0, view.size)
     before = {link.reference["name"]: link for link in stages.links(copy.copy(old))} if old else {}
-    references, changed = [], np.zeros(old.header.total if old else 0, bool)
+    wirings, references, changed = [], [], np.zeros(old.header.total if old else 0, bool)
+    whole = old.value(DREW_ON_ALL, {}) if old else {}
     for drawn in sorted(sources, key=lambda each: each.name):
         link = before.get(drawn.name)
         if len(drawn.sources):
             wiring = _merged(link.wiring if link else None, drawn, indices, _sources(space, drawn), total)
+            whole[drawn.name] = _sizes_seen(whole.get(drawn.name, 0), drawn, wiring, indices)
         else:  # it is only promised
             wiring = link.wiring if link else Wiring(drawn.sources)
         if wiring.stored_bytes > INPUT_BYTES_IN_REDIS:
@@ -116,10 +119,23 @@ def connect(
             if wiring.groups and lenient != old.header.despite_failure:
                 lacking = states(drawn.upstream, wiring.groups.members.astype(np.int64)) != DONE
                 changed |= wiring.groups.any(lacking)[wiring.sources[: len(changed)]]
+        wirings.append(wiring)
         kind, by = drawn.reference.kind, sorted(drawn.reference.by)
         references.append(wiring.store(blobs, drawn.name, kind, drawn.upstream.id, by))
-    whole = {each.name: each.whole for each in sources if each.whole}
-    return Connections(references, np.flatnonzero(changed), {DREW_ON_ALL: msgpack.packb(whole)})
+    data = {DREW_ON_ALL: msgpack.packb(whole)}
+    return Connections(references, np.flatnonzero(changed), data, rows_digest(wirings, indices))
+
+
+def _sizes_seen(had: int | bytes, drawn: Drawn, wiring: Wiring, indices: Indices) -> int | bytes:
+    """For `DREW_ON_ALL`. A point that this sweep does not ask for keeps its count, unless its group is up to date."""
+    if not (drawn.groups and wiring.groups):
+        return drawn.whole or 0
+    sizes = unpack_sizes(had, len(wiring.sources))
+    sizes[indices] = drawn.whole or 0
+    if drawn.whole:
+        is_current = np.isin(wiring.groups.hashes(), drawn.groups.hashes())[wiring.sources]
+        sizes[is_current & (sizes > 0)] = drawn.whole
+    return pack_sizes(sizes)
 
 
 def _sources(space: Space, drawn: Drawn) -> Positions:

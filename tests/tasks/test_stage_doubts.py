@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sweepery import InputError, result_of, table_of
+from sweepery import InputError, result_of, search, table_of, uniform
 
 SOURCE = """
 FACTOR = 2
@@ -20,6 +20,12 @@ def read(x):
 
 def follow(up):
     return {"w": up["v"] + 1}
+
+def same(up):
+    return up
+
+def weighted(rows, k):
+    return k * float(rows.v.sum())
 
 def total(rows):
     return float(rows.w.sum())
@@ -37,7 +43,7 @@ class Study:
         importlib.invalidate_caches()
         try:
             task = self.app.task(getattr(importlib.import_module(self.name), function))
-            return task.options(name=f"{self.name}-{function}", **options or {}).sweep(**axes).wait()
+            return task.options(**{"name": f"{self.name}-{function}", **(options or {})}).sweep(**axes).wait()
         finally:
             del sys.modules[self.name]
 
@@ -96,6 +102,25 @@ def test_a_table_says_that_it_leaves_out_new_points_until_it_takes_them_in(study
     assert study.said_on_reading() == ""
 
 
+def test_points_that_a_narrower_sweep_left_with_their_old_rows_are_named(study):
+    def weighted(k):
+        return study.sweep("weighted", rows=table_of(f"{study.name}-read"), k=k)
+
+    weighted([1, 2])
+    study.first([1, 2, 3])
+    assert "leaves out" not in study.said(lambda: weighted([1]))
+    assert "leaves out 1 point" in study.said(study.app.batch(f"{study.name}-weighted").values)
+    assert weighted([1, 2]).values() == [12, 24]
+    assert study.said(study.app.batch(f"{study.name}-weighted").values) == ""
+
+
+def test_a_group_that_gained_no_row_is_not_named_after_a_narrower_sweep(study):
+    for x in (2, 3):
+        study.first([x])
+        study.sweep("weighted", rows=table_of(f"{study.name}-read", by="x"), x=x, k=1)
+    assert study.said(study.app.batch(f"{study.name}-weighted").values) == ""
+
+
 def test_results_of_mixed_code_are_named(study):
     study.edit("FACTOR = 2", "FACTOR = 3")
     study.first([1, 2, 3], if_changed="keep")
@@ -118,11 +143,55 @@ def test_submitting_a_stage_names_an_edit_of_what_its_sources_run(study, old, ne
     assert (f"before the edit of {study.file.name}" in study.said(study.last)) == is_named
 
 
+def test_reading_a_stage_names_an_edit_upstream_until_that_is_submitted(study):
+    study.edit("FACTOR = 2", "FACTOR = 3")
+    assert f"before the edit of {study.file.name}" in study.said_on_reading()
+    study.first([1, 2], if_changed="rerun")
+    assert study.app.batch(f"{study.name}-total").values() == [11]
+    assert study.said_on_reading() == ""
+
+
 def test_a_name_is_said_to_stand_for_more_than_the_latest_sweep(study):
     study.first([1])
     assert f"all 2 points of {study.name}-read, not just the 1 of its latest sweep" in study.said(study.rest)
     study.first([1, 2])
     assert "latest sweep" not in study.said(study.rest)
+
+
+def test_a_sweep_says_that_a_later_one_has_given_its_table_other_rows(study):
+    follows = [study.sweep("follow", up=result_of(study.first(x))) for x in ([1, 4], [2, 3])]
+    earlier, later = (study.sweep("total", rows=table_of(each)) for each in follows)
+    assert "a later sweep has given its points other rows" in study.said(earlier.values)
+    assert study.said(later.values) == ""
+
+
+def test_a_stage_says_that_the_table_of_the_sweep_it_draws_on_has_other_rows(study):
+    last = study.sweep("same", up=result_of(study.last()))
+    study.sweep("total", rows=table_of(study.sweep("follow", up=result_of(study.first([1])))))
+    assert "a later sweep has given its points other rows" in study.said(last.to_pandas)
+
+
+def test_tables_of_sweeps_that_are_grouped_apart_are_quiet(study):
+    follows = [study.sweep("follow", up=result_of(study.first([x]))) for x in (1, 2)]
+    totals = [study.sweep("total", {"name": f"{study.name}-by"}, rows=table_of(each, by="x")) for each in follows]
+    assert study.said(totals[0].values) == ""
+    assert [each.values() for each in totals] == [[3], [5]]
+
+
+def test_a_promised_table_says_that_a_later_one_has_other_rows(study):
+    trials = search({"x": uniform(0, 1)}, 2)
+    first = study.app.task(lambda x, m: {"w": x + m}).options(name=f"{study.name}-search", minimize="w")
+    total = study.app.task(lambda rows: float(rows.w.min())).options(name=f"{study.name}-least")
+    earlier, later = (total.sweep(rows=table_of(first.sweep(trials, m=m))).wait() for m in (0, 100))
+    assert "a later sweep has given its points other rows" in study.said(earlier.values)
+    assert study.said(later.values) == ""
+
+
+def test_a_stage_says_that_a_later_sweep_has_computed_its_sources_with_other_code(study):
+    follow = study.sweep("follow", up=result_of(study.first([1, 2])))
+    study.edit("FACTOR = 2", "FACTOR = 3")
+    study.first([1, 2], if_changed="rerun")
+    assert "come from the code of a later sweep" in study.said(follow.values)
 
 
 def test_an_inherited_repeat_is_refused_as_a_placeholder(pool):
