@@ -27,9 +27,8 @@ def making_room(ledger: Ledger, delete: Callable[[], T], whole: Header | None = 
         if not ledger.endpoint.embedded or home.is_read_only:
             raise
     ways: list[Callable[[], None]] = [partial(reserve.give_up, home)]
-    if (
-        whole and not whole.feeds
-    ):  # or else the ledger will refuse the deletion, and the batch must still have its files
+    # The ledger refuses to delete a batch that feeds a stage, which must then still have its files.
+    if whole and not whole.feeds:
         ways.append(Store(ledger, whole.id).remove)
     for free in ways:
         free()

@@ -40,7 +40,9 @@ class Status:
             if header.collation_error:
                 cause = header.collation_error.removeprefix("SweeperyError: ").removeprefix("LostValueError: ")
                 notes.append(f"Its table could not be written: {cause}")
-                notes.append("Its points stay done, and `sweepery results` does not need that file.")
+                notes.append(
+                    "Its points stay done, and `sweepery results` does not need that file. Submit again to write it."
+                )
             notes += searches.notes(StoredBatch(ledger, header))
             rate = finished / elapsed if elapsed and finished > 0 else None
             return Status(header, counts, rate, None, elapsed, [], notes + _outvoted(ledger, header))

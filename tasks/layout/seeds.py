@@ -52,6 +52,11 @@ def number_terms(name: str, numbers: Any, neutral: int | None) -> Any:
     return terms
 
 
+def of_sweep(seed: int | None, depth: int) -> int:
+    """The `seed` for `finish`. A stage's point may have its source's very values, and must not draw the same numbers."""
+    return _hash(f"{seed or 0} at depth {depth}") if depth else seed or 0
+
+
 def finish(total: Any, seed: int) -> Any:
     return _mix((total & _MASK) ^ _hash(seed)) >> 32
 

@@ -11,6 +11,7 @@ import msgpack
 from sweepery.tasks.base.places import Move, Place
 from sweepery.tasks.code import manifest
 from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.layout import seeds
 from sweepery.tasks.recipes.options import Options
 
 _OPTIONS = frozenset(Options.__dataclass_fields__)
@@ -31,10 +32,16 @@ class Spec:
     libraries: list[str] = field(default_factory=list)  # the folders in which the submitter found installed packages
     withheld: list[str] = field(default_factory=list)  # parameters that are columns, and no arguments
     references: list[str] = field(default_factory=list)  # `Recipe.references`
+    depth: int = 0  # of a stage: one more than that of its deepest upstream batch, when it was made
     searched: list[str] = field(default_factory=list)  # the parameters that differ within one search
     prepares: bool = False  # it has the option `prepare`
     program: str | None = None  # with `parse`: the digest of all code but the parser, if runs can be parsed again
     kept_checkpoints: str | None = None  # the earlier code whose checkpoints this code goes on with
+
+    @cached_property
+    def sweep_seed(self) -> int:
+        """What its points' seeds are made from, beside their values."""
+        return seeds.of_sweep(self.options.seed, self.depth)
 
     @property
     def checkpoints(self) -> str:

@@ -69,7 +69,7 @@ def apply(plan: Plan, store: Store) -> Applied | None:
 def _store_code(plan: Plan, store: Store) -> Spec:
     """Put the snapshot in the store. The batch is not changed yet, so this may still refuse."""
     spec = plan.request.recipe.spec(plan.request.code, store, plan.pickled)
-    spec = replace(spec, home=plan.request.place.home)
+    spec = replace(spec, home=plan.request.place.home, depth=plan.depth)
     repeat = plan.former.spec.options.repeat if plan.former else None
     if repeat and not spec.options.repeat:  # its points are still repeats, and so stay seeded
         spec = replace(spec, settings=spec.settings | {"repeat": repeat})

@@ -62,6 +62,13 @@ class Plan:
         return self.view.size + (self.searching.to_come if self.searching else 0)
 
     @property
+    def depth(self) -> int:
+        """As in `Spec`. A batch keeps it, so that its points keep their seeds."""
+        if self.former:
+            return self.former.spec.depth
+        return max((each.upstream.spec().depth + 1 for each in self.request.drawn), default=0)
+
+    @property
     def shape(self) -> str:
         return self.searching.shape if self.searching else self.request.space.shape_text()
 

@@ -13,6 +13,7 @@ from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.reach import trial_imports
 from sweepery.tasks.codec import preview as shown
 from sweepery.tasks.errors import CodeChangedError, InputError
+from sweepery.tasks.layout import seeds
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.programs.command import Command
 from sweepery.tasks.programs.errors import ProgramError
@@ -195,7 +196,8 @@ def _example(plan: Plan, position: int) -> Example:
     import numpy as np
 
     values = with_absolute_files(plan.layout.params(index, safe=False), request.folder)
-    seed = plan.layout.seeds(np.array([index]), request.options.seed or 0, request.options.seed_by)[0]
+    sweep_seed = seeds.of_sweep(request.options.seed, plan.depth)
+    seed = plan.layout.seeds(np.array([index]), sweep_seed, request.options.seed_by)[0]
     values |= {"_seed": int(seed), "_index": index, "_attempt": 1}
     values |= {name: _Unknown(name) for name in ("_dir", "_checkpoint", *command.placeholders) if name not in values}
     try:

@@ -51,7 +51,7 @@ def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> CodeRec
         parts=dict(parts),
         spec=spec.digest,
         provenance=recipe.provenance(),
-        seed=options.seed or 0,
+        seed=spec.sweep_seed,
         seed_by=options.seed_by,
         program_files=marked.mark(recipe.work.files(), {}) if isinstance(recipe.work, Command | ScriptFunction) else {},
         validate=callable_digest(options.validate) if options.validate else None,

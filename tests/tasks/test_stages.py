@@ -211,6 +211,21 @@ def test_repeats_stay_apart_downstream(stage):
     assert stage(same).sweep(seed=result_of(draws)).values() == draws.values()
 
 
+def test_each_stage_of_a_chain_draws_random_numbers_of_its_own(stage, tmp_path):
+    def walk(steps):
+        return (*steps, (sweepery.current().seed, np.random.random()))
+
+    def start(x):
+        return walk(())
+
+    batch = stage(start, seed=1).sweep(x=[1, 2])
+    for step in range(2):
+        batch = stage(walk, name=f"{tmp_path.name}-{step}", seed=1).sweep(steps=result_of(batch))
+    steps = [step for value in batch.values() for step in value]
+    assert len({seed for seed, _ in steps}) == len({number for _, number in steps}) == 6
+    assert column(batch, "_seed") == [value[-1][0] for value in batch.values()]
+
+
 def test_a_large_value_is_not_copied_and_no_point_sees_anothers_change(stage, pool):
     def make(n):
         return np.ones(n)

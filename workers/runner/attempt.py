@@ -70,8 +70,8 @@ class RunningAttempt:
 
     @property
     def seed(self) -> int:
-        options = self._stack.spec.options
-        return self._reader.seed(self._offset, options.seed or 0, options.seed_by)
+        spec = self._stack.spec
+        return self._reader.seed(self._offset, spec.sweep_seed, spec.options.seed_by)
 
     @property
     def prepared(self) -> Any:

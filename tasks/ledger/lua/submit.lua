@@ -61,5 +61,5 @@ if args.after then
   end
 end
 refresh(batch)
-if relaid and was_settled and batch.settled then outdate(batch) end
+if (relaid or batch.collation_error) and was_settled and batch.settled then outdate(batch) end
 return reply({})

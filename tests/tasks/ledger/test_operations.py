@@ -67,3 +67,14 @@ def test_any_history_of_operations_agrees_with_the_model(client, pytestconfig):
     )
     run_state_machine_as_test(seed(1)(lambda: Ledger(desk, met)), settings=how)
     assert met["collation"] and met["void commit"]
+
+
+def test_submitting_again_asks_for_a_table_that_could_not_be_written(desk):
+    desk.submit("b", 1)
+    desk.heartbeat("w")
+    desk.commit(desk.claim("w")["lease"], "d")
+    while lease := desk.claim("w").get("lease"):
+        desk.run("collated", token=lease["token"], error="no room")
+    assert desk.header("b")["collation_error"] == "no room"
+    desk.submit("b", 0, seen="first")
+    assert desk.claim("w")["lease"]["kind"] == "collation" and "collation_error" not in desk.header("b")
