@@ -159,10 +159,11 @@ class Puppet:
     async def _claim(self, line: Line) -> None:
         reply = await self._run(line, self._voice.claim(self._stage.slots - len(self._held)))
         if "lease" in reply:
-            self._begin([reply["lease"]])
-            if len(more := [new_id() for _ in range(min(self._stage.slots - len(self._held), MOST_COMMITS))]) > 1:
+            leases, free = [reply["lease"]], self._stage.slots - len(self._held) - 1
+            if len(more := [new_id() for _ in range(min(free, MOST_COMMITS))]) > 1:
                 request = self._voice.exchange(reply["lease"]["batch"], [], 0, more)
-                self._begin(granted(await self._run(line, request), more))
+                leases += granted(await self._run(line, request), more)
+            self._begin(leases)
         elif reply.get("unknown"):
             self._beat_at = 0
         else:

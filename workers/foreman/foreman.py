@@ -169,14 +169,19 @@ class Foreman:
         while self._is_claim_due():
             if not (lease := self._claim()):
                 continue
-            self._threads.submit(self._work, lease)
-            if may_ask_for_more and isinstance(lease, Stack):
-                free = resources.slots - self._in_use() - len(self._exchange.successors)
-                count = min(free, resources.free().places(lease.claim.shape))
-                claims = self._exchange.more_like(lease, count) if count > 1 else []
-                for each in filter(None, map(self._begin, claims)):
-                    self._threads.submit(self._work, each)
-                may_ask_for_more = bool(claims)
+            claims: list[Claim] = []
+            try:
+                if may_ask_for_more and isinstance(lease, Stack):
+                    free = resources.slots - self._in_use() - len(self._exchange.successors)
+                    count = min(free, resources.free().places(lease.claim.shape))
+                    claims = self._exchange.more_like(lease, count) if count > 1 else []
+                    may_ask_for_more = bool(claims)
+            finally:
+                # It begins with the others. If it ran ahead, its slot would need an exchange of its own ever after.
+                lease.claimed = time.monotonic()
+                self._threads.submit(self._work, lease)
+            for each in filter(None, map(self._begin, claims)):
+                self._threads.submit(self._work, each)
 
     def _beat(self) -> None:
         self._exchange.successors.clear()  # they are not held yet, so it hands them back
