@@ -224,6 +224,7 @@ def test_each_stage_of_a_chain_draws_random_numbers_of_its_own(stage, tmp_path):
     steps = [step for value in batch.values() for step in value]
     assert len({seed for seed, _ in steps}) == len({number for _, number in steps}) == 6
     assert column(batch, "_seed") == [value[-1][0] for value in batch.values()]
+    assert [seed for seed, _ in steps[:3]] == [2269733150, 1120975911, 2032598887]  # part of the format
 
 
 def test_a_large_value_is_not_copied_and_no_point_sees_anothers_change(stage, pool):
