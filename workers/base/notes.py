@@ -27,6 +27,7 @@ class Note(TypedDict, total=False):
     parts: dict[str, bytes]  # those that are to go into a pack, by the placeholder that its value has for each
     pruned: float  # the step at which its pruner ended it
     agrees: list[int]  # under verification: the numbers of the earlier attempts that it agrees with
+    unseen: list[int]  # and of those that it cannot read, as in a home that its worker does not share
     outputs: str | None  # under verification: a digest of its files
 
 

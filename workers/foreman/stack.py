@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from sweepery.tasks.base import linux
+from sweepery.tasks.base.blobs import LostValueError
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.runs import earlier_folders
 from sweepery.tasks.codec import describe_params
@@ -181,11 +182,12 @@ class Stack(HeldLease):
                 else:
                     shift.runners.discard(runner, gently=self.settled)
 
-    def _fetch(self, blob: str) -> str | None:
+    def _fetch(self, blob: str) -> tuple[str, bool] | None:
+        """Returns why it cannot, and whether that is because the blob is missing."""
         try:
             self.insist(lambda: self._store.path(blob))
         except (SweeperyError, OSError) as error:
-            return str(error)
+            return str(error), isinstance(error, LostValueError)
         return None
 
     def _report(self, handover: Handover, runner: Runner, peak: int) -> None:

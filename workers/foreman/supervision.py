@@ -39,7 +39,7 @@ class Supervisor:
         self.peak = 0  # bytes
         self.spent = False  # the runner must not be used again
 
-    def attend(self, fetch: Callable[[str], str | None], report: Callable[[], None]) -> Blame | None:
+    def attend(self, fetch: Callable[[str], tuple[str, bool] | None], report: Callable[[], None]) -> Blame | None:
         """Until the stack ends. `fetch` brings a blob that the runner asks for, or says why it cannot."""
         runner, reported, running = self._runner, time.monotonic(), 0.0
         glanced = reported

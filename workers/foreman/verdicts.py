@@ -73,7 +73,7 @@ class Ruling:
     conditions: Conditions = field(default_factory=Conditions)
 
 
-Weigh = Callable[[int, Tries, Attempt, list[int]], Ruling]
+Weigh = Callable[[int, Tries, Attempt, list[int], list[int]], Ruling]
 
 
 def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp, weigh: Weigh | None) -> Verdicts:
@@ -116,7 +116,7 @@ def judge(ended: Ended, tries: dict[int, Tries], options: Options, stamp: Stamp,
         if weigh:
             attempt = _attempt({"ending": "done"}, note, ended.seconds[position], ended.memory, stamp)
             attempt = replace(attempt, value=values[position], outputs=note.get("outputs"))
-            ruling = weigh(offset, counts, attempt, note["agrees"])
+            ruling = weigh(offset, counts, attempt, note["agrees"], note["unseen"])
             outcomes.votes += 1
             if ruling.canonical is not attempt:
                 outcomes.record(offset, counts, ruling.failure or attempt, logs.pop(position, b""))

@@ -55,10 +55,15 @@ class Verifier:
             )
         return found
 
-    def weigh(self, offset: int, counts: Tries, attempt: Attempt, agrees: list[int]) -> Ruling:
-        """What follows from one more result, which is added to the votes in `counts`."""
-        votes = [vote for vote in counts.get("votes", ()) if (offset, vote[0]) in self._earlier]
-        if not votes and self._trusted and random.random() >= SAMPLE:
+    def weigh(self, offset: int, counts: Tries, attempt: Attempt, agrees: list[int], unseen: list[int]) -> Ruling:
+        """What follows from one more result, which is added to the votes in `counts`.
+
+        The votes that it could not read are dropped, not outvoted. Their workers can read this one, and vote again.
+        """
+        votes = [
+            vote for vote in counts.get("votes", ()) if (offset, vote[0]) in self._earlier and vote[0] not in unseen
+        ]
+        if not votes and not unseen and self._trusted and random.random() >= SAMPLE:
             self._note(attempt.worker, attempt.host, "unchecked")
             return Ruling(canonical=attempt, unchecked=True)
         votes = counts["votes"] = [*votes, (counts["n"], attempt.worker, attempt.host, agrees)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweepery.tasks.base import folders, packs
-from sweepery.tasks.base.blobs import BlobSource, Bytes
+from sweepery.tasks.base.blobs import BlobSource, Bytes, LostValueError
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.codec import decode
 from sweepery.tasks.layout import Reader
@@ -193,22 +193,29 @@ class RunningAttempt:
         return name
 
     def compare(self, data: bytes, how: Any) -> Note:
-        """Which of the point's earlier candidates this result, with its files, agrees with."""
+        """Which of the point's earlier candidates this result, with its files, agrees with, and which it cannot see."""
         from sweepery.workers.runner import comparing
 
         outputs = comparing.folder_digest(self.dir) if self._dir and os.listdir(self._dir) else None
-        agrees = []
-        for number, their_data, their_outputs, their_folder in (self._job.candidates or {}).get(self.index, ()):
+
+        def agrees_with(their_data: bytes, their_outputs: str | None, their_folder: str | None) -> bool:
             if outputs != their_outputs:
                 if not (self._dir and their_outputs and their_folder and isinstance(how, int | float)):
-                    continue
+                    return False
                 theirs = folders.fetch_folder(self.batch_folder, their_folder, self.blobs)
                 if not comparing.folders_close(self.dir, theirs, how):
-                    continue
+                    return False
             same = data == their_data and not callable(how)
-            if same or comparing.values_agree(decode(their_data, self.blobs), decode(data, self.blobs), how):
-                agrees.append(number)
-        return {"agrees": agrees, "outputs": outputs}
+            return same or comparing.values_agree(decode(their_data, self.blobs), decode(data, self.blobs), how)
+
+        agrees, unseen = [], []
+        for number, their_data, their_outputs, their_folder in (self._job.candidates or {}).get(self.index, ()):
+            try:
+                if agrees_with(their_data, their_outputs, their_folder):
+                    agrees.append(number)
+            except LostValueError:
+                unseen.append(number)
+        return {"agrees": agrees, "unseen": unseen, "outputs": outputs}
 
     def close(self, *, done: bool) -> Note:
         """Tidy up, and say what the attempt leaves behind."""

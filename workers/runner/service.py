@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.base import collecting
+from sweepery.tasks.base.blobs import LostValueError
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base import wire
@@ -35,7 +36,8 @@ class ForemanBlobs:
         if not (path := self.folder / digest).exists():
             (problem,) = self.ask("blob", digest)
             if problem:
-                raise SweeperyError(problem)
+                message, is_missing = problem
+                raise LostValueError(message) if is_missing else SweeperyError(message)
         return path
 
     def ask(self, *request: Any) -> list[Any]:

@@ -193,3 +193,20 @@ def test_an_idle_slot_runs_a_second_copy_of_a_straggler_and_the_first_result_win
 def test_a_tolerance_reaches_through_nested_values(a, b, close):
     assert values_agree(a, b, 1e-6) is close
     assert not values_agree(a, b, "bitwise") and values_agree(a, a, "bitwise")
+
+
+@pytest.mark.parametrize("kind", ["array", "files"])
+def test_a_worker_without_the_home_can_follow_a_replica_that_lies_there(project, far_worker, kind):
+    def replica(x):
+        if kind == "array":
+            return np.arange(9000.0) + x
+        (sweepery.current().dir / "out").write_text(f"{x + sweepery.current().attempt * 1e-12}")
+        return x
+
+    project.worker(slots=1)
+    batch = project.app.task(replica, verify=2, compare=1e-9).sweep(x=range(4))
+    until(lambda: all(point.history for point in batch), "the first replicas")
+    far_worker()
+    expected = [np.arange(9000.0) + x if kind == "array" else x for x in range(4)]
+    assert np.array_equal(batch.values(), expected)
+    assert "outvoted" not in notes(batch)
