@@ -26,7 +26,7 @@ class Drawing:
     """For the points at `indices`, whose sources it reads together. Those stay done for as long as a lease stands.
 
     `names` are `Spec.references`. A program gets paths as text, and a table as a file, which is kept only if
-    `tables` names a folder for it.
+    `tables` names a folder for it. `warn` is told if that file lacks values.
     """
 
     def __init__(
@@ -36,9 +36,10 @@ class Drawing:
         indices: Indices,
         *,
         for_program: bool,
+        warn: Callable[[str], None],
         tables: Path | None = None,
     ) -> None:
-        self._stage, self._for_program, self._tables = stage, for_program, tables
+        self._stage, self._for_program, self._warn, self._tables = stage, for_program, warn, tables
         self._links = stages.links(stage)
         self._fields = [name for name in names if name not in (link.reference["name"] for link in self._links)]
         self._accepted = [
@@ -88,16 +89,24 @@ class Drawing:
     @contextlib.contextmanager
     def _as_file(self, link: stages.Link, index: int) -> Iterator[str]:
         """In the batch's folder, where all of a point's nodes see it, and only for as long as the point runs."""
-        from sweepery.tasks.tables.writers import write
-
         if self._tables:
-            write(self._rows(link, index, "safe"), None, path := self._tables / f"{link.reference['name']}.csv")
+            self._write(link, index, path := self._tables / f"{link.reference['name']}.csv")
             yield str(path)
             return
         folders.make_in_batch(parent := self._stage.store.folder / "tables")
         with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-            write(self._rows(link, index, "safe"), None, path := Path(folder, f"{link.upstream.header.name}.csv"))
+            self._write(link, index, path := Path(folder, f"{link.upstream.header.name}.csv"))
             yield str(path)
+
+    def _write(self, link: stages.Link, index: int, path: Path) -> None:
+        from sweepery.tasks.tables.writers import write
+
+        if columns := write(self._rows(link, index, "safe"), None, path):
+            listed = ", ".join(map(repr, columns[:5])) + (", ..." if columns[5:] else "")
+            self._warn(
+                f"The CSV file of {link.upstream.header.name} has only previews of the objects in {listed}, not their "
+                "values. For a program, return numbers or NumPy arrays."
+            )
 
 
 def _accepted(upstream: StoredBatch, sources: "np.ndarray[Any, Any]") -> dict[int, _Accepted]:

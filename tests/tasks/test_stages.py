@@ -365,3 +365,14 @@ def test_an_axis_value_that_meets_nothing_is_mentioned(stage, tmp_path, capsys):
     up = stage(anything, name=f"{tmp_path.name}-up", queue="unserved").sweep(a=[1, 2])
     assert len(stage(anything).sweep(x=result_of(up), a=[2, 3])) == 1
     assert "nothing for 1 point of this sweep's own axes, such as a=3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_opaque", [False, True])
+def test_a_program_whose_table_has_only_previews_is_warned(pool, stage, is_opaque):
+    def fit(x):
+        return {"loss": x, "model": range(x) if is_opaque else np.arange(x)}
+
+    name = f"previews-{is_opaque}"
+    pool.app.command("cat {rows}", name=name).sweep(rows=table_of(stage(fit).sweep(x=[2, 3]))).wait()
+    said = pool.run("sweepery", "status", name).stdout
+    assert ("only previews of the objects in 'model'" in said) == is_opaque

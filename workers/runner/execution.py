@@ -140,7 +140,7 @@ class Execution:
                 from sweepery.workers.runner.stages import drawing_for
 
                 step = "reading what it draws on"
-                draw = partial(drawing_for(job, spec).around, self._index)
+                draw = partial(drawing_for(job, spec, self.watch.find).around, self._index)
             call = calling.build(spec, self._objects, self.attempt, job.batch, job.host, draw)
             return self.reporter.wrap(call, spec, job.batch, self._objects.get("prune"), lambda: self.attempt().index)
         except BaseException as error:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,10 @@ def _ledger() -> Ledger:
     return Ledger(Endpoint(may_start=False), patience=math.inf)
 
 
-def drawing_for(job: Job, spec: Spec) -> Drawing:
+def drawing_for(job: Job, spec: Spec, warn: Callable[[str], None]) -> Drawing:
     if not (header := _ledger().header(job.batch)):
         raise BatchGoneError
     stage = StoredBatch(_ledger(), header, Path(job.batch_folder).parent)
     runs = zip(job.runs[::2], job.runs[1::2], strict=True)
     indices = np.concatenate([np.arange(start, start + count) for start, count in runs])
-    return Drawing(stage, spec.references, indices, for_program=spec.kind == "command")
+    return Drawing(stage, spec.references, indices, for_program=spec.kind == "command", warn=warn)

@@ -174,7 +174,9 @@ def _drawing(stored: StoredBatch, spec: Spec, attempt: _Attempt) -> Callable[[ca
     from sweepery.tasks.batches.drawing import Drawing
 
     index, is_program = attempt.index, spec.kind == "command"
-    drawing = Drawing(stored, spec.references, np.array([index]), for_program=is_program, tables=attempt.dir.parent)
+    drawing = Drawing(
+        stored, spec.references, np.array([index]), for_program=is_program, warn=say, tables=attempt.dir.parent
+    )
     return lambda call: drawing.around(lambda: index, call)
 
 
