@@ -53,7 +53,7 @@ def read_scores(batch: StoredBatch, indices: Indices) -> Scores:
             "(--minimize COLUMN); its finished points stay."
         )
     wanted = Wanted(frozenset(["result", *(each.column for each in batch.spec().options.objectives)]))
-    parts = outcomes(batch, lambda start, end: indices[start:end], 0, len(indices), "bounded", wanted)
+    parts = outcomes(batch, lambda start, end: indices[start:end], 0, len(indices), "safe", wanted)
     return scores_in((rows_of(part.chunk()) for part in parts), objectives, batch.header.name)
 
 

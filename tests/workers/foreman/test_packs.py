@@ -11,6 +11,7 @@ import pytest
 
 import sweepery
 from support.waiting import until
+from sweepery.tasks.batches import reading
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.block_values import REDIS_BYTES
 from sweepery.tasks.tables import cells
@@ -228,3 +229,13 @@ def test_the_parts_of_a_value_in_a_file_are_freed_with_it(pool):
     earlier = set(batch._stored.store.folder.glob("blobs/part-*"))
     batch.retry(where="_index == 0").wait()
     assert earlier and not any(path.exists() for path in earlier)
+
+
+def test_a_result_that_is_too_large_for_the_collated_table_has_its_score(pool, monkeypatch):
+    def fit(x):
+        weights = {f"layer {at}": np.zeros(4000) for at in range(10)}
+        return {"loss": x} | (weights | {"head": np.zeros(300_000)} if x == 1 else {})
+
+    monkeypatch.setattr(reading, "BOUNDED_VALUE_BYTES", 2**20)
+    batch = pool.app.task(fit, name="scored", minimize="loss").sweep(x=[2, 1]).wait()
+    assert batch.best().params == {"x": 1}
