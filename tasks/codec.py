@@ -18,6 +18,7 @@ A value is MessagePack. What that cannot hold exactly is an extension:
 In a result, the name of an extent of a pack may stand for a digest.
 """
 
+import io
 import mmap
 import pickle
 import sys
@@ -182,7 +183,10 @@ class Encoder:
 
     def _spill(self, value: Any, data: bytes) -> bytes:
         if type(value) is dict and len(value) <= 1000:  # keeps the small columns beside a large one inline
-            items = b"".join(self._nested(key) + self.pack(item) for key, item in value.items())
+            items = b"".join(
+                key + (packed if len(packed) <= INLINE_BYTES else self._spill(item, packed))
+                for item, (key, packed) in zip(value.values(), _pairs(data), strict=True)
+            )
             if len(items) <= 4 * INLINE_BYTES:
                 return bytes(msgpack.Packer().pack_map_header(len(value))) + items
         text = f"<{type(value).__name__} of {format_bytes(len(data))}>"
@@ -245,6 +249,17 @@ class Encoder:
         if buffers or len(data) > INLINE_BYTES // 2:
             content = self._blobs.put(_padded(parts))
         return _Ext(_PICKLE, self._nested([preview(value), shown, content, [part.nbytes for part in buffers]]))
+
+
+def _pairs(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The packed keys and values of a packed dict. Packing them anew would store their large parts again."""
+    reader = msgpack.Unpacker(io.BytesIO(data), max_buffer_size=len(data) + 1)
+    for _ in range(reader.read_map_header()):
+        start = reader.tell()
+        reader.skip()
+        middle = reader.tell()
+        reader.skip()
+        yield data[start:middle], data[middle : reader.tell()]
 
 
 def _padded(parts: list[memoryview]) -> Iterator[bytes | memoryview]:

@@ -115,3 +115,12 @@ def test_what_cannot_be_pickled_raises(blobs):
 def test_pandas_times_read_as_times_and_missing_ones_as_missing(blobs):
     data = Encoder(blobs).pack(pd.DataFrame({"t": pd.to_datetime(["2020-01-02", None])}))
     assert [row["t"] and str(row["t"]) for row in decode_safely(data, blobs)] == ["2020-01-02 00:00:00", None]
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_an_array_beside_a_long_list_is_stored_once(blobs, depth):
+    value = {"array": np.arange(9000.0), (1, 2): 3, "numbers": [x / 7 for x in range(10_000)]}
+    for _ in range(depth - 1):
+        value = {"inner": value}
+    assert repr(round_trip(value, blobs)) == repr(value)
+    assert len(blobs.written) == 2
