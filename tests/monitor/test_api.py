@@ -6,6 +6,7 @@ import os
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -287,3 +288,10 @@ def test_metrics_cover_batches_and_flowers_own(site, batch):
     assert {each.labels["state"]: each.value for each in own} == batch.counts()
     assert (families["sweepery_up"][0].value, families["sweepery_slots"][0].value) == (1, 2)
     assert "flower_worker_online" in families
+
+
+def test_a_download_has_what_the_collated_table_leaves_out(site):
+    batch = site.sweep(lambda x: np.zeros(2**23 + 1), name="huge", x=[1]).wait()
+    until(lambda: batch.table_path, "the collation")
+    table = pq.read_table(io.BytesIO(site.ask("/api/sweepery/batches/huge/table.parquet").body))
+    assert len(table["result"][0]) == 2**23 + 1
