@@ -25,7 +25,7 @@ _R = """
     quantile range rbind rbinom rep repeat replicate return rev rexp rnorm rowMeans rowSums rpois runif sample
     sapply sd seq seq_along seq_len solve stop switch t uniroot unlist vapply which which.max which.min while
 """
-_KEEPS_STATE = re.compile(r"<<-|->>|::|\b(global|persistent|classdef)\b")
+_KEEPS_STATE = re.compile(r"<<-|->>|::|\b(global|persistent|classdef)\b|\.(Global|Autoload|BaseNamespace)Env\b")
 
 
 def doubtful_names(code: str, own: Collection[str], *, is_r: bool) -> tuple[str, ...] | None:

@@ -66,6 +66,8 @@ def test_an_interpreter_that_cannot_fork_is_tidied_between_points(write, matlab)
     [
         ("f.m", "function y = f(a)\ny = output_precision(a);\nend"),
         ("f.R", "f <- function(a) list(y = options(digits = a)$digits)"),
+        ("f.R", "f <- function(a) { y <- .GlobalEnv$last; .GlobalEnv$last <- a; list(y = y) }"),
+        ("f.R", "f <- function(a) { e <- .AutoloadEnv; y <- e$last; e$last <- a; list(y = y) }"),
     ],
 )
 def test_code_with_a_function_that_is_not_known_as_plain_gets_a_process_a_point(write, name, text):
