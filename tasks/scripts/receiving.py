@@ -33,7 +33,7 @@ class Receiver:
         if kind == wire.FRAME:
             return self._frame()
         if kind == wire.LABELLED:
-            return self._labelled(is_whole)
+            return self._labelled(is_whole or bool(shape))  # a table keeps its names, however few its groups
         return self._plain(self._elements(kind, shape))
 
     def _take(self, size: int) -> bytes:

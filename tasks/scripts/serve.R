@@ -46,8 +46,11 @@ read_value <- function(from) {
 
 write_head <- function(to, kind, shape) writeBin(as.double(c(kind, length(shape), shape)), to)
 
+# A missing name is not an empty one, which goes by its position.
+spelled <- function(names) if (anyNA(names)) replace(names, is.na(names), "NA") else names
+
 write_fields <- function(to, value, where) {
-  names <- as.character(names(value))
+  names <- spelled(as.character(names(value)))
   write_head(to, 16, 1)
   write_value(to, as.list(names), where)
   for (at in seq_along(value)) write_value(to, value[[at]], paste0(where, "$", names[at]))
@@ -101,9 +104,9 @@ write_value <- function(to, value, where) {
     refuse(where, paste("of class", class(value)[1L]))
   } else {
     labels <- if (length(shape) == 2L) dimnames(value) else if (!is.null(names(value))) list(names(value))
-    if (!is.null(labels)) write_head(to, 21, NULL)
+    if (!is.null(labels)) write_head(to, 21, dim(value))
     write_elements(to, value, shape)
-    if (!is.null(labels)) write_value(to, unname(labels), where)
+    if (!is.null(labels)) write_value(to, lapply(unname(labels), spelled), where)
   }
 }
 

@@ -13,7 +13,7 @@ A value begins with doubles: its kind, its number of dimensions, and each dimens
 | LOGICALS | An int32 for each element, since R's may be NA |
 | FACTOR | Three values: codes from 1, levels, and whether it is ordered |
 | FRAME | Two values: the columns as a STRUCT, and the names of the rows or NOTHING |
-| LABELLED | Two values: an array, and CELLS with the labels of each dimension |
+| LABELLED | Two values: an array, and CELLS with the labels of each dimension. A vector has no dimensions here |
 """
 
 from typing import Any

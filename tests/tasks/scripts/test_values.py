@@ -121,6 +121,11 @@ def test_r_gets_what_one_would_type(r, value, written):
         ("c(a = 1, b = 2)", {"a": 1.0, "b": 2.0}),
         ("c(slope = 2)", 2.0),
         ("table(c('a', 'b', 'a'))", {"a": 2, "b": 1}),
+        ("table(c('a', 'a'))", {"a": 2}),
+        ("tapply(c(1, 2), c('a', 'a'), mean)", {"a": 1.5}),
+        ("table(c('a', 'b', 'a'))['a']", 2),
+        ("table(c(1, 2, 2, NA, NA, NA), useNA = 'ifany')", {"1": 1, "2": 2, "NA": 3}),
+        ("split(c(5, 6), addNA(factor(c(1, NA))))", {"1": 5.0, "NA": 6.0}),
     ],
 )
 def test_an_r_result_is_the_plain_value(r, written, value):
