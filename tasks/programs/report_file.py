@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from sweepery.tasks.base import reporting
@@ -42,6 +43,16 @@ class ReportFile:
                 _report(line, may_prune=not has_ended)
         if has_ended and self._unfinished.rstrip().endswith(b"}"):  # else the program was ended while it wrote
             _report(self._unfinished, may_prune=False)
+
+    @contextlib.contextmanager
+    def to_the_end(self) -> Iterator[None]:
+        """Report the last lines once the program has ended, also by a crash or a time limit, but not by pruning."""
+        try:
+            yield
+        except Exception:
+            self.pass_on(has_ended=True)
+            raise
+        self.pass_on(has_ended=True)
 
     def remove(self) -> None:
         if self._file:

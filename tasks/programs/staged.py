@@ -167,8 +167,8 @@ class Staged:
         try:
             if context.stopping:
                 stop()
-            process.wait(reports.pass_on, may_redirect=self.signals_children)
-            reports.pass_on(has_ended=True)
+            with reports.to_the_end():
+                process.wait(reports.pass_on, may_redirect=self.signals_children)
         finally:
             reports.remove()
             context.on_stop(None)

@@ -96,8 +96,8 @@ class Session:
         self._note_data()
         reports = ReportFile(self._interpreter.folder)
         try:
-            reply = self._interpreter.run(sender.parts, reports.pass_on)
-            reports.pass_on(has_ended=True)
+            with reports.to_the_end():
+                reply = self._interpreter.run(sender.parts, reports.pass_on)
         finally:
             reports.remove()
             with contextlib.suppress(FileNotFoundError):  # it was never read

@@ -149,3 +149,11 @@ def test_reported_steps_make_each_points_curve(pool, monkeypatch):
     pool.write("train.R", f"train <- function(a) write({line}, Sys.getenv('SWEEPERY_REPORT'), append = TRUE)")
     curves = pool.app.script("train.R", stack=2).sweep(a=[3, 4]).wait().curves()
     assert list(zip(curves.a, curves.loss, strict=True)) == [(3, 3), (4, 4)]
+
+
+def test_a_point_that_quits_keeps_its_last_reports(pool, monkeypatch):
+    monkeypatch.chdir(pool.folder)
+    lines = """sprintf('{"step": %d, "loss": %g}', 1:2, a)"""
+    pool.write("quits.R", f"quits <- function(a) {{ write({lines}, Sys.getenv('SWEEPERY_REPORT')); quit(status = 3) }}")
+    batch = pool.app.script("quits.R").sweep(a=[3]).wait()
+    assert (batch[0].state, list(batch.curves().step)) == ("failed", [1, 2])
