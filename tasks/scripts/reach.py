@@ -11,6 +11,7 @@ R_ENDINGS, M_ENDINGS = (".R", ".r"), (".m",)
 _COMPILED_M = (".oct", ".mex", ".mexa64", ".p")
 _OTHER_CODE = (".c", ".cpp", ".f", ".f90", ".so", ".stan", ".bug", ".jags", ".mod", ".py", ".sh")
 _WRITERS = r"save\w*|\w*write[\w.]*|cat|sink|pdf|png|print|ggsave"
+_READERS = r"\w*read[\w.]*|load\w*|import\w*|scan|dget|from[A-Z]\w*"
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -58,7 +59,8 @@ class Reach:
             named.update(filter(os.path.isfile, map(os.path.abspath, words)))
         code = {each for each in named if each.endswith(self._endings + _OTHER_CODE)}
         opened = [call for call in text.calls("fopen|file") if re.search(r"'[wa][bt+]*'", text.spelled(call))]
-        self.data |= named - code - set(self._paths(text, [*text.calls(_WRITERS), *opened], bases, os.path.isfile))
+        writing = [*(_without(call, text.calls(_READERS)) for call in text.calls(_WRITERS)), *opened]
+        self.data |= named - code - set(self._paths(text, writing, bases, os.path.isfile))
         yield from code
 
     def _paths(
@@ -134,6 +136,13 @@ class Reach:
                         yield entry.path
                 elif entry.name == "private" or (entry.name[0] in "+@" and is_named):
                     folders.append(entry.path)
+
+
+def _without(call: str, inner_calls: list[str]) -> str:
+    """In `write.csv(read.csv("a"), "b")`, only one file is written."""
+    for inner in inner_calls:
+        call = call.replace(inner, "") if QUOTED.search(inner) else call
+    return call
 
 
 def _assignments(text: SourceText) -> list[str]:

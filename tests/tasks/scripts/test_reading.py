@@ -100,3 +100,16 @@ def test_a_file_without_the_function_names_those_that_it_has(write):
     write({"model.m": FUNCTION("model")})
     with pytest.raises(InputError, match=r"no function 'g'.* It defines: model"):
         MFunction.find(SourceText.read("model.m", is_r=False), "model.m", "g")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("f.m", "function y = f(a)\ny = cat(1, a, load('in.txt'));\ncsvwrite('out.txt', y);\nend"),
+        ("f.R", "f <- function(a) write.csv(a * utils::read.csv('in.txt'), 'out.txt')"),
+        ("f.R", "f <- function(a) cat(a, scan('in.txt'), file = 'out.txt')"),
+    ],
+)
+def test_a_file_that_is_read_within_a_call_that_writes_is_data(write, name, text):
+    write({name: text, "in.txt": "1", "out.txt": "2"})
+    assert ScriptFunction(name).stored.data == ("in.txt",)
