@@ -18,6 +18,7 @@ from sweepery.tasks.spaces.columns import (
     Steps,
     bits,
     from_array,
+    keys_of,
     kind_of,
     listed,
     plain_key,
@@ -146,8 +147,30 @@ def _identities(columns: Sequence[Given]) -> tuple[list[Positions], int]:
         distinct = distinct[np.append(True, distinct[1:] != distinct[:-1])]
         return [np.searchsorted(distinct, each).astype(np.int32) for each in numbers], len(distinct)
     known: dict[Key, int] = {}
-    found = [np.array([known.setdefault(key, len(known)) for key in each.keys], np.int32) for each in columns]
+    keys = [columns[0].keys, *(_keyed_like(each, columns[0]) for each in columns[1:])]
+    found = [np.array([known.setdefault(key, len(known)) for key in each], np.int32) for each in keys]
     return list(found), len(known)
+
+
+def _keyed_like(column: Given, other: Given) -> Sequence[Key]:
+    """The column's keys, with the other's for a value that both hold under different keys.
+
+    A stored key follows its batch's format, and leaves out a config's backfilled fields.
+    """
+    if not (isinstance(column, Listed) and isinstance(other, Listed) and Inherited in (type(column), type(other))):
+        return column.keys
+    ours, theirs = _lacking_in(other, column), _lacking_in(column, other)
+    if not (ours and theirs):
+        return column.keys
+    stored = dict(zip(keys_of(other.name, theirs.values()), theirs, strict=True))
+    fresh = dict(zip(ours, keys_of(column.name, ours.values()), strict=True))
+    return [stored.get(fresh[key], key) if key in fresh else key for key in column.keys]
+
+
+def _lacking_in(other: Listed, column: Listed) -> dict[Key, Any]:
+    """The column's values whose keys the other does not have."""
+    known = set(other.keys)
+    return {key: item for key, item in zip(column.keys, column.items, strict=True) if key not in known}
 
 
 def _keys(listings: Sequence[Listing], names: Sequence[str]) -> list[Positions]:

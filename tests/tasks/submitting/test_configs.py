@@ -183,3 +183,12 @@ def test_a_backfilled_field_survives_export_and_import(task, define, pool, tmp_p
     pool.run("sweepery", "export", tmp_path.name, tmp_path / "export")
     pool.run("sweepery", "import", tmp_path / "export", "--name", name := f"{tmp_path.name}-copy")
     assert pool.app.batch(name)[0].params == {"cfg": grown}
+
+
+def test_a_stage_joins_on_a_config_that_is_stored_under_another_key(task, define, pool):
+    task.sweep(cfg=define(source("dataclass"))(lr=1.0)).wait()
+    config = define(source("dataclass", more=DROPOUT))
+    both = [config(lr=1.0, dropout=0.0), config(lr=2.0)]
+    trained = task.options(backfill={"cfg.dropout": 0.0}).sweep(cfg=both)
+    stage = pool.app.task(lambda up, cfg: up[0] + cfg.lr).options(name="joined")
+    assert stage.sweep(up=sweepery.result_of(trained), cfg=both).wait().values() == [101.0, 202.0]
