@@ -54,9 +54,13 @@ class ReportFile:
             raise
         self.pass_on(has_ended=True)
 
-    def remove(self) -> None:
+    def close(self) -> None:
         if self._file:
             self._file.close()
+
+    def remove(self) -> None:
+        self.close()
+        if self._file:
             with contextlib.suppress(OSError):
                 os.unlink(self._path)
 

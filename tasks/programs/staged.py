@@ -170,7 +170,10 @@ class Staged:
             with reports.to_the_end():
                 process.wait(reports.pass_on, may_redirect=self.signals_children)
         finally:
-            reports.remove()
+            if self.is_parsed:  # parsing again may need the program's reports
+                reports.close()
+            else:
+                reports.remove()
             context.on_stop(None)
         context.note_memory(process.peak_bytes)
 

@@ -8,21 +8,25 @@ import contextlib
 import functools
 import hashlib
 import json
+import math
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sweepery.tasks.base import folders
+from sweepery.tasks.base import folders, reporting
+from sweepery.tasks.base.reporting import Number
 from sweepery.tasks.codec import File
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.placeholders import as_text
+from sweepery.tasks.programs.report_file import ReportFile
 from sweepery.tasks.recipes import observed
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.runner.attempt import RunningAttempt
 
 _RECEIPT = ".sweepery-run"
+_REPORTED = ".sweepery-parser-reported"  # an empty file
 
 
 def parsed(
@@ -37,13 +41,62 @@ def parsed(
             return parse(attempt.dir)
         what = _identity(spec.program, attempt, dict(params))
         # `retries` is for programs that fail by chance, and one may do so by writing what cannot be parsed.
-        if attempt.tries.get("errors") or not _take_over(attempt, what):
+        earlier = None if attempt.tries.get("errors") else _take_over(attempt, what)
+        if not earlier:
             run(**params)
-        receipt = {"run": what, "files": sorted(os.listdir(attempt.folder))}
+        is_first = earlier.is_first if earlier else attempt.attempt == 1
+        receipt = {"run": what, "first": is_first, **_listing(attempt.folder)}
         (attempt.dir / _RECEIPT).write_text(json.dumps(receipt))
-        return parse(attempt.dir)
+        if not (listener := reporting.listener()):
+            return parse(attempt.dir)
+        reports = _ParserReports(listener, attempt.dir, earlier)
+        if earlier and earlier.parser_reported:
+            reports.restore()
+        with reporting.listening(reports):
+            return parse(attempt.dir)
 
     return call
+
+
+class _Run(NamedTuple):
+    """A run of the program in an earlier attempt."""
+
+    is_first: bool  # it was the point's first attempt, so its report file has all of the program's curve
+    parser_reported: bool
+
+
+class _ParserReports:
+    """A `Listener`. An attempt's reports replace the curve from their first step on, so the program's are sent again."""
+
+    def __init__(self, listener: reporting.Listener, folder: Path, earlier: _Run | None) -> None:
+        self._listener, self._folder, self._earlier = listener, folder, earlier
+        self._has_reported = False
+
+    def restore(self) -> None:
+        """Make the curve what it was when the program ended."""
+        earlier, self._earlier = self._earlier, None
+        if not earlier:
+            return
+        if earlier.is_first:
+            self._listener.add(-math.inf, {}, may_prune=False)
+        with contextlib.closing(ReportFile(str(self._folder))) as file, reporting.listening(self._listener):
+            file.pass_on(has_ended=True)
+
+    def add(self, step: Number, numbers: dict[str, Number], *, may_prune: bool = True) -> None:
+        if not self._has_reported:
+            self._has_reported = True
+            (self._folder / _REPORTED).touch()
+            self.restore()
+        self._listener.add(step, numbers, may_prune=may_prune)
+
+    def warn(self, text: str) -> None:
+        self._listener.warn(text)
+
+
+def _listing(folder: str) -> dict[str, Any]:
+    """For a receipt: the names in the folder, and by path those in each folder below it."""
+    found = {os.path.relpath(path, folder): sorted(inner + files) for path, inner, files in os.walk(folder)}
+    return {"files": found.pop("."), "below": found}
 
 
 def _identity(program: str, attempt: RunningAttempt, params: dict[str, object]) -> str:
@@ -72,7 +125,7 @@ def _version(path: str, stamp: str) -> str | None:
     return observed.version("file", path)
 
 
-def _take_over(attempt: RunningAttempt, what: str) -> bool:
+def _take_over(attempt: RunningAttempt, what: str) -> _Run | None:
     """Give the attempt the files of the latest run of the same program on the same values, if there is one."""
     for name in attempt.earlier_folders:
         try:
@@ -81,18 +134,22 @@ def _take_over(attempt: RunningAttempt, what: str) -> bool:
         except (OSError, ValueError, SweeperyError):  # its program did not finish, or its files are gone
             continue
         if receipt["run"] == what:
-            others = set(os.listdir(earlier)) - set(receipt["files"])  # the receipt, and what a parser wrote
             shutil.copytree(
                 earlier,
                 attempt.folder,
                 symlinks=True,
-                ignore=lambda folder, _: others if folder == str(earlier) else (),  # noqa: B023
+                ignore=functools.partial(_added, earlier, {".": receipt["files"], **receipt.get("below", {})}),
                 copy_function=_link,
                 dirs_exist_ok=True,
             )
             print("The program did not run again: the files of its earlier run are parsed.", flush=True)
-            return True
-    return False
+            return _Run(receipt.get("first", False), (earlier / _REPORTED).exists())
+    return None
+
+
+def _added(top: Path, listed: dict[str, list[str]], folder: str, names: list[str]) -> set[str]:
+    """The receipt, and what a parser wrote."""
+    return set(names).difference(listed.get(os.path.relpath(folder, top), names))
 
 
 def _link(source: str, target: str) -> None:

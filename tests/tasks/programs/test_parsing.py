@@ -169,3 +169,35 @@ def test_debug_runs_only_the_parser(solver, pool):
     solver.sweep(misspelt, [1])
     assert "oops.txt" in pool.run("sweepery", "debug", solver.name, 0, status=1, input="").stderr
     assert solver.runs == 1
+
+
+def test_a_new_parser_does_not_see_what_the_old_one_wrote_in_a_subfolder(solver):
+    def littering(folder):
+        (folder / "out/a/extra").write_text("100")
+
+    def total(folder):
+        return {"y": sum(int(path.read_text()) for path in folder.glob("out/a/*"))}
+
+    script = "mkdir -p out/a; echo {x} > out/a/v"
+    solver.sweep(littering, script=script)
+    assert (ys(solver.sweep(total, script=script)), solver.runs) == ([1, 2], 2)
+
+
+def test_parsing_again_replaces_the_parsers_reports_and_keeps_the_programs(solver):
+    def old(folder):
+        sweepery.report(0, old=5)
+
+    def new(folder):
+        sweepery.report(1, new=6)
+
+    def curve(parse):
+        script = """for i in 1 2; do echo '{"step": '$i', "loss": {x} }' >> $SWEEPERY_REPORT; done; echo 1 > out.txt"""
+        rows = solver.sweep(parse, [7], script).curves().drop(columns=["x", "_index"])
+        return [row.dropna().to_dict() for _, row in rows.iterrows()]
+
+    programs = [{"step": 1, "loss": 7}, {"step": 2, "loss": 7}]
+    assert curve(number) == programs
+    assert curve(old) == [{"step": 0, "old": 5}, *programs]
+    assert curve(new) == [programs[0] | {"new": 6}, programs[1]]
+    assert curve(doubled) == programs
+    assert solver.runs == 1
