@@ -10,8 +10,8 @@ from sweepery.tasks.scripts.source_text import QUOTED, SourceText, read_bytes
 R_ENDINGS, M_ENDINGS = (".R", ".r"), (".m",)
 _COMPILED_M = (".oct", ".mex", ".mexa64", ".p")
 _OTHER_CODE = (".c", ".cpp", ".f", ".f90", ".so", ".stan", ".bug", ".jags", ".mod", ".py", ".sh")
-_WRITERS = r"save\w*|\w*write[\w.]*|cat|sink|pdf|png|print|ggsave"
-_READERS = r"\w*read[\w.]*|load\w*|import\w*|scan|dget|from[A-Z]\w*"
+_WRITERS = r"save\w*|\w*write[\w.]*|sink|pdf|png|ggsave"
+_READERS = r"\w*read[\w.]*|load\w*|import\w*|scan|dget|fopen|from[A-Z]\w*"
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -59,8 +59,14 @@ class Reach:
             named.update(filter(os.path.isfile, map(os.path.abspath, words)))
         code = {each for each in named if each.endswith(self._endings + _OTHER_CODE)}
         opened = [call for call in text.calls("fopen|file") if re.search(r"'[wa][bt+]*'", text.spelled(call))]
-        writing = [*(_without(call, text.calls(_READERS)) for call in text.calls(_WRITERS)), *opened]
-        self.data |= named - code - set(self._paths(text, writing, bases, os.path.isfile))
+        calls = text.calls(_WRITERS if self._is_r else f"{_WRITERS}|print")
+        calls += [found for call in text.calls("cat") for found in re.findall(r"\bfile\s*=(.*)", call, re.DOTALL)]
+        reading = text.calls(_READERS)
+        writing = [*(_without(call, reading) for call in calls), *opened]
+        written = set(self._paths(text, writing, bases, os.path.isfile))
+        written |= _in_named_folders(text, text.texts_in(" ".join(writing)), bases)
+        named |= _in_named_folders(text, text.texts_in(" ".join(reading)), bases)
+        self.data |= {each for each in named - written if not each.endswith(self._endings + _OTHER_CODE)}
         yield from code
 
     def _paths(
@@ -143,6 +149,13 @@ def _without(call: str, inner_calls: list[str]) -> str:
     for inner in inner_calls:
         call = call.replace(inner, "") if QUOTED.search(inner) else call
     return call
+
+
+def _in_named_folders(text: SourceText, names: list[str], bases: set[str]) -> set[str]:
+    """The files of these names in any folder that the code names, as in `file.path(folder, "a.csv")`."""
+    starts = {os.path.join(base, each) for base in bases for each in text.texts if each.strip("/")}
+    paths = (f"{folder}/{name}" for folder in filter(os.path.isdir, starts) for name in set(names))
+    return {os.path.normpath(path) for path in paths if os.path.isfile(path)}
 
 
 def _assignments(text: SourceText) -> list[str]:

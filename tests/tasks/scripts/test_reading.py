@@ -17,6 +17,10 @@ def reached(name):
     return sorted(map(os.path.relpath, reach.texts.keys() - {os.path.abspath(name)}))
 
 
+def data_of(name):
+    return sorted(map(os.path.relpath, Reach(os.path.abspath(name), os.getcwd(), is_r=name.endswith(".R")).data))
+
+
 def function(write, text):
     write({"f.m": text})
     return MFunction.find(SourceText.read("f.m", is_r=False), "f.m", "f")
@@ -108,8 +112,21 @@ def test_a_file_without_the_function_names_those_that_it_has(write):
         ("f.m", "function y = f(a)\ny = cat(1, a, load('in.txt'));\ncsvwrite('out.txt', y);\nend"),
         ("f.R", "f <- function(a) write.csv(a * utils::read.csv('in.txt'), 'out.txt')"),
         ("f.R", "f <- function(a) cat(a, scan('in.txt'), file = 'out.txt')"),
+        ("f.R", "f <- function(a) { cat('reading', 'in.txt'); print('in.txt'); scan('in.txt') }"),
     ],
 )
 def test_a_file_that_is_read_within_a_call_that_writes_is_data(write, name, text):
     write({name: text, "in.txt": "1", "out.txt": "2"})
-    assert ScriptFunction(name).stored.data == ("in.txt",)
+    assert data_of(name) == ["in.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("f.m", "y = load(['sub/' 'in.txt']); fopen(['sub/' 'out.txt'], 'w');"),
+        ("f.R", "p <- 'sub'; y <- scan(file.path(p, 'in.txt')); write(y, file.path(p, 'out.txt'))"),
+    ],
+)
+def test_a_file_that_is_read_in_a_named_folder_is_data(write, name, text):
+    write({name: text, "sub/in.txt": "1", "sub/out.txt": "2"})
+    assert data_of(name) == ["sub/in.txt"]
