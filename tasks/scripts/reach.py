@@ -81,9 +81,8 @@ class Reach:
                 if os.path.isabs(given) and exists(given):
                     self._absolute.add(os.path.normpath(given))
                     yield os.path.normpath(given)
-                else:  # a text such as '/lib' may be the end of a path
-                    paths = (os.path.normpath(f"{base}/{given}") for base in bases)
-                    yield from filter(exists, paths)
+                # A text such as '/lib' may be the end of a path, also if the system has such a folder.
+                yield from filter(exists, (os.path.normpath(f"{base}/{given}") for base in bases))
 
     def _read_r(self, text: SourceText, bases: set[str]) -> Iterator[str]:
         self.names.update(re.findall(r"([\w.]+):::?", text.code))

@@ -36,6 +36,7 @@ def function(write, text):
         ("y = pack.inner(x);", ["+pack/inner.m"]),
         ("y = feval('near', x);", ["near.m"]),
         ("addpath('lib'); y = far(x);", ["lib/far.m"]),
+        ("here = fileparts(mfilename('fullpath')); addpath([here '/lib']); y = far(x);", ["lib/far.m"]),
         ("addpath lib\ny = far(x);", ["lib/far.m"]),
         ("addpath(genpath(pwd)); y = deep(x);", ["lib/sub/deep.m"]),
         ("here = fileparts(mfilename('fullpath')); addpath(fullfile(here, 'lib', 'sub')); deep(x)", ["lib/sub/deep.m"]),
