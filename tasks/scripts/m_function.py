@@ -100,7 +100,8 @@ def _required(body: str, count: int) -> int:
     least = count
     for test in re.finditer(r"\bnargin\b(?:\s*\(\s*\))?\s*(?:(<=|>=|==|[!~]=|<|>)\s*(\d+))?(.*\s*\w*)", body):
         if not re.search(r"\b(print_usage|error)\b", test[3]):
-            least = min(least, int(test[2]) - (test[1] in ("<", ">=")) if test[1] else 0)
+            is_fewer = test[1] in ("<", ">=") or (test[1] == "==" and int(test[2]) == count)
+            least = min(least, int(test[2]) - is_fewer if test[1] else 0)
     return max(least, 0)
 
 

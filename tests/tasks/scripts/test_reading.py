@@ -86,6 +86,7 @@ def test_a_function_line_is_read_however_it_is_written(write, text):
         ("", ""),
         ("if nargin < 3, c = 1; end", "c"),
         ("if (nargin == 1)\nb = 1; c = 1;\nend", "bc"),
+        ("if nargin == 3, a = a * c; end", "c"),
         ("if ~exist('c', 'var'), c = 1; end", "c"),
         ("if nargin != 3\nprint_usage();\nend", ""),
         ("arguments\na\nb (1,1) double = 2\nc = 3\nend", "bc"),
