@@ -64,11 +64,14 @@ class Axes:
         each = self.dimensions[name]
         if each.choices:
             return self._positions[name].get(key)  # type: ignore[call-overload,no-any-return]
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not each.low <= float(value) <= each.high:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            return None
+        number = int(value) if isinstance(value, numbers.Integral) else float(value)  # a float would round a large one
+        if not each.low <= number <= each.high:
             return None
         if each.kind == "integer":
-            return int(float(value)) if float(value).is_integer() else None
-        return float(value)
+            return int(number) if number % 1 == 0 else None
+        return float(number)
 
     def at_random(self, taken: Container[Place]) -> Place | None:
         dimensions = self.dimensions.values()

@@ -246,3 +246,10 @@ def test_a_missing_extra_names_the_pip_line(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'sweepery\[search\]'"):
         search(X, 2)
+
+
+def test_a_search_over_large_integers_goes_on_with_other_points(pool):
+    task = pool.app.task(lambda k: k % 7, name="large-integers", minimize="loss")
+    task.sweep(search({"k": integer(2**60, 2**60 + 5)}, 4)).wait()
+    batch = task.sweep(search({"k": integer(2**60, 2**60 + 5)}, 6)).wait()
+    assert sorted(point.params["k"] - 2**60 for point in batch) == [*range(6)]
