@@ -167,10 +167,13 @@ class Staged:
         try:
             if context.stopping:
                 stop()
-            process.wait(reports.pass_on, may_redirect=self.signals_children)
-            reports.pass_on(has_ended=True)
+            with reports.to_the_end():
+                process.wait(reports.pass_on, may_redirect=self.signals_children)
         finally:
-            reports.remove()
+            if self.is_parsed:  # parsing again may need the program's reports
+                reports.close()
+            else:
+                reports.remove()
             context.on_stop(None)
         context.note_memory(process.peak_bytes)
 

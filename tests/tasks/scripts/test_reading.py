@@ -17,6 +17,10 @@ def reached(name):
     return sorted(map(os.path.relpath, reach.texts.keys() - {os.path.abspath(name)}))
 
 
+def data_of(name):
+    return sorted(map(os.path.relpath, Reach(os.path.abspath(name), os.getcwd(), is_r=name.endswith(".R")).data))
+
+
 def function(write, text):
     write({"f.m": text})
     return MFunction.find(SourceText.read("f.m", is_r=False), "f.m", "f")
@@ -32,6 +36,7 @@ def function(write, text):
         ("y = pack.inner(x);", ["+pack/inner.m"]),
         ("y = feval('near', x);", ["near.m"]),
         ("addpath('lib'); y = far(x);", ["lib/far.m"]),
+        ("here = fileparts(mfilename('fullpath')); addpath([here '/lib']); y = far(x);", ["lib/far.m"]),
         ("addpath lib\ny = far(x);", ["lib/far.m"]),
         ("addpath(genpath(pwd)); y = deep(x);", ["lib/sub/deep.m"]),
         ("here = fileparts(mfilename('fullpath')); addpath(fullfile(here, 'lib', 'sub')); deep(x)", ["lib/sub/deep.m"]),
@@ -81,6 +86,7 @@ def test_a_function_line_is_read_however_it_is_written(write, text):
         ("", ""),
         ("if nargin < 3, c = 1; end", "c"),
         ("if (nargin == 1)\nb = 1; c = 1;\nend", "bc"),
+        ("if nargin == 3, a = a * c; end", "c"),
         ("if ~exist('c', 'var'), c = 1; end", "c"),
         ("if nargin != 3\nprint_usage();\nend", ""),
         ("arguments\na\nb (1,1) double = 2\nc = 3\nend", "bc"),
@@ -100,3 +106,29 @@ def test_a_file_without_the_function_names_those_that_it_has(write):
     write({"model.m": FUNCTION("model")})
     with pytest.raises(InputError, match=r"no function 'g'.* It defines: model"):
         MFunction.find(SourceText.read("model.m", is_r=False), "model.m", "g")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("f.m", "function y = f(a)\ny = cat(1, a, load('in.txt'));\ncsvwrite('out.txt', y);\nend"),
+        ("f.R", "f <- function(a) write.csv(a * utils::read.csv('in.txt'), 'out.txt')"),
+        ("f.R", "f <- function(a) cat(a, scan('in.txt'), file = 'out.txt')"),
+        ("f.R", "f <- function(a) { cat('reading', 'in.txt'); print('in.txt'); scan('in.txt') }"),
+    ],
+)
+def test_a_file_that_is_read_within_a_call_that_writes_is_data(write, name, text):
+    write({name: text, "in.txt": "1", "out.txt": "2"})
+    assert data_of(name) == ["in.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("f.m", "y = load(['sub/' 'in.txt']); fopen(['sub/' 'out.txt'], 'w');"),
+        ("f.R", "p <- 'sub'; y <- scan(file.path(p, 'in.txt')); write(y, file.path(p, 'out.txt'))"),
+    ],
+)
+def test_a_file_that_is_read_in_a_named_folder_is_data(write, name, text):
+    write({name: text, "sub/in.txt": "1", "sub/out.txt": "2"})
+    assert data_of(name) == ["sub/in.txt"]
