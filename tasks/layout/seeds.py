@@ -53,7 +53,7 @@ def number_terms(name: str, numbers: Any, neutral: int | None) -> Any:
 
 
 def of_sweep(seed: int | None, depth: int) -> int:
-    """The `seed` for `finish`. A stage's point may have its source's very values, and must not draw the same numbers."""
+    """The `seed` for `finish`. A stage's point may have the values of its source, and must draw other numbers."""
     return _hash(f"{seed or 0} at depth {depth}") if depth else seed or 0
 
 

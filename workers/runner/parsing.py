@@ -66,7 +66,7 @@ class _Run(NamedTuple):
 
 
 class _ParserReports:
-    """A `Listener`. An attempt's reports replace the curve from their first step on, so the program's are sent again."""
+    """A `Listener`. Reports replace the curve from their first step on, so the program's are sent again."""
 
     def __init__(self, listener: reporting.Listener, folder: Path, earlier: _Run | None) -> None:
         self._listener, self._folder, self._earlier = listener, folder, earlier
