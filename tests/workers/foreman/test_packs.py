@@ -164,7 +164,7 @@ def test_the_points_that_a_lost_file_held_are_named_for_retry(pool, tmp_path, nu
     batch = pool.app.task(field, name=name, stack=1).sweep(x=range(4), numbers=numbers).wait()
     until(lambda: batch.table_path)
     files = [path for path in batch.table_path.parent.iterdir() if path != batch.table_path]
-    path = max(files, key=lambda path: path.stat().st_size)
+    path = max(packs_of(batch) if numbers == 6250 else files, key=lambda path: path.stat().st_size)
     os.truncate(path, path.stat().st_size - 1000) if harm == "cut" else path.unlink()
 
     with pytest.raises(SweeperyError, match="cannot be exported whole"):
