@@ -23,7 +23,7 @@ import mmap
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
 import msgpack
@@ -81,7 +81,7 @@ class Fields(dict[str, Any]):
 def preview(value: object) -> str:
     """Short text for any object, even one whose `repr` fails."""
     try:
-        library = type(value).__module__.partition(".")[0]
+        library = _library(value)
         if callable(value) and hasattr(value, "__qualname__"):
             text = str(value.__qualname__)
         elif library in _READABLE or (library in ("pandas", "numpy") and type(value).__name__ in _TIMES):
@@ -100,6 +100,22 @@ def describe_params(params: Mapping[str, Any]) -> str:
 
 def stand_in(value: object) -> Any:
     """The plain value that an object shows in a table: a dict, a list of dicts or a scalar. None if it has none."""
+    if (plain := _common_stand_in(value)) is not None:
+        return plain
+    if _library(value) == "omegaconf" and isinstance(value, Sequence):
+        return list(value)
+    if scalar := scalar_of(value):
+        return Measure.of(*scalar) if scalar.unit else scalar.number
+    return None if (named := fields_of(value)) is None else Fields(named)
+
+
+def _stand_in_of_format_1(value: object) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    return str(value) if _library(value) in ("decimal", "fractions") else _common_stand_in(value)
+
+
+def _common_stand_in(value: object) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         return fields_of(value)
     if isinstance(value, Mapping):
@@ -108,20 +124,19 @@ def stand_in(value: object) -> Any:
         return _from_pandas(value)
     if isinstance(value, set | frozenset):
         return tuple(sorted(value, key=preview))
-    library = type(value).__module__.partition(".")[0]
-    if library == "pathlib":  # a preview could cut it short
+    if _library(value) == "pathlib":  # a preview could cut it short
         return str(value).encode(errors="backslashreplace").decode()
-    if library == "omegaconf" and isinstance(value, Sequence):
-        return list(value)
     if isinstance(value, tuple | list):
         return tuple(value) if isinstance(value, tuple) else list(value)
     if isinstance(value, str):
         return str.encode(value, errors="backslashreplace").decode()
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    if scalar := scalar_of(value):
-        return Measure.of(*scalar) if scalar.unit else scalar.number
-    return None if (named := fields_of(value)) is None else Fields(named)
+    return None
+
+
+def _library(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
 def is_pandas(value: object) -> bool:
@@ -165,10 +180,17 @@ def _cells(column: Any) -> list[Any]:
 class Encoder:
     """Packs values, moving what is large into `blobs`. Raises whatever pickling raises."""
 
-    def __init__(self, blobs: BlobSink, dumps: Callable[..., bytes] | None = None) -> None:
+    def __init__(
+        self, blobs: BlobSink, dumps: Callable[..., bytes] | None = None, show: Callable[[object], Any] = stand_in
+    ) -> None:
         self._blobs = blobs
         self._dumps = dumps
+        self._show = show
         self._pack = msgpack.Packer(strict_types=True, default=self._extend).pack
+
+    def of_format_1(self) -> "Encoder":
+        """One that gives objects the stand-ins that format 1 gave them."""
+        return Encoder(self._blobs, self._dumps, _stand_in_of_format_1)
 
     def pack(self, value: Any) -> bytes:
         try:
@@ -223,8 +245,9 @@ class Encoder:
 
     def _packed_stand_in(self, value: Any) -> bytes | None:
         try:
-            plain = stand_in(value)
-            return None if plain is None else Encoder(self._blobs, self._dumps).pack(plain)  # our packer is in use
+            if (plain := self._show(value)) is None:
+                return None
+            return Encoder(self._blobs, self._dumps, self._show).pack(plain)  # our packer is in use
         except RecursionError:
             raise
         except Exception:  # such as a field that the object leaves out of its own pickle; it shows as its preview

@@ -37,6 +37,7 @@ class Digest(bytes):
     configs: tuple[tuple[type, frozenset[str]], ...] = ()  # their classes, with the fields that were counted
     code: tuple[tuple[Any, bytes], ...] = ()  # functions and classes, with their digests
     holds: frozenset[Held] = frozenset()
+    format: int = FORMAT  # whose rules made it
 
     def __getstate__(self) -> object:
         """A space holds digests, and may itself be part of a fingerprint."""
@@ -64,6 +65,8 @@ def digest(value: object, rules: Rules, code: KnownCode | None = None) -> Digest
         result.code = tuple(walk.code.values())
     if walk.holds:
         result.holds = frozenset(walk.holds)
+    if rules.format != FORMAT:
+        result.format = rules.format
     return result
 
 

@@ -53,6 +53,7 @@ class Layout:
         self._loader = Loader(self.backfill, blobs)
         self._blobs = blobs
         self._boxes: dict[int, Box[Column]] = {}
+        self._with_addresses: dict[bytes, bytes] = {}  # by key, the packed form in which such a value is shown
         self.total = self._starts[-1] + self._segments[-1].size if ordered else 0
         used = [*names, *(name for segment in self._segments for name in segment.names), *self._backfill]
         self.names = tuple(sorted(dict.fromkeys(used), key=REPEAT.__eq__))
@@ -191,7 +192,10 @@ class Layout:
 
     def _label(self, name: str, cell: Any, safe: bool) -> Any:
         if safe and type(cell) is Packed:
-            return self._loader.complete(name, codec.decode_small(cell.data, mark=cell.key.hex()[-8:]))
+            data = cell.data
+            if len(self._segments) > 1 and b" at 0x" in data:  # a preview that differs with each submission
+                data = self._with_addresses.setdefault(cell.key, data)
+            return self._loader.complete(name, codec.decode_small(data, mark=cell.key.hex()[-8:]))
         return self._value(name, cell, safe)
 
     def columns(self, indices: Ints, *, safe: bool, only: Sequence[str] | None = None) -> dict[str, Labels]:

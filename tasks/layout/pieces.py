@@ -113,8 +113,10 @@ class Cells:
             return [] if key == ABSENT_KEY else value
         known = key, id(value)  # equal values may still differ, as in the order of a dict
         if known not in self._packed:
+            # A table shows the stand-in, which must be the one that the batch's earlier points have for this value.
+            encoder = self._encoder.of_format_1() if key.format == 1 else self._encoder
             try:
-                data = (self._encoder.pack_pickled if "bytearray" in key.holds else self._encoder.pack)(value)
+                data = (encoder.pack_pickled if "bytearray" in key.holds else encoder.pack)(value)
             except (SweeperyError, OSError, MemoryError):  # of the store, not of the value
                 raise
             except Exception as error:

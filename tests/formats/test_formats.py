@@ -141,6 +141,15 @@ def test_old_batches_keep_their_format_in_a_home_that_gets_the_current_one(proje
     )
 
 
+def test_a_value_keeps_its_look_in_a_batch_of_format_1_that_has_grown(project):
+    unpack_home(project, "format-1")
+    shutil.copy(HERE / "sim.py", project.folder)
+    more = "import sim, sweepery; sweepery.App().task(sim.draw).options(name='draw', repeat=9).sweep(value=sim.VALUES)"
+    project.run(sys.executable, "-c", more)
+    values = project.app.batch("draw").to_arrow()["value"].to_pylist()
+    assert values.count('"1/3"') == 9
+
+
 def test_an_older_home_keeps_its_id(project):
     unpack_home(project, "format-1")
     before = json.loads((project.home / "home.json").read_text())

@@ -3,16 +3,19 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from decimal import Decimal
 from fractions import Fraction
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
 import pytest
 
-from sweepery.tasks.codec import File
+from sweepery.tasks.codec import File, Measure, Opaque
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.layout import Layout, Segment, View
 from sweepery.tasks.spaces import columns, combine, fixed, grid, points
+from sweepery.tasks.spaces.builders import rekeyed
 
 
 def cells(labels):
@@ -228,6 +231,34 @@ def test_a_layout_needs_only_the_segments_that_are_read(batch):
         some.columns(np.array([3, 15, 25]), safe=True)
     assert some.holds(0, 10) and some.holds(20, 30) and batch.layout.holds(0, 30)
     assert not any(some.holds(*span) for span in [(0, 11), (5, 25), (15, 16), (25, 31)])
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (Decimal("0.10"), Measure("0.10", 0.1, "")),
+        ((Fraction(1, 2), 1), (Measure("1/2", 0.5, ""), 1)),
+        (SimpleNamespace(lr=0.1), Opaque("namespace(lr=0.1)")),
+        (np.longdouble(2), Opaque(repr(np.longdouble(2)))),
+    ],
+    ids=repr,
+)
+def test_a_batch_of_format_1_shows_the_values_of_new_points_as_it_does_those_of_old_ones(batch, value, shown):
+    batch.sweep(rekeyed(grid(p=[value]), lambda name, values: columns.keys_of(name, values, 1)))
+    assert cells(batch.layout.columns(np.arange(1), safe=True)["p"]) == [shown]
+
+
+class Solver:
+    pass
+
+
+def test_equal_objects_of_two_sweeps_have_one_preview(batch):
+    solvers = [Solver(), Solver()]
+    for seed, solver in enumerate(solvers):
+        batch.sweep(grid(solver=[solver], seed=[seed]))
+    layout = batch.layout
+    shown = [cells(layout.columns(np.array([index]), safe=True)["solver"]) for index in range(2)]
+    assert shown == [[Opaque(repr(solvers[0]))]] * 2
 
 
 def test_a_newer_format_is_refused():
