@@ -32,15 +32,16 @@ class Units:
 
     def __init__(self) -> None:
         self._seen: dict[str, set[str | None]] = {}
+        self._with_text: set[str] = set()  # columns with numbers that format 1 stored as text
 
     def note(self, name: str, column: Column) -> None:
         if not column.missing.all():
             self._seen.setdefault(name, set()).add(column.unit)
 
     def note_shown(self, name: str, column: Column) -> None:
-        """As `note`, for `unwrap`. Numbers that format 1 stored as text stay text, as in the tables that it wrote."""
-        if column.unit == "" and column.preview is not None:
-            self.note_unit(name, None)
+        """As `note`, for `unwrap`. Numbers that format 1 stored as text stay text, unless others stand beside them."""
+        if column.unit == "" and column.kind.base == "text":
+            self._with_text.add(name)
         else:
             self.note(name, column)
 
@@ -55,7 +56,8 @@ class Units:
     def of(self, name: str) -> str | None:
         """Empty for bare numbers. None unless all its cells are numbers of one unit."""
         units = self._seen.get(name, set())
-        return next(iter(units)) if len(units) == 1 else None
+        unit = next(iter(units)) if len(units) == 1 else None
+        return None if unit and name in self._with_text else unit
 
     def clash(self, *names: str) -> list[str]:
         """The units of these columns' numbers, if there are several."""

@@ -86,7 +86,7 @@ class Groups:
         ranked = [rows[key].ranks(typed=flag) for key, flag in zip(self.keys, typed, strict=True)]
         first, local = combine([ranks for ranks, _ in ranked], rows.length)
         labels = [[distinct[rank] for rank in ranks[first].tolist()] for ranks, distinct in ranked]
-        keys = [[cells.identity(cell, typed=flag) for cell in each] for each, flag in zip(labels, typed, strict=True)]
+        keys = [[_key(cell, is_parameter=flag) for cell in each] for each, flag in zip(labels, typed, strict=True)]
         places = []
         for key, label in zip(zip(*keys, strict=True), zip(*labels, strict=True), strict=True):
             places.append(self._places.setdefault(key, len(self._places)))
@@ -148,6 +148,12 @@ class Groups:
             if (count != total).any():
                 self.outputs[name].append(put(f"{name}_n", dense(count)))
         return Rows(size, columns, {name: Role.PARAMETER if name in self.keys else Role.RESULT for name in columns})
+
+
+def _key(cell: Any, *, is_parameter: bool) -> Hashable:
+    """A result that format 1 stored as text belongs with the same number from a later point."""
+    is_text_number = not is_parameter and type(cell) is cells.Quantity and not cell.unit
+    return cells.identity(cell.number if is_text_number else cell, typed=is_parameter)
 
 
 def _statistics(

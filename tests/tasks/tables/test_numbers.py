@@ -107,6 +107,20 @@ def test_a_number_that_format_1_stored_as_text_sorts_as_a_number(source_of):
     assert column(source, "result", sort="result", where="result < 99") == ["9.125", "10.5"]
 
 
+@pytest.mark.parametrize("size", [1, 3])
+class TestTextOfFormat1BesideNumbers:
+    @pytest.fixture
+    def source(self, source_of, size):
+        return source_of([Measure("1/2", 0.5, ""), Measure("3/2", 1.5, ""), 0.5], size=size)
+
+    def test_is_written_as_numbers(self, source):
+        assert to_arrow(source)["result"].to_pylist() == [0.5, 1.5, 0.5]
+
+    def test_shares_a_group_with_the_same_number(self, source):
+        groups = json_rows(select(source, Query(group="result")).to_arrow())
+        assert [each["n"] for each in groups] == [2, 1]
+
+
 def test_the_printed_table_names_the_unit(stored):
     write(stored([Quantity(2.5, "km")]), None, text := io.StringIO())
     assert text.getvalue().split()[:3] == ["x", "result", "[kilometer]"]
