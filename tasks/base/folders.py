@@ -26,6 +26,10 @@ def archive_name(attempt: str) -> str:
     return f"{attempt}.tar"
 
 
+def is_archive(blob: str) -> bool:
+    return blob.endswith(".tar")
+
+
 def attempt_path(batch_folder: str, attempt: str) -> str:
     return f"{batch_folder}/points/{attempt}"
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import LostValueError
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger import PAGE
@@ -28,7 +29,9 @@ class Inspector:
     def problem(self, block: Block, use: BlockUse) -> str | None:
         if use.pack and (found := self._pack_problem(*use.pack)):
             return found
-        return self.missing(use.blobs) or self._cut_files(block, use)
+        # An import replaces the archives of points' folders by the folders.
+        values = [name for name in use.blobs if not folders.is_archive(name)]
+        return self.missing(values) or self._cut_files(block, values)
 
     def _pack_problem(self, name: str, start: int, size: int) -> str | None:
         if start + size > self._sizes.get(name, 0):
@@ -39,10 +42,10 @@ class Inspector:
                 return self.missing([name])
         return f"the pack {self._store.local(name)} is cut short" if start + size > self._sizes[name] else None
 
-    def _cut_files(self, block: Block, use: BlockUse) -> str | None:
-        if not use.blobs or not use.bytes_in_home:
+    def _cut_files(self, block: Block, names: list[str]) -> str | None:
+        if not names:
             return None
-        paths = [self._store.local(name) for name in use.blobs]
+        paths = [self._store.local(name) for name in names]
         expected = sum(note.get("blob_bytes", 0) for note in block.notes.values())
         with contextlib.suppress(FileNotFoundError):  # they are in Redis
             if sum(path.stat().st_size for path in paths) < expected:

@@ -219,7 +219,7 @@ class _Staging:
             if self.store.shared and not to_redis:
                 os.fsync(file.fileno())
         self._content = self._blob_name = self._file_time = None
-        if name and name.endswith(".tar"):
+        if name and folders.is_archive(name):
             check_archive(self.store.local(name), self._source)
         if name and to_redis:
             self._upload(name)

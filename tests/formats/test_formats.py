@@ -1,6 +1,7 @@
 """What earlier versions stored stays readable, and what later ones store is refused."""
 
 import json
+import os
 import shutil
 import sys
 from fractions import Fraction
@@ -148,6 +149,15 @@ def test_a_value_keeps_its_look_in_a_batch_of_format_1_that_has_grown(project):
     project.run(sys.executable, "-c", more)
     values = project.app.batch("draw").to_arrow()["value"].to_pylist()
     assert values.count('"1/3"') == 9
+
+
+def test_a_result_of_format_1_that_is_cut_short_is_named_and_not_exported(project):
+    unpack_home(project, "format-1")
+    (array,) = (path for path in project.home.glob("batches/*/blobs/*") if path.stat().st_size == 80_000)
+    os.truncate(array, 8000)
+    assert "cut short" in project.run("sweepery", "export", "sim", "sim.sweepery", status=2).stderr
+    with pytest.raises(sweepery.SweeperyError, match="EXPR is '_index == 0"):
+        project.app.batch("sim").to_pandas()
 
 
 def test_an_older_home_keeps_its_id(project):

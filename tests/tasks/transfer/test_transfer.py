@@ -102,6 +102,19 @@ def test_it_goes_to_a_redis_by_url_and_back_with_no_file_needed_there(pool, expo
     assert (other.home / "results/back/3/same").read_text() == "3"
 
 
+def test_a_batch_whose_folders_came_through_redis_can_be_exported_from_a_home(other, tmp_path):
+    password = os.urandom(12).hex()
+    with users_redis(tmp_path, password=password) as port:
+        app = sweepery.App(url=f"redis://:{password}@127.0.0.1:{port}", home=tmp_path / "first")
+        app.task(model).sweep(x=[0, 1]).wait(workers=1)
+        export_batch(app.sweepery_client, "model", tmp_path / "first.sweepery")
+    client = other.app.sweepery_client
+    import_batch(client, tmp_path / "first.sweepery", "moved")
+    export_batch(client, "moved", tmp_path / "second.sweepery")
+    import_batch(client, tmp_path / "second.sweepery", "moved-on")
+    assert [(each.dir / "same").read_text() for each in other.app.batch("moved-on")] == ["0", "1"]
+
+
 def test_a_running_batch_is_exported_with_running_points_pending_and_waits_to_be_resumed(pool, tmp_path):
     gate = tmp_path / "gate"
 
