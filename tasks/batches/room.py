@@ -17,7 +17,8 @@ _ADVICE = "Make room with `sweepery export` and `sweepery delete`, or have point
 
 def describe(header: Header) -> str | None:
     places = ((header.bytes_in_home, "the home"), (header.bytes_in_redis, "Redis"))
-    return ", ".join(f"{format_bytes(size)} in {place}" for size, place in places if size) or None
+    text = ", ".join(f"{format_bytes(size)} in {place}" for size, place in places if size)
+    return f"{text}, besides what an earlier version stored" if text and header.format == 1 else text or None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from sweepery.tasks.batches.room import Room
+from sweepery.tasks.batches.room import Room, describe
 
 G = 2**30
 
@@ -21,6 +21,12 @@ def test_results_to_come_are_judged_by_those_that_are_done(header):
     assert Room(0, G, 22 * G).warnings([batch]) == []
     (warning,) = Room(0, G, 22 * G).warnings([batch, batch])
     assert "The disk of the home may run out" in warning and "about 38G, and 22G is left" in warning
+
+
+def test_the_bytes_of_a_batch_of_format_1_are_given_as_only_a_part(header):
+    assert describe(replace(header, bytes_in_home=G)) == "1G in the home"
+    older = replace(header, bytes_in_home=G, format=1)
+    assert describe(older) == "1G in the home, besides what an earlier version stored"
 
 
 def test_a_quota_is_named_as_such(header):
