@@ -1,7 +1,6 @@
 """Deleting a batch, or some of its points, when the disk is too full to record that."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from sweepery.tasks.base.home import UnwritableError
@@ -26,15 +25,27 @@ def making_room(ledger: Ledger, delete: Callable[[], T], whole: Header | None = 
     except (UnwritableError, DiskFullError):
         if not ledger.endpoint.embedded or home.is_read_only:
             raise
-    ways: list[Callable[[], None]] = [partial(reserve.give_up, home)]
-    # The ledger refuses to delete a batch that feeds a stage, which must then still have its files.
-    if whole and not whole.feeds:
-        ways.append(Store(ledger, whole.id).remove)
-    for free in ways:
-        free()
-        for _ in control.polls(_RECOVERY_SECONDS):
-            try:
-                return delete()
-            except (UnwritableError, DiskFullError):
-                continue
+    reserve.give_up(home)
+    try:
+        return _patiently(delete)
+    except (UnwritableError, DiskFullError):
+        # The ledger refuses to delete a batch that feeds a stage, which must then still have its files.
+        if not whole or whole.feeds:
+            raise
+    Store(ledger, whole.id).remove()
+    try:
+        return _patiently(delete)
+    except (UnwritableError, DiskFullError) as error:
+        raise UnwritableError(
+            f"The files of {whole.name} are deleted, but that left no room to record it, so the batch is still listed. "
+            "Free some space, as by deleting a batch with larger files, and then delete it again."
+        ) from error
+
+
+def _patiently(delete: Callable[[], T]) -> T:
+    for _ in control.polls(_RECOVERY_SECONDS):
+        try:
+            return delete()
+        except (UnwritableError, DiskFullError):
+            continue
     return delete()

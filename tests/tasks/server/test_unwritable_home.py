@@ -104,6 +104,14 @@ def test_a_batch_that_a_stage_draws_on_keeps_its_files_on_a_full_disk(disk):
     assert disk.run("cat .sweepery/results/first/[0-2]/out | wc -c").strip() == "900000"
 
 
+def test_a_deletion_that_frees_too_little_to_be_recorded_says_that_the_files_are_gone(disk):
+    disk.run("sweepery run model.py:f x=1 --name waiting --detach")
+    disk.run(f"sweepery server stop; rm .sweepery/server/reserve; {FILL}")
+    assert "files of waiting are deleted" in disk.run("sweepery delete waiting", status=2)
+    disk.run("sweepery delete first && sweepery delete waiting")
+    assert disk.names() == ["second"]
+
+
 def test_a_read_only_home_of_the_first_format_with_a_torn_log_is_read(disk):
     disk.run(f"rm -r .sweepery; mkdir -m 700 .sweepery && tar xf {FORMAT_1} --no-same-owner -C .sweepery")
     disk.run(r"printf '*3\r\n$3\r\nSET' >>$(ls .sweepery/server/data/appendonlydir/*.incr.aof | tail -1)")
