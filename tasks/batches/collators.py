@@ -34,7 +34,7 @@ def register(batch: BatchView, function: Callable[..., Any]) -> str:
     check_function(function)
     stored, ledger = batch.stored, batch.ledger
     view = batch.chosen.encode() if batch.chosen else None
-    name = "c" + hashlib.sha256(callable_digest(function) + (view or b"")).hexdigest()[:12]
+    name = "c" + hashlib.sha256(callable_digest(function, stored.header.format) + (view or b"")).hexdigest()[:12]
 
     place = Place.here(own_home(ledger), origin(function))
 

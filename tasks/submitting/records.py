@@ -1,6 +1,7 @@
 """What a sweep or a stream stores with its batch: header fields, and the record of its code."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from sweepery.tasks.base.version import PYTHON
 from sweepery.tasks.code.fingerprint import callable_digest
@@ -44,8 +45,9 @@ def settings(spec: Spec, owner: str) -> BatchSettings:
 
 def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> CodeRecord:
     options, agreement = recipe.options, None
+    digest = partial(callable_digest, format=recipe.format)
     if (options.verify or 1) > 1:
-        compare = callable_digest(options.compare) if callable(options.compare) else options.compare or "bitwise"
+        compare = digest(options.compare) if callable(options.compare) else options.compare or "bitwise"
         agreement = [compare, options.quorum, options.homogeneous, options.adaptive]
     return CodeRecord(
         parts=dict(parts),
@@ -54,6 +56,6 @@ def code_record(recipe: Recipe, spec: Spec, parts: Mapping[str, str]) -> CodeRec
         seed=spec.sweep_seed,
         seed_by=options.seed_by,
         program_files=marked.mark(recipe.work.files(), {}) if isinstance(recipe.work, Command | ScriptFunction) else {},
-        validate=callable_digest(options.validate) if options.validate else None,
+        validate=digest(options.validate) if options.validate else None,
         agreement=agreement,
     )

@@ -151,6 +151,29 @@ def test_a_value_keeps_its_look_in_a_batch_of_format_1_that_has_grown(project):
     assert values.count('"1/3"') == 9
 
 
+CHECKED = """
+import scipy.stats, sim, sweepery
+from sweepery.tasks.code.fingerprint import callable_digest
+from sweepery.tasks.submitting import applying
+
+PRIOR = scipy.stats.norm(0, 1)
+def likely(value):
+    return PRIOR.pdf(0) > 0
+
+made, record = [], applying.code_record
+applying.code_record = lambda *given: made.append(record(*given)) or made[-1]
+sweepery.App().task(sim.draw).options(name="draw", validate=likely).sweep(value=sim.VALUES)
+assert made[-1].validate == callable_digest(likely, 1) != callable_digest(likely, 2)
+"""
+
+
+def test_a_batch_of_format_1_knows_a_validate_function_by_its_own_rules(project):
+    unpack_home(project, "format-1")
+    shutil.copy(HERE / "sim.py", project.folder)
+    (project.folder / "checked.py").write_text(CHECKED)
+    project.run(sys.executable, "checked.py")
+
+
 def test_a_result_of_format_1_that_is_cut_short_is_named_and_not_exported(project):
     unpack_home(project, "format-1")
     (array,) = (path for path in project.home.glob("batches/*/blobs/*") if path.stat().st_size == 80_000)
