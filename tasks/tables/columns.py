@@ -60,6 +60,11 @@ class Column:
                 return None
         return units.pop() if len(units) == 1 else None
 
+    @property
+    def array_shapes(self) -> set[tuple[int, ...]]:
+        """Of the arrays in a plain column that have a dimension."""
+        return {cell.shape for cell in self.data if type(cell) is np.ndarray and cell.ndim} if self.boxed else set()
+
     @cached_property
     def _numbers(self) -> "Column | None":
         if not self.boxed or self.unit is None or {np.ndarray, cells.Quantity}.isdisjoint(map(type, self.data)):

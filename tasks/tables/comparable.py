@@ -28,9 +28,13 @@ def without_previews(column: Column, what: str) -> Column:
 
 
 class Units:
-    """The unit of each column, across the chunks of a table."""
+    """The unit of each column, across the chunks of a table.
 
-    def __init__(self) -> None:
+    An array of one element is shown as a list, which is how programs read it, unless the table is `to_draw`.
+    """
+
+    def __init__(self, *, to_draw: bool = False) -> None:
+        self._to_draw = to_draw
         self._seen: dict[str, set[str | None]] = {}
         self._with_text: set[str] = set()  # columns with numbers that format 1 stored as text
 
@@ -40,7 +44,9 @@ class Units:
 
     def note_shown(self, name: str, column: Column) -> None:
         """As `note`, for `unwrap`. Numbers that format 1 stored as text stay text, unless others stand beside them."""
-        if column.unit == "" and column.kind.base == "text":
+        if not self._to_draw and column.unit is not None and column.array_shapes:
+            self.note_unit(name, None)
+        elif column.unit == "" and column.kind.base == "text":
             self._with_text.add(name)
         else:
             self.note(name, column)

@@ -38,7 +38,7 @@ def plot_curves(
 ) -> str:
     """Returns a sentence that says what was drawn. `by` colours the lines; by default, the first parameter to vary."""
     ys, bys = names_in(y, "--y"), names_in(by, "--by")
-    selection = select(source, Query(where=where), also=[x, *ys, *bys])
+    selection = select(source, Query(where=where), also=[x, *ys, *bys], to_draw=True)
     if not len(selection):
         raise InputError(f"There is nothing to plot: no point {'that matches ' if where else ''}has reported a number.")
     for option, names in (("--x", [x]), ("--y", ys), ("--by", bys)):

@@ -67,6 +67,7 @@ class Groups:
         self.refusals: dict[str, str] = {}  # by measure: why it has no statistics
         self._units = Units()
         self._has_bare_numbers: set[str] = set()
+        self._single_shapes: dict[str, set[tuple[int, ...]]] = {}  # by measure: of its arrays of one element
         self._places: dict[Hashable, int] = {}
         self._labels: list[tuple[Any, ...]] = []
         self._rows = _Moments()
@@ -100,6 +101,7 @@ class Groups:
         if not numbers.missing.all():
             self._has_bare_numbers.add(name)
         if column.unwrapped is not column:
+            self._single_shapes.setdefault(name, set()).update(column.array_shapes)
             column = column.unwrapped
             numbers = floats(column)
         preview = column.preview if column.kind.base in ("text", "mixed") else None
@@ -144,6 +146,9 @@ class Groups:
                 continue
             is_scalar = name in self._has_bare_numbers or by_shape.keys() == {()}
             count, mean, error = _statistics(by_shape, size, is_scalar=is_scalar)
+            shapes = self._single_shapes.get(name, set())
+            if is_scalar and len(shapes) == 1 and name not in self._has_bare_numbers:
+                mean, error = (_in_arrays(each, *shapes) for each in (mean, error))
             self.outputs[name] = [put(f"{name}_mean", mean), put(f"{name}_sem", error)]
             if (count != total).any():
                 self.outputs[name].append(put(f"{name}_n", dense(count)))
@@ -154,6 +159,10 @@ def _key(cell: Any, *, is_parameter: bool) -> Hashable:
     """A result that format 1 stored as text belongs with the same number from a later point."""
     is_text_number = not is_parameter and type(cell) is cells.Quantity and not cell.unit
     return cells.identity(cell.number if is_text_number else cell, typed=is_parameter)
+
+
+def _in_arrays(numbers: Column, shape: tuple[int, ...]) -> Column:
+    return column_of([None if number is None else np.full(shape, number) for number in numbers.tolist()])
 
 
 def _statistics(

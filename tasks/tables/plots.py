@@ -61,9 +61,8 @@ def plot(
     grouped = names_in(query.group, "--group")
     xs, bys = names_in(x, "--x") or grouped[:1], names_in(by, "--by") or grouped[1:]
     ys = names_in(y or query.columns, "--y")
-    selection = select(
-        source, replace(query, group=None, columns=None), also=[*xs, *ys, *bys], others="nothing" if ys else "whole"
-    )
+    query = replace(query, group=None, columns=None)
+    selection = select(source, query, also=[*xs, *ys, *bys], others="nothing" if ys else "whole", to_draw=True)
     if not any(rows.whole().any() for rows in selection.parts()):
         raise InputError(f"There is nothing to plot: no point {'that matches ' if query.where else ''}is done.")
     for option, names in (("--x", xs), ("--y", ys), ("--by", bys)):

@@ -94,12 +94,14 @@ def select(
     scratch: Path | None = None,
     also: Sequence[str] = (),
     others: Others = "whole",
+    to_draw: bool = False,
 ) -> Selection:
     """Reads the source once. Memory stays bounded, except for groups.
 
     With a limit alone, reading stops once there are enough rows, unless `count` asks for the number that match.
     Nested fields are among the columns only if the query's columns or `also` name them.
     `others` is what the caller needs of the results that are not named, if the query does not choose columns.
+    With `to_draw`, arrays of one element come as numbers.
     """
     query = query or Query()
     order, columns = order_in(query.sort), names_in(query.columns, "--columns")
@@ -107,7 +109,7 @@ def select(
     if keys:
         asked += [re.sub(r"_(mean|sem|n)$", "", name) for name in asked]
     others = "nothing" if columns else "whole" if keys else others
-    scan, selection = Scan(source, query.where, [*keys, *asked], others), Selection(scratch)
+    scan, selection = Scan(source, query.where, [*keys, *asked], others), Selection(scratch, to_draw=to_draw)
     end = None if query.limit is None else query.offset + query.limit
     selection.named = {*columns, *(name for name, _ in order), *(scan.where.names if scan.where else ())}
     selection.limited = end is not None

@@ -23,8 +23,8 @@ class Selection:
     read once, and rows beyond the first few wait in a nameless temporary file.
     """
 
-    def __init__(self, scratch: Path | None = None) -> None:
-        self.survey = Survey()
+    def __init__(self, scratch: Path | None = None, *, to_draw: bool = False) -> None:
+        self.survey = Survey(to_draw=to_draw)
         self.fields: list[Field] = []
         self.matched = 0  # rows before offset and limit; complete only if the query was asked to count
         self.named: set[str] = set()  # columns that the query mentions

@@ -30,13 +30,13 @@ class Field(NamedTuple):
 class Survey:
     """A column is numbers if all its cells are single numbers of one unit, so one chunk alone cannot tell."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, to_draw: bool = False) -> None:
         self.length = 0
         self.roles: dict[str, Role] = {}
         self.previewed: set[str] = set()  # results with objects of which the table has only the preview
         self._kinds: dict[str, Kind] = {}
         self._present: dict[str, int] = {}
-        self._units = Units()
+        self._units = Units(to_draw=to_draw)
         self._unwrapped_kinds: dict[str, Kind] = {}
         self._opaque: set[str] = set()
 

@@ -22,8 +22,12 @@ def table():
     return Table([Part(rows)], points=3, loaded=3, current=True)
 
 
-def test_arrays_of_one_element_are_sorted_and_shown_as_numbers(table):
-    assert table.window(table.matching("loss < 99").rows, table.order("loss"), 0, 9)["loss"].tolist() == [9.125, 10.5]
+def test_arrays_of_one_element_are_sorted_and_drawn_as_numbers_but_stay_lists(table):
+    shown = table.window(table.matching("loss < 99").rows, table.order("loss"), 0, 9)["loss"].tolist()
+    assert [cell.tolist() for cell in shown] == [[9.125], [10.5]]
+    assert [(each["type"], each["drawn_as"]) for each in table.describe() if each["name"] == "loss"] == [
+        ("list", "float")
+    ]
 
 
 def test_nested_fields_are_filtered_and_plotted(table):

@@ -32,6 +32,7 @@ class ColumnInfo(TypedDict):
     name: str
     role: str
     type: str
+    drawn_as: str  # the same, but that arrays of one element have the type of their number
     varies: bool  # it holds more than one value
 
 
@@ -74,12 +75,15 @@ class Table:
         """Each column's name, role and type, and whether it holds more than one value."""
         described: list[ColumnInfo] = []
         for name, role in self.roles.items():
-            kind = self.kind(name)
+            kind = drawn = self.kind(name)
+            if kind.depth:
+                drawn = joined(rows.columns[name].unwrapped.kind for rows in self._parts if name in rows.columns)
             described.append(
                 {
                     "name": name,
                     "role": "result" if role is Role.FILLER else role.name.lower(),
                     "type": "list" if kind.depth else kind.base,
+                    "drawn_as": drawn.base if drawn.numeric else "list" if kind.depth else kind.base,
                     "varies": role is not Role.PARAMETER or self._varies(name),
                 }
             )

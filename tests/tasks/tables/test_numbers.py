@@ -27,7 +27,6 @@ LOSSES = [10.5, 9.125, 250.0]
 WRAPPERS = {
     "tensor": xr.DataArray,
     "0-d array": np.array,
-    "array of one": lambda x: np.array([[x]], "f4"),
     "Decimal": Decimal,
     "Fraction": Fraction,
     "longdouble": np.longdouble,
@@ -90,6 +89,29 @@ def test_tensors_are_numbers_in_pandas_and_xarray(source_of):
 @pytest.mark.parametrize("value", [Decimal("0.1"), Quantity(1.0, "m"), np.ones(1)], ids=repr)
 def test_pandas_keeps_an_object_that_a_float_would_lose_some_of(source_of, value):
     assert to_pandas(source_of([value]))["result"][0] is value
+
+
+class TestArraysOfOneElement:
+    """They count as numbers, and are written as the lists that the first release wrote."""
+
+    def test_are_sorted_and_compared(self, stored):
+        source = stored([{"m": {"loss": np.array([x])}, "loss": np.array([[x]], "f4")} for x in LOSSES])
+        assert column(source, "loss", sort="-loss", where="m.loss > 10") == [[[250.0]], [[10.5]]]
+        assert to_arrow(source)["loss"].to_pylist() == [[[x]] for x in LOSSES]
+        assert to_pandas(source, where="loss < 10")["x"].tolist() == [1]
+
+    def test_are_parameters(self, stored):
+        source = stored([1, 2, 3], p=[np.array([x]) for x in LOSSES])
+        assert column(source, "p", where="2 * p < 100") == [[10.5], [9.125]]
+
+    def test_have_means_of_their_shape(self, stored):
+        source = stored([np.array([[x]]) for x in LOSSES], g=[1, 2, 2])
+        assert column(source, "result_mean", group="g", sort="-result") == [[[129.5625]], [[10.5]]]
+        assert column(source, "result_sem", group="g") == [None, [[120.4375]]]
+
+    def test_are_drawn_on_an_axis_of_numbers(self, stored):
+        selection = select(stored([np.array([x]) for x in LOSSES]), to_draw=True)
+        assert selection.to_arrow()["result"].to_pylist() == LOSSES
 
 
 def test_an_array_of_one_element_stays_a_list_beside_longer_ones(stored):

@@ -8,7 +8,7 @@ const NONE = "";
 const names = (wanted) => known.columns.filter(wanted).map((column) => column.name);
 const axes = () => names((column) => (column.role === "parameter" && column.varies) || column.name === "_repeat");
 const unpruned = (name) => names((column) => column.name === "_pruned" || (column.name === name && column.role === "result")).length > 1 && " Pruned points are left out.";
-const results = (...types) => names((column) => column.role === "result" && types.includes(column.type));
+const results = (...types) => names((column) => column.role === "result" && types.includes(column.drawn_as));
 
 // The values that are drawn, how they become colours, and the legend of categories.
 function shading(map, query) {
