@@ -37,6 +37,10 @@ def check_fit(name: str, needs: Needs, slots: int | None, point: str = "A point"
         raise InputError(f"{point} of {name} needs {why}. Ask for less, or get workers that fit with hpc-spawn.")
 
 
+def _widest(ledger: Ledger, batches: list[Header], slots: int | None) -> int:
+    return max((_cores_for(ledger, header, slots) for header in batches if not header.settled), default=1)
+
+
 def _cores_for(ledger: Ledger, header: Header, slots: int | None) -> int:
     """Those of its widest point. Refuses a batch that could not finish here."""
     check_fit(header.name, header.shape, slots)
@@ -72,6 +76,12 @@ class LocalWorker:
             raise SweeperyError(f"The local worker cannot start. The batch is kept. From {self._log}:\n{evidence}")
         self._start(replace(self._worker.settings, id=Settings().id))
 
+    def widen(self, cores: int) -> None:
+        """Start again with so many cores, if it has fewer."""
+        if (settings := self._worker.settings).cores and settings.cores < cores:
+            self.close(0)
+            self._start(replace(settings, id=Settings().id, cores=cores))
+
     def stop(self) -> None:
         self._worker.stop()
 
@@ -86,9 +96,26 @@ class LocalWorker:
 
 
 class LocalWorkers(list[LocalWorker]):
+    def __init__(self, ledger: Ledger, slots: int | None, batches: list[Header]) -> None:
+        self._ledger, self._slots, self._batches = ledger, slots, batches
+
     def check(self) -> None:
         for worker in self:
             worker.check()
+        self._fit_new_points()
+
+    def _fit_new_points(self) -> None:
+        """Trials, a stage over them and later sweeps may bring wider points. It waits until no point would be lost."""
+        batches = list(filter(None, (self._ledger.header(each.id) for each in self._batches)))
+        if _demands(batches) != _demands(self._batches) and not any(each.counts()["running"] for each in batches):
+            self._batches, widest = batches, _widest(self._ledger, batches, self._slots)
+            for worker in self:
+                worker.widen(widest)
+
+
+def _demands(batches: list[Header]) -> list[object]:
+    """It changes whenever the sizes of the unsettled points may."""
+    return [(each.shape, each.varied and each.layout) for each in batches if not each.settled]
 
 
 @contextlib.contextmanager
@@ -97,12 +124,11 @@ def local_worker(ledger: Ledger, slots: int | None, batches: list[Header]) -> It
 
     They are one worker's, unless results are verified: then each replica, and one to break a tie, needs its own.
     """
-    unsettled = [header for header in batches if not header.settled]
-    widest = max((_cores_for(ledger, header, slots) for header in unsettled), default=1)
-    replicas = max((header.replicas or 0 for header in unsettled), default=0)
+    widest = _widest(ledger, batches, slots)
+    replicas = max((header.replicas or 0 for header in batches if not header.settled), default=0)
     slots = slots or max(resources.machine_cores(), replicas)
     count = min(slots, replicas + 1)
-    workers = LocalWorkers()
+    workers = LocalWorkers(ledger, slots, batches)
     try:
         for number in range(count):
             own = len(range(number, slots, count))

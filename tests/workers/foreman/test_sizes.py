@@ -166,3 +166,17 @@ def test_a_worker_that_is_cut_off_kills_only_the_points_that_count_for_a_limit(p
         os.kill(server, signal.SIGCONT)
     (tmp_path / "open").touch()
     assert limited.wait().counts()["done"] == free.wait().counts()["done"] == 1
+
+
+def test_a_local_worker_widens_for_a_trial(project, monkeypatch):
+    monkeypatch.setattr("sweepery.workers.base.resources.machine_cores", lambda: 4)
+    space = sweepery.search({"x": sweepery.integer(2, 3)}, 2)
+    batch = project.app.task(threads, cores="{x}", minimize="result").sweep(space)
+    assert sorted(batch.wait(workers=1, timeout=90).values()) == [2, 3]
+
+
+def test_a_local_wait_refuses_a_point_that_is_made_later_and_does_not_fit(project):
+    trials = project.app.task(threads, minimize="result").sweep(sweepery.search({"x": sweepery.uniform(0, 1)}, 1))
+    stage = project.app.task(lambda trial: 0, name="wide", cores="{n}").sweep(trial=sweepery.result_of(trials), n=5000)
+    with pytest.raises(sweepery.InputError, match="of wide needs 5000 cores"):
+        stage.wait(workers=1, timeout=90)
