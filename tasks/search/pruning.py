@@ -92,6 +92,10 @@ class Judge:
                 if len(rivals) > MOST_RIVALS:
                     del rivals[next(iter(rivals))]
 
+    def forget_rivals(self) -> None:
+        for rivals in self._cohorts.values():
+            rivals.clear()
+
     def begin(self, index: int, cohort: str, first_step: float, stored: bytes | None) -> None:
         """Turn to this point. `stored` is its record from an earlier attempt, which counts up to `first_step`."""
         earlier = Record.decode(stored) if stored else None

@@ -7,14 +7,16 @@ import signal
 import sys
 import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgpack
 
 from sweepery.tasks.base import folders
+from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.base.reporting import listening
-from sweepery.tasks.errors import InputError
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.layout import Layout, Segment
+from sweepery.tasks.layout.pieces import Packed
 from sweepery.tasks.programs.diagnosis import evidence
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.mpi.launch import Launch, private_folder
@@ -30,6 +32,10 @@ from sweepery.workers.runner.output import Output
 from sweepery.workers.runner.rank import JOB, RankEnding
 
 _RANK = (sys.executable, "-P", "-m", "sweepery.workers.runner.rank")
+
+
+class _JobFailedError(Exception):
+    """So that the pruner does not take the point for finished. Its arguments are what `_launch` has returned."""
 
 
 def run_on_ranks(execution: Execution, output: Output, job: Job, spec: Spec, placement: Placement) -> None:
@@ -62,14 +68,29 @@ def _launch_or_prune(
     execution: Execution, job: Job, spec: Spec, placement: Placement
 ) -> tuple[dict[int, RankEnding], Failure | None]:
     """As `_launch`. A job that is pruned ends as if rank 0 had returned its last report."""
+
+    def launch(**_: object) -> tuple[dict[int, RankEnding], Failure | None]:
+        if _cause(*(ended := _launch(job, spec, placement))):
+            raise _JobFailedError(*ended)
+        return ended
+
     try:
-        launch = partial(_launch, job, spec, placement)
         call = execution.reporter.wrap(launch, spec, job.batch, None, lambda: job.runs[0])
-    except InputError as error:  # this worker lacks Optuna
+        params = _stored_params(job, execution.blobs) if spec.options.prune and spec.searched else {}
+    except SweeperyError as error:  # this worker lacks Optuna, or a blob
         return {}, describe(error) | {"unfit": True}
-    with listening(execution.reporter):
-        ended = call()
+    try:
+        with listening(execution.reporter):
+            ended = call(**params)
+    except _JobFailedError as error:
+        ended = error.args
     return ({0: RankEnding(msgpack.packb(ended), {}, [], time.time())}, None) if isinstance(ended, dict) else ended
+
+
+def _stored_params(job: Job, blobs: BlobSource) -> dict[str, object]:
+    """They tell the pruner which search the point is of. Objects go by their keys, so that no code is loaded."""
+    layout = Layout([(start, Segment.decode(data)) for start, data in job.segments], job.backfill, blobs)
+    return {name: cell.key if type(cell) is Packed else cell for name, cell in layout.cells(job.runs[0]).items()}
 
 
 def _launch(job: Job, spec: Spec, placement: Placement) -> tuple[dict[int, RankEnding], Failure | None]:

@@ -1,5 +1,6 @@
 """Taking the running point's reports, and ending the point if its pruner says so."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ Ask = Callable[..., list[Any]]  # sends a request to the foreman, and returns it
 _WAITS_A_SECOND, _SAVED_SECONDS = 5, 20
 _FRESH_SECONDS = 0.02  # how old a pruner's knowledge of other points may be
 _MOST_NEWS = 200  # trials in one answer, after the first
+_SAMPLE_SECONDS = 10  # between two fresh samples, in a batch so busy that answers are full
 
 
 class Reporter:
@@ -136,18 +138,38 @@ class _Rivals:
         self.hand_over = hand_over
         self._since: float | None = None  # by the ledger's clock
         self._fresh_until = 0.0
+        self._sampled_at, self._sample_due = 0.0, math.inf
 
     def refresh(self, own: int | None = None) -> bytes | None:
         """Returns the stored record of the point `own`."""
         if own is None and time.monotonic() < self._fresh_until:
             return None
-        news = self.hand_over(TrialQuery(self._since, self._most if self._since is None else _MOST_NEWS, own))
-        records: dict[int, bytes | None] = {}
-        if news:
-            records, self._since = news
-            self.judge.hear(records)
+        records = self._sample(own) if self._since is None else self._follow(own)
+        if own is not None and time.monotonic() >= self._sample_due:
+            records = self._sample(own) or records
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
         return None if own is None else records.get(own)
+
+    def _sample(self, own: int | None) -> dict[int, bytes | None]:
+        """Replace all that it knows."""
+        records: dict[int, bytes | None] = {}
+        if news := self.hand_over(TrialQuery(None, self._most, own)):
+            records, self._since = news
+            self._sampled_at, self._sample_due = time.monotonic(), math.inf
+            self.judge.forget_rivals()
+            self.judge.hear(records)
+        return records
+
+    def _follow(self, own: int | None) -> dict[int, bytes | None]:
+        """Hear what has changed. A full answer may leave out rivals that have started over, so a sample falls due."""
+        records: dict[int, bytes | None] = {}
+        if news := self.hand_over(TrialQuery(self._since, _MOST_NEWS, own)):
+            records, self._since = news
+            self.judge.hear(records)
+        if len(records) >= _MOST_NEWS:
+            shows_some = any(data is None and index != own for index, data in records.items())
+            self._sample_due = min(self._sample_due, 0 if shows_some else self._sampled_at + _SAMPLE_SECONDS)
+        return records
 
 
 class _Pruning:

@@ -2,6 +2,7 @@ import importlib.util
 import os
 import random
 import sys
+import time
 
 import optuna
 import pytest
@@ -11,7 +12,7 @@ from support import mpi
 from support.waiting import until
 from sweepery.tasks.base.objectives import Objective
 from sweepery.tasks.recipes.options import Options
-from sweepery.tasks.search.pruning import MOST_RIVALS, Judge
+from sweepery.tasks.search.pruning import MOST_RIVALS, Judge, Record
 
 LOSS = Objective("loss", is_maximized=False)
 
@@ -111,6 +112,19 @@ def test_a_point_that_starts_over_is_no_rival_any_more(task, tmp_path):
     (tmp_path / "worse").touch()
     assert steps_pruned(batch.retry("x == 0").wait()) == [0, 1]
     assert steps_pruned(sweepable.sweep(x=0.5, folder=str(tmp_path)).wait()) == [0]
+
+
+def test_a_warm_runner_forgets_hundreds_of_rivals_that_start_over(project, tmp_path):
+    def changing(x, folder):
+        loss = 1000 - x if os.path.exists(f"{folder}/worse") else -x
+        sweepery.report(1, loss=loss)
+        return loss
+
+    project.worker(slots=1)
+    sweepable = project.app.task(changing, minimize="loss", prune="asha")
+    batch = sweepable.sweep(x=range(400), folder=str(tmp_path)).wait()
+    (tmp_path / "worse").touch()
+    assert batch.retry("x >= 0").wait().values() == [1000 - x for x in range(400)]
 
 
 def test_reports_without_the_objective_draw_a_warning(task, capsys):
@@ -249,6 +263,33 @@ def test_a_pruned_mpi_job_ends_with_the_last_report_of_rank_0(project):
 
     batch = project.app.task(parallel, ranks=2, minimize="loss", prune="asha").sweep(x=[0, 1]).wait()
     assert batch.values() == [{"loss": 0}, {"loss": 1, "rank": 0}] and batch.curves()["rank"].tolist() == [0, 0]
+
+
+def test_each_search_of_an_mpi_function_is_pruned_by_itself(project):
+    mpi.need_mpi()
+    project.worker(env=mpi.VARIABLES)
+
+    def parallel(x, level, mesh):
+        sweepery.report(1, loss=level)
+        time.sleep(1)
+        return {"loss": level}
+
+    sweepable = project.app.task(parallel, ranks=2, minimize="loss", prune="asha", max_running=1)
+    batch = sweepable.sweep(sweepery.search({"x": sweepery.uniform(0, 1)}, 1), level=[0, 5], mesh={"n": 1}).wait()
+    assert batch.values() == [{"loss": 0}, {"loss": 5}] and steps_pruned(batch) == [0, 0]
+
+
+def test_a_failed_mpi_job_is_no_finished_rival(project):
+    mpi.need_mpi()
+    project.worker(env=mpi.VARIABLES)
+
+    def parallel(x):
+        sweepery.report(1, loss=x)
+        raise ValueError("diverged")
+
+    batch = project.app.task(parallel, ranks=2, minimize="loss", prune="median").sweep(x=1).wait()
+    record = Record.decode(project.ledger.curves.trials(batch._stored.id, None, 1, 0).trials[0])
+    assert (batch[0].error, record.state) == ("ValueError: diverged", optuna.trial.TrialState.FAIL)
 
 
 def test_xarray_shows_which_points_were_pruned(task):
