@@ -3,11 +3,14 @@
 It is a runner for one point, with a journal of its own, which it leaves in the folder for the true runner to copy.
 """
 
+import contextlib
 import faulthandler
 import os
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +28,7 @@ from sweepery.workers.runner.execution import Execution
 from sweepery.workers.runner.reporter import Reporter
 
 JOB = "job"
+INPUTS = "inputs"  # a folder, if the job may be pruned: what each rank has used so far
 _OF_THE_RESULT = ("after_point", "validate")  # hooks that rank 0 alone calls
 
 
@@ -55,8 +59,15 @@ class _RankReporter(Reporter):
     """Rank 0's reports go to the true runner as a program's do. Those of other ranks are dropped."""
 
     path: str | None = None
+    leave_inputs: Callable[[], None] | None = None
+    _count = 0
 
     def add(self, step: Number, numbers: dict[str, Number], *, may_prune: bool = True) -> None:
+        if self.leave_inputs and not self._signals.forked:
+            with self._lock:
+                self._count += 1
+                if self._count.bit_count() == 1:  # ever more rarely, since most files are read at the start
+                    self.leave_inputs()
         if self.path:
             append_to(self.path, step, numbers)
 
@@ -72,6 +83,11 @@ class _RankExecution(Execution):
             self._objects = {name: each for name, each in self._objects.items() if name not in _OF_THE_RESULT}
             call = super()._load()
         return call and self._in_step(call)
+
+    def leave_inputs(self, path: Path) -> None:
+        """A job that is pruned is killed, and its result must not outlast a change of what it has read."""
+        with contextlib.suppress(OSError):  # the job has been pruned already
+            _write(path, self.watch.inputs_so_far(self._params))
 
     def _leave_scratch(self) -> Failure | None:
         return None if self._rank else super()._leave_scratch()
@@ -105,6 +121,11 @@ class _RankExecution(Execution):
         return MPI
 
 
+def _write(path: Path, content: object) -> None:
+    (draft := path.with_suffix(".draft")).write_bytes(msgpack.packb(content))
+    draft.rename(path)
+
+
 def main() -> None:
     folder, rank = Path(sys.argv.pop()), int(os.environ[RANK])
     job = Job(**msgpack.unpackb((folder / JOB).read_bytes(), strict_map_key=False, unicode_errors="surrogateescape"))
@@ -116,12 +137,13 @@ def main() -> None:
     journal.reset(1)
     execution.reporter = reporter = _RankReporter(journal, execution.signals, lambda *_: [None])
     reporter.path = None if rank else path_in(str(folder))
+    if (folder / INPUTS).exists():
+        reporter.leave_inputs = partial(execution.leave_inputs, folder / INPUTS / str(rank))
     execution.run(job)
     note: Note = dict(journal.notes(0, 1)).get(0, {}) if journal.head[ENDED] else {"failure": {"ending": "lost"}}
     observations = [observation for _, observation in journal.observations(1)]
     ending = RankEnding(bytes(journal.values[: journal.offsets[1]]), note, observations, time.time())
-    (draft := folder / f"{rank}.draft").write_bytes(msgpack.packb(ending))
-    draft.rename(folder / str(rank))
+    _write(folder / str(rank), ending)
     if "failure" in note and note["failure"]["ending"] != "lost":
         os._exit(1)  # MPI_Finalize would wait for ranks that wait for this one. This way the launcher ends them.
 

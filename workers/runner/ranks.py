@@ -13,7 +13,7 @@ import msgpack
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import BlobSource
-from sweepery.tasks.base.reporting import listening
+from sweepery.tasks.base.reporting import Pruned, listening
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.layout.pieces import Packed
@@ -25,11 +25,11 @@ from sweepery.tasks.programs.report_file import ReportFile
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
-from sweepery.workers.base.notes import Failure, Note
+from sweepery.workers.base.notes import Failure, Note, Observation
 from sweepery.workers.runner.execution import Execution
 from sweepery.workers.runner.failures import describe
 from sweepery.workers.runner.output import Output
-from sweepery.workers.runner.rank import JOB, RankEnding
+from sweepery.workers.runner.rank import INPUTS, JOB, RankEnding
 
 _RANK = (sys.executable, "-P", "-m", "sweepery.workers.runner.rank")
 
@@ -68,9 +68,10 @@ def _launch_or_prune(
     execution: Execution, job: Job, spec: Spec, placement: Placement
 ) -> tuple[dict[int, RankEnding], Failure | None]:
     """As `_launch`. A job that is pruned ends as if rank 0 had returned its last report."""
+    used: list[Observation] = []
 
     def launch(**_: object) -> tuple[dict[int, RankEnding], Failure | None]:
-        if _cause(*(ended := _launch(job, spec, placement))):
+        if _cause(*(ended := _launch(job, spec, placement, used))):
             raise _JobFailedError(*ended)
         return ended
 
@@ -84,7 +85,7 @@ def _launch_or_prune(
             ended = call(**params)
     except _JobFailedError as error:
         ended = error.args
-    return ({0: RankEnding(msgpack.packb(ended), {}, [], time.time())}, None) if isinstance(ended, dict) else ended
+    return ({0: RankEnding(msgpack.packb(ended), {}, used, time.time())}, None) if isinstance(ended, dict) else ended
 
 
 def _stored_params(job: Job, blobs: BlobSource) -> dict[str, object]:
@@ -93,8 +94,10 @@ def _stored_params(job: Job, blobs: BlobSource) -> dict[str, object]:
     return {name: cell.key if type(cell) is Packed else cell for name, cell in layout.cells(job.runs[0]).items()}
 
 
-def _launch(job: Job, spec: Spec, placement: Placement) -> tuple[dict[int, RankEnding], Failure | None]:
-    """What each rank has left, and how the job failed as far as its launcher tells."""
+def _launch(
+    job: Job, spec: Spec, placement: Placement, used: list[Observation]
+) -> tuple[dict[int, RankEnding], Failure | None]:
+    """What each rank has left, and how the job failed as far as its launcher tells. A pruned one adds to `used`."""
     # A rank is a new process already, and it is the whole job that is pruned.
     alone = replace(spec, settings=spec.settings | {"isolate": False, "prune": None})
     own = replace(job, spec=alone.encode(), runs=[job.runs[0], 1], placement=None)
@@ -102,12 +105,17 @@ def _launch(job: Job, spec: Spec, placement: Placement) -> tuple[dict[int, RankE
     reports = ReportFile(str(folder))
     try:
         (folder / JOB).write_bytes(msgpack.packb(vars(own), unicode_errors="surrogateescape"))
+        if spec.options.prune:
+            (folder / INPUTS).mkdir()
         launch = Launch(placement, [*_RANK, str(folder)], os.getcwd(), os.environb)
         launch.wait(reports.pass_on)
         reports.pass_on(has_ended=True)
         for rank in range(len(placement["ranks"])):
             with contextlib.suppress(FileNotFoundError):
                 endings[rank] = RankEnding(*msgpack.unpackb((folder / str(rank)).read_bytes()))
+    except Pruned:
+        used += [msgpack.unpackb(each.read_bytes()) for each in (folder / INPUTS).glob("*[0-9]")]
+        raise
     except (OSError, ProgramError) as error:
         return {}, describe(error) | {"unfit": True}
     finally:

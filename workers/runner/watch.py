@@ -1,6 +1,7 @@
 """The watch that a runner keeps over its points: what each used, and what it left behind."""
 
 import contextlib
+import copy
 import math
 import os
 import sys
@@ -181,6 +182,17 @@ class Watch:
             self._sightings.is_paused = False
         data_due = self._data.due if self._leaks.variables.has_data else math.inf
         self.due = 0.0 if self._settings.watched else min(self._variables.due, data_due)
+
+    def inputs_so_far(self, params: Mapping[str, Any]) -> Observation:
+        """Of a point that may be killed and yet be done. All of it is still told if the point ends."""
+        self._note_named_files(params)
+        with self._unobserved():
+            sightings, inputs = self._sightings.peek(), copy.deepcopy(self._inputs)
+            used = inputs.sort(sightings, time.monotonic() - self._journal.clock[0], all_last=False)
+        return {
+            "alone": observed.encode({*inputs.lasting.values(), *used.alone}),
+            "written": sorted(map(observed.encode_name, used.written)),
+        }
 
     def end_stack(self, last: int, params: Mapping[str, Any]) -> None:
         """Catch up with the checks that were skipped. `last` is the position of the last point."""

@@ -292,6 +292,24 @@ def test_a_failed_mpi_job_is_no_finished_rival(project):
     assert (batch[0].error, record.state) == ("ValueError: diverged", optuna.trial.TrialState.FAIL)
 
 
+def test_a_pruned_mpi_job_runs_again_when_a_file_that_it_read_changes(project, monkeypatch):
+    mpi.need_mpi()
+    monkeypatch.chdir(project.folder)
+    project.worker(env=mpi.VARIABLES)
+
+    def parallel(x):
+        with open("level.txt") as file:
+            loss = x + int(file.read())
+        sweepery.report(1, loss=loss)
+        until(lambda: x == 0, timeout=600)
+        return {"loss": loss}
+
+    sweepable = project.app.task(parallel, ranks=2, minimize="loss", prune="asha", max_running=1, if_changed="rerun")
+    for level in (10, 200):
+        project.write("level.txt", str(level))
+        assert sweepable.sweep(x=[0, 1]).values() == [{"loss": level}, {"loss": level + 1}]
+
+
 def test_xarray_shows_which_points_were_pruned(task):
     batch = task(train, minimize="loss", prune=optuna.pruners.ThresholdPruner(lower=0.3)).sweep(x=[0, 1]).wait()
     assert batch.to_xarray()["loss"].coords["_pruned"].fillna(0).values.tolist() == [4, 0]

@@ -79,6 +79,12 @@ class Sightings:
         seen, self._seen = self._seen, {}
         return list(seen.values())
 
+    def peek(self) -> list[Sighting]:
+        """What `take` would give now, and still will."""
+        for each in (seen := self.take()):
+            self._keep(each)
+        return seen
+
     def note_names(self, values: Iterable[Any], frame: FrameType | None = None) -> None:
         """Note the files among a point's parameters or a program's arguments."""
         for value in values:
