@@ -55,6 +55,14 @@ def remove(path: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
+def matching(source: str, option: object) -> set[str]:
+    """The names in a folder that the option `scratch` lists."""
+    import glob
+
+    globs = option if isinstance(option, list) else []
+    return {name for each in globs for name in glob.glob(each, root_dir=source, recursive=True)}
+
+
 def copy_outputs(source: str, names: Iterable[str], target: str) -> None:
     """Copy these files and folders. Links are followed, since what they lead to is about to go."""
     import shutil

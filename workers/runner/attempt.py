@@ -1,7 +1,6 @@
 """The running attempt, as the user's code and programs see it through `current()`."""
 
 import contextlib
-import glob
 import itertools
 import os
 import time
@@ -122,8 +121,7 @@ class RunningAttempt:
         source, self._scratch, spec = self._scratch, None, self._stack.spec
         if not source or not os.path.isdir(source):
             return
-        globs = spec.options.scratch if isinstance(spec.options.scratch, list) else []
-        names = {name for each in globs for name in glob.glob(each, root_dir=source, recursive=True)}
+        names = scratch.matching(source, spec.options.scratch)
         if spec.kind == "command":
             own = {"_seed": self.seed, "_index": self.index, "_attempt": self.attempt}
             names |= work.contents.declared(source, self.params | own)

@@ -31,7 +31,7 @@ from sweepery.workers.base.journal import (
 from sweepery.workers.base.notes import Failure, Note, over_memory
 from sweepery.workers.runner import calling, seeding
 from sweepery.workers.runner.attempt import RunningAttempt, RunningStack
-from sweepery.workers.runner.failures import describe, unfit, unstorable
+from sweepery.workers.runner.failures import describe, left_in_scratch, unfit, unstorable
 from sweepery.workers.runner.isolation import FailedInFork, ForkEnding, Isolation
 from sweepery.workers.runner.output import Output
 from sweepery.workers.runner.reporter import Ask, Reporter
@@ -322,7 +322,7 @@ class Execution:
         try:
             self.attempt().leave_scratch(self._objects["function"], is_parsed="parser" in self._objects)
         except (OSError, SweeperyError) as error:
-            return {"ending": "error", "error": f"Its outputs could not be brought back from scratch: {error}"}
+            return left_in_scratch(error)
         return None
 
     def _peak_bytes(self) -> int:

@@ -82,3 +82,7 @@ def unstorable(value: Any, error: BaseException) -> Failure:
         return describe(error)
     problem = "could not be stored" if isinstance(error, OSError) else "cannot be pickled"
     return describe(ResultError(f"the result, of type {type(value).__name__}, {problem}: {error}"))
+
+
+def left_in_scratch(error: Exception) -> Failure:
+    return {"ending": "error", "error": f"Its outputs could not be brought back from scratch: {error}"}

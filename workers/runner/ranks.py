@@ -23,11 +23,12 @@ from sweepery.tasks.programs.mpi.launch import Launch, private_folder
 from sweepery.tasks.programs.mpi.placement import Placement
 from sweepery.tasks.programs.report_file import ReportFile
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base import scratch
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
 from sweepery.workers.base.notes import Failure, Note, Observation
 from sweepery.workers.runner.execution import Execution
-from sweepery.workers.runner.failures import describe
+from sweepery.workers.runner.failures import describe, left_in_scratch
 from sweepery.workers.runner.output import Output
 from sweepery.workers.runner.rank import INPUTS, JOB, RankEnding
 
@@ -85,7 +86,22 @@ def _launch_or_prune(
             ended = call(**params)
     except _JobFailedError as error:
         ended = error.args
-    return ({0: RankEnding(msgpack.packb(ended), {}, used, time.time())}, None) if isinstance(ended, dict) else ended
+    if not isinstance(ended, dict):
+        return ended
+    return {0: RankEnding(msgpack.packb(ended), {}, used, time.time())}, _leave_scratch(job, spec)
+
+
+def _leave_scratch(job: Job, spec: Spec) -> Failure | None:
+    """Bring back the outputs of a pruned job, whose rank 0 could not."""
+    name = folders.attempt_name(job.runs[0], job.token)
+    source, target = f"{job.scratch}/{name}", folders.attempt_path(job.batch_folder, name)
+    try:
+        if job.scratch and (names := scratch.matching(source, spec.options.scratch)):
+            folders.make_attempt(target)
+            scratch.copy_outputs(source, names, target)
+    except (OSError, SweeperyError) as error:
+        return left_in_scratch(error)
+    return None
 
 
 def _stored_params(job: Job, blobs: BlobSource) -> dict[str, object]:

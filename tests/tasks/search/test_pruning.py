@@ -310,6 +310,21 @@ def test_a_pruned_mpi_job_runs_again_when_a_file_that_it_read_changes(project, m
         assert sweepable.sweep(x=[0, 1]).values() == [{"loss": level}, {"loss": level + 1}]
 
 
+def test_the_outputs_of_a_pruned_mpi_job_come_back_from_scratch(project):
+    mpi.need_mpi()
+    project.worker(env=mpi.VARIABLES)
+
+    def parallel(x):
+        for name in ("field.h5", "other"):
+            (sweepery.current().dir / name).touch()
+        sweepery.report(1, loss=x)
+        until(lambda: x == 0, timeout=600)
+        return {"loss": x}
+
+    sweepable = project.app.task(parallel, ranks=2, minimize="loss", prune="asha", max_running=1, scratch=["*.h5"])
+    assert [os.listdir(point.dir) for point in sweepable.sweep(x=[0, 1]).wait()] == [["field.h5"]] * 2
+
+
 def test_xarray_shows_which_points_were_pruned(task):
     batch = task(train, minimize="loss", prune=optuna.pruners.ThresholdPruner(lower=0.3)).sweep(x=[0, 1]).wait()
     assert batch.to_xarray()["loss"].coords["_pruned"].fillna(0).values.tolist() == [4, 0]
