@@ -23,7 +23,7 @@ from sweepery.workers.base import lifeline, processes
 from sweepery.workers.base.resources import MOST_SLOTS
 from sweepery.workers.base.settings import SHUT_DOWN
 from sweepery.workers.foreman.anchor import MOVED
-from sweepery.workers.foreman.awaited import is_awaited
+from sweepery.workers.foreman.awaited import is_awaited, is_outgrown
 from sweepery.workers.foreman.collation import Collation, prepare_runner
 from sweepery.workers.foreman.crew import Crew
 from sweepery.workers.foreman.exchange import Exchange
@@ -60,6 +60,7 @@ class Foreman:
         self._stays_until = 0.0  # though idle, since a later stage needs it
         self._warm: str | None = None  # the batch of the last stack that it claimed
         self._expects_trials = False  # so it is not idle
+        self._of_use = time.monotonic()  # when a slot was last taken, or trials that it could run were to come
         self.worked = time.monotonic()
 
     @property
@@ -139,6 +140,8 @@ class Foreman:
                 self._fill_slots()
             if now >= ends["idle"] and self._stays():
                 self._stays_until = now + max(BEAT_SECONDS, settings.idle_seconds or 0)
+            if self._waits_in_vain():
+                self._stop("idle")
         except ServerError as error:
             self._heartbeat.note_no_answer(error, list(self._leases.values()))
             self._claim_at = time.monotonic() + RETRY_SECONDS
@@ -163,6 +166,17 @@ class Foreman:
     def _stays(self) -> bool:
         is_due = time.monotonic() >= self._stays_until and not (self._settings.replaceable or self._shift.stop_reason)
         return is_due and is_awaited(self._ledger, self._settings.id)
+
+    def _waits_in_vain(self) -> bool:
+        """Whether only searches keep it from being idle, and they need a larger worker, whose place it may hold."""
+        now, idle = time.monotonic(), self._settings.idle_seconds
+        if idle is None or not (self._leases or self._expects_trials) or self._in_use() or self._shift.stop_reason:
+            self._of_use = now
+        if now < self._of_use + max(BEAT_SECONDS, idle or 0):
+            return False
+        self._of_use = now
+        is_needed = self._crew and self._crew.is_at_work
+        return not is_needed and is_outgrown(self._ledger, self._settings.id) and not self._stays()
 
     def _fill_slots(self) -> None:
         resources, may_ask_for_more = self._shift.resources, True
@@ -309,6 +323,8 @@ class Foreman:
             self._heartbeat.trouble = _STUCK
         self._shift.resources.give_back(lease.token)
         self.worked = time.monotonic()
+        if lease.slots:
+            self._of_use = self.worked
         self._shift.busy_seconds += lease.core_seconds(self.worked)
         del self._leases[lease.token]
         if self._crew:

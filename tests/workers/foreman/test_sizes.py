@@ -180,3 +180,12 @@ def test_a_local_wait_refuses_a_point_that_is_made_later_and_does_not_fit(projec
     stage = project.app.task(lambda trial: 0, name="wide", cores="{n}").sweep(trial=sweepery.result_of(trials), n=5000)
     with pytest.raises(sweepery.InputError, match="of wide needs 5000 cores"):
         stage.wait(workers=1, timeout=90)
+
+
+def test_an_idle_worker_leaves_when_a_search_has_outgrown_it(project):
+    space = sweepery.search({"x": sweepery.integer(2, 9)}, 3)
+    trials = project.app.task(threads, cores="{x}", minimize="result").sweep(space)
+    project.app.task(lambda trial: 0, name="later").sweep(trial=sweepery.result_of(trials))
+    worker = project.worker(slots=1, idle_seconds=1)
+    until(lambda: worker.process.poll() is not None, "the worker to leave", 50)
+    assert (len(trials), trials.counts()["pending"]) == (1, 3)
