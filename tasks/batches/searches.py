@@ -1,6 +1,6 @@
 """What a batch stores of its searches. It has one for each combination of the axes that are not searched."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgpack
@@ -33,6 +33,7 @@ class StoredSearch:
     is_exhausted: bool = False  # its distributions have no other point
     is_unchecked: bool = False  # its latest trial is an old point, and counts once that is reopened
     rows: str = ""  # of a promise that has been kept: the `rows_digest` of its points then
+    cancelled_n: int = 0  # the `n` that it had until it was cancelled while others went on. Stored only if it has one.
 
     @property
     def is_cut_short(self) -> bool:
@@ -52,6 +53,11 @@ class StoredSearch:
         trials = min(self.n, len(self.trials)) if self.is_exhausted else self.n
         return trials * self.repeat - len(self.indices())
 
+    @property
+    def forgone(self) -> int:
+        """How many more would be, had it not been cancelled while others went on."""
+        return replace(self, n=self.cancelled_n).lacking - self.lacking if self.cancelled_n > self.n else 0
+
 
 def state_name(first: int) -> str:
     """Of the data in which samplers keep what they know of the trials of the segment that begins at this index."""
@@ -64,7 +70,11 @@ def examples_name(package: str) -> str:
 
 
 def encode(searches: Iterable[StoredSearch]) -> bytes:
-    return bytes(msgpack.packb([vars(each) for each in searches]))
+    records = [dict(vars(each)) for each in searches]
+    for each in records:
+        if not each["cancelled_n"]:
+            del each["cancelled_n"]
+    return bytes(msgpack.packb(records))
 
 
 def read(batch: StoredBatch) -> list[StoredSearch]:
@@ -85,9 +95,9 @@ def chosen(batch: StoredBatch, asked: Asked) -> list[StoredSearch]:
     """The searches of one sweep, cut to what it asked for."""
     by_key = {each.key: each for each in read(batch)}
     return [
-        replace(by_key[key], n=min(n, by_key[key].n), repeat=min(repeat, by_key[key].repeat))
+        replace(each, n=min(n, each.n), repeat=min(repeat, each.repeat), cancelled_n=min(n, each.cancelled_n))
         for key, (n, repeat) in asked.items()
-        if key in by_key
+        if (each := by_key.get(key))
     ]
 
 
@@ -107,40 +117,64 @@ def to_come(batch: StoredBatch, asked: Asked) -> int:
     return min(batch.header.unproposed, sum(each.lacking for each in chosen(batch, asked)))
 
 
-def revive(batch: StoredBatch) -> int:
-    """Go on with the searches that were cancelled, imported unfinished or gave up. Returns the points that it adds."""
-    if batch.refresh().unproposed or not (lacking := sum(each.lacking for each in read(batch))):
-        return 0
-    batch.ledger.batches.resume(batch.id)
-    batch.ledger.searches.revive(batch.id, lacking)
-    for stage in filter(None, map(batch.ledger.header, batch.header.feeds or ())):
+def revive(batch: StoredBatch, asked: Asked | None = None) -> int:
+    """Go on with the searches that were cancelled, imported unfinished or gave up. Returns the points that it adds.
+
+    Of those that were cancelled while others went on, it takes only the `asked` ones, if there are any.
+    """
+
+    def restored(each: StoredSearch) -> StoredSearch:
+        is_ours = each.forgone and (not asked or each.key in asked)
+        return replace(each, n=each.cancelled_n, cancelled_n=0) if is_ours else each
+
+    added = _rewrite(batch, restored)
+    if not batch.refresh().unproposed and (added := sum(each.lacking for each in read(batch))):
+        batch.ledger.batches.resume(batch.id)
+        batch.ledger.searches.revive(batch.id, added)
+    for stage in filter(None, map(batch.ledger.header, batch.header.feeds or ())) if added else ():
         if stage.search_failed:
             revive(StoredBatch(batch.ledger, stage, batch.store.root))
         elif not stage.unproposed:
             say(f"{batch.header.name}: for {stage.name} to draw on the new points too, submit it again.")
-    return lacking
+    return added
 
 
 def cut_short(batch: StoredBatch, asked: Asked) -> int:
     """End these searches with the trials that they have, while others go on. Returns the points that they lose."""
-    ledger = batch.ledger
-    while batch.refresh().unproposed:
-        ledger.searches.pause(batch.id, PAUSE_SECONDS)
-        header, had = batch.refresh(), read(batch)
-        kept = [replace(each, n=min(each.n, len(each.trials))) if each.key in asked else each for each in had]
-        lost = sum(each.lacking for each in had) - (lacking := sum(each.lacking for each in kept))
-        if ledger.batches.submit(
-            batch.id,
-            owner=header.owner,
-            name=header.name,
-            seen=header.layout,
-            layout=new_id(),
-            settings={"unproposed": lacking or None},
-            data={RECORD: encode(kept)},
-        ):
+
+    def cut(each: StoredSearch) -> StoredSearch:
+        is_ours = each.key in asked and len(each.trials) < each.n
+        return replace(each, n=len(each.trials), cancelled_n=each.n) if is_ours else each
+
+    return -_rewrite(batch, cut) if batch.refresh().unproposed else 0
+
+
+def _rewrite(batch: StoredBatch, change: Callable[[StoredSearch], StoredSearch]) -> int:
+    """Change each record, while proposals are held back. Returns how many more points the searches then lack."""
+    ledger, is_paused = batch.ledger, False
+    try:
+        while True:
+            header, had = batch.refresh(), read(batch)
+            if (records := list(map(change, had))) == had:
+                return 0
+            if header.unproposed and not is_paused:
+                ledger.searches.pause(batch.id, PAUSE_SECONDS)
+                is_paused = True
+                continue
+            lacking = sum(each.lacking for each in records)
+            if ledger.batches.submit(
+                batch.id,
+                owner=header.owner,
+                name=header.name,
+                seen=header.layout,
+                layout=new_id(),
+                settings={"unproposed": lacking or None} if header.unproposed else {},
+                data={RECORD: encode(records)},
+            ):
+                return lacking - sum(each.lacking for each in had)
+    finally:
+        if is_paused:
             ledger.searches.pause(batch.id, 0)
-            return lost
-    return 0
 
 
 def exhaustion(search: StoredSearch) -> str:
@@ -152,7 +186,7 @@ def notes(batch: StoredBatch) -> list[str]:
     header = batch.header
     if header.search_note:
         return [header.search_note]
-    if header.settled and (lacking := sum(each.lacking for each in read(batch))):
+    if header.settled and (lacking := sum(each.lacking + each.forgone for each in read(batch))):
         if header.references:
             return [f"Some of its points were never made; `sweepery retry {header.name}` goes on with them."]
         return [f"Its search lacks {plural(lacking, 'point')}; `sweepery retry {header.name}` goes on with it."]

@@ -87,7 +87,7 @@ class BatchView:
         if self.chosen:
             return 0
         own = searches.chosen(self.stored, self.asked) if self.asked else searches.read(self.stored)
-        return sum(each.lacking for each in own)
+        return sum(each.lacking + each.forgone for each in own)
 
     def __len__(self) -> int:
         return self.view().size
@@ -170,7 +170,7 @@ class BatchView:
         def reopen() -> int:
             parts = self.parts() if where is None else self.matching(where)
             count = changes.reopen(self.stored, parts, afresh=where is not None)
-            return count + (searches.revive(self.stored) if where is None and not self.chosen else 0)
+            return count + (searches.revive(self.stored, self.asked) if where is None and not self.chosen else 0)
 
         count = self.ledger.durably(reopen)
         if count and (edited := edited_files(self.stored)):

@@ -102,7 +102,7 @@ def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:
     new = StoredSearch(key=key, label="", package=name, position=0, terms=terms, ranges={}, n=1, repeat=promise.size)
     others = [each for each in searches.read(old) if each.key != key] if old else []
     if old and not old.header.unproposed:
-        others = [each for each in others if not each.lacking]
+        others = [each for each in others if not _is_broken(each)]
     unproposed = sum(each.lacking for each in (*others, new))
     settings = BatchSettings(searched=True, unproposed=unproposed, search_note=None, search_failed=None)
     return Searching(
@@ -116,9 +116,14 @@ def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:
     )
 
 
+def _is_broken(promise: StoredSearch) -> bool:
+    """In a stage that has no points to come."""
+    return bool(promise.lacking or promise.forgone)
+
+
 def forget_broken(stage: StoredBatch) -> None:
     """Drop the promises that were cancelled or could not be kept, now that the stage's points were made without."""
-    while not (header := stage.refresh()).unproposed and any(each.lacking for each in searches.read(stage)):
+    while not (header := stage.refresh()).unproposed and any(map(_is_broken, searches.read(stage))):
         stage.ledger.batches.submit(
             stage.id,
             owner=header.owner,
@@ -126,5 +131,5 @@ def forget_broken(stage: StoredBatch) -> None:
             seen=header.layout,
             layout=header.layout,
             settings={"search_note": None, "search_failed": None},
-            data={searches.RECORD: searches.encode(each for each in searches.read(stage) if not each.lacking)},
+            data={searches.RECORD: searches.encode(each for each in searches.read(stage) if not _is_broken(each))},
         )

@@ -31,6 +31,7 @@ from sweepery.tasks.submitting.request import Request
 
 _MOST_SEARCHES = 1000
 _GOAL = "the objective"  # among the terms
+_SEARCHED = "pruning and the searched parameters"
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,14 @@ def check_others(request: Request, keys: Asked) -> None:
     if not request.old or not request.old.header.unproposed:
         return
     ours = _shared_terms(request)
+    if request.search and request.options.prune:  # a batch has one set of them, by which it tells its searches apart
+        ours[_SEARCHED] = ", ".join(sorted(request.search.dimensions))
     for each in searches.read(request.old):
+        theirs = each.terms | {_SEARCHED: ", ".join(sorted(each.ranges))}
         for name, text in ours.items() if each.lacking and each.key not in keys else ():
-            if each.terms[name] != text:
+            if theirs[name] != text:
                 raise InputError(
-                    f"{request.name!r} has a search under way with {name} {each.terms[name]}, and this sweep has "
+                    f"{request.name!r} has a search under way with {name} {theirs[name]}, and this sweep has "
                     f"{text or 'none'}. Give it the same or another name, or first `sweepery cancel {request.name}`."
                 )
 
@@ -119,7 +123,7 @@ def plan_search(request: Request, search: Search, backfill: Backfill, blobs: Blo
     # The others stay as they are: a search that was cancelled does not come back with this one.
     rest = [each for key, each in had.items() if key not in others]
     if old and not old.header.unproposed:
-        rest = [replace(each, n=min(each.n, len(each.trials))) for each in rest]
+        rest = [replace(each, n=min(each.n, len(each.trials)), cancelled_n=0) for each in rest]
     unproposed = sum(each.lacking for each in (*rest, *ours))
     total = (old.header.total if old else 0) + unproposed
     if total > MOST_TRIALS:

@@ -200,6 +200,14 @@ def test_each_search_is_pruned_by_itself(task):
     assert 0 < table_of(sweep(search(X, 15), floor=1000))["_pruned"].notna().sum() < 15
 
 
+def test_pruned_searches_of_other_parameters_cannot_share_a_batch_at_once(task):
+    sweep = task(bowl, minimize="loss", prune="asha", queue="nowhere").sweep
+    sweep(search(X, 5), shift=0)
+    sweep(search(X, 5), shift=100)
+    with pytest.raises(InputError, match="searched parameters x, and this sweep has shift, x"):
+        sweep(search(X | {"shift": integer(1, 5)}, 5))
+
+
 def test_the_command_line_searches_a_program(pool):
     words = [
         "sweepery",

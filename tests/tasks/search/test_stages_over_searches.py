@@ -23,6 +23,10 @@ def gated(x, gate, layer=None):
     return x
 
 
+def scaled(model, k):
+    return model * k
+
+
 def count(rows):
     return len(rows)
 
@@ -97,6 +101,31 @@ def test_a_stage_says_that_its_search_was_cancelled_and_goes_on_with_it(task, st
     import_batch(pool.app.sweepery_client, tmp_path / "export")
     pool.app.batch(models.name).retry()
     assert pool.app.batch(counts.name).wait(timeout=90).values() == [5]
+
+
+@pytest.mark.parametrize("is_other_done", [False, True])
+def test_a_search_that_was_cancelled_beside_another_goes_on_with_its_stage(task, stage, gate, pool, is_other_done):
+    sweep = task(gated, minimize="result").sweep
+    models, other = (sweep(search(X, 5), gate=str(gate), layer=layer) for layer in (1, 2))
+    counts = stage(count).sweep(rows=table_of(models))
+    until(lambda: models.counts()["running"] + other.counts()["running"])
+    models.cancel()
+    if is_other_done:
+        gate.touch()
+        assert len(counts.wait(timeout=90)) == 0
+    pool.app.batch(models.name).retry()
+    gate.touch()
+    assert counts.wait(timeout=90).values() == [5] and len(other.values()) == 5
+
+
+def test_a_promise_that_was_cancelled_beside_another_is_kept_on_retry(task, stage, gate):
+    models = task(gated, minimize="result").sweep(search(X, 3), gate=str(gate))
+    sweep = stage(scaled).sweep
+    once, twice = (sweep(model=result_of(models), k=k) for k in (1, 2))
+    once.cancel()
+    gate.touch()
+    assert len(twice.values()) == 3 and len(once) == 0
+    assert once.retry().values() == models.values()
 
 
 def test_what_needs_the_trials_at_once_is_refused_while_they_are_to_come(task, stage, gate):
