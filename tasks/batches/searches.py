@@ -94,11 +94,19 @@ def read(batch: StoredBatch) -> list[StoredSearch]:
 def chosen(batch: StoredBatch, asked: Asked) -> list[StoredSearch]:
     """The searches of one sweep, cut to what it asked for."""
     by_key = {each.key: each for each in read(batch)}
-    return [
-        replace(each, n=min(n, each.n), repeat=min(repeat, each.repeat), cancelled_n=min(n, each.cancelled_n))
-        for key, (n, repeat) in asked.items()
-        if (each := by_key.get(key))
-    ]
+    return [_cut_to(by_key[key], n, repeat) for key, (n, repeat) in asked.items() if key in by_key]
+
+
+def _cut_to(search: StoredSearch, n: int, repeat: int) -> StoredSearch:
+    """A later sweep may have asked for fewer trials or repeats. Those that there are still count for this one."""
+    trials = search.trials[:n]
+    repeats = min(map(len, trials)) if trials and len(trials) >= min(n, search.n) else 0
+    return replace(
+        search,
+        n=min(n, max(search.n, len(trials))),
+        repeat=min(repeat, max(search.repeat, repeats)),
+        cancelled_n=min(n, search.cancelled_n),
+    )
 
 
 def view_of(searches: Iterable[StoredSearch]) -> View:

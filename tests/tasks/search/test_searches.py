@@ -200,6 +200,12 @@ def test_each_search_is_pruned_by_itself(task):
     assert 0 < table_of(sweep(search(X, 15), floor=1000))["_pruned"].notna().sum() < 15
 
 
+def test_a_smaller_search_takes_no_points_from_an_earlier_sweep(task):
+    large = task(bowl, minimize="loss", repeat=2).sweep(search(X, 6)).wait(timeout=90)
+    small = task(bowl, minimize="loss", repeat=1).sweep(search(X, 2)).wait(timeout=90)
+    assert (len(large), len(small)) == (12, 2)
+
+
 def test_pruned_searches_of_other_parameters_cannot_share_a_batch_at_once(task):
     sweep = task(bowl, minimize="loss", prune="asha", queue="nowhere").sweep
     sweep(search(X, 5), shift=0)
