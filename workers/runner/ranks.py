@@ -33,6 +33,7 @@ from sweepery.workers.runner.output import Output
 from sweepery.workers.runner.rank import INPUTS, JOB, RankEnding
 
 _RANK = (sys.executable, "-P", "-m", "sweepery.workers.runner.rank")
+_Launched = tuple[dict[int, RankEnding], Failure | None]
 
 
 class _JobFailedError(Exception):
@@ -65,13 +66,11 @@ def run_on_ranks(execution: Execution, output: Output, job: Job, spec: Spec, pla
     journal.head[ENDED] = 1
 
 
-def _launch_or_prune(
-    execution: Execution, job: Job, spec: Spec, placement: Placement
-) -> tuple[dict[int, RankEnding], Failure | None]:
+def _launch_or_prune(execution: Execution, job: Job, spec: Spec, placement: Placement) -> _Launched:
     """As `_launch`. A job that is pruned ends as if rank 0 had returned its last report."""
     used: list[Observation] = []
 
-    def launch(**_: object) -> tuple[dict[int, RankEnding], Failure | None]:
+    def launch(**_: object) -> _Launched:
         if _cause(*(ended := _launch(job, spec, placement, used))):
             raise _JobFailedError(*ended)
         return ended
@@ -83,9 +82,9 @@ def _launch_or_prune(
         return {}, describe(error) | {"unfit": True}
     try:
         with listening(execution.reporter):
-            ended = call(**params)
+            ended: _Launched | dict[str, object] = call(**params)
     except _JobFailedError as error:
-        ended = error.args
+        return error.args
     if not isinstance(ended, dict):
         return ended
     return {0: RankEnding(msgpack.packb(ended), {}, used, time.time())}, _leave_scratch(job, spec)
@@ -110,9 +109,7 @@ def _stored_params(job: Job, blobs: BlobSource) -> dict[str, object]:
     return {name: cell.key if type(cell) is Packed else cell for name, cell in layout.cells(job.runs[0]).items()}
 
 
-def _launch(
-    job: Job, spec: Spec, placement: Placement, used: list[Observation]
-) -> tuple[dict[int, RankEnding], Failure | None]:
+def _launch(job: Job, spec: Spec, placement: Placement, used: list[Observation]) -> _Launched:
     """What each rank has left, and how the job failed as far as its launcher tells. A pruned one adds to `used`."""
     # A rank is a new process already, and it is the whole job that is pruned.
     alone = replace(spec, settings=spec.settings | {"isolate": False, "prune": None})
