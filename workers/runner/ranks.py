@@ -7,29 +7,37 @@ import signal
 import sys
 import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgpack
 
 from sweepery.tasks.base import folders
-from sweepery.tasks.base.reporting import listening
-from sweepery.tasks.errors import InputError
+from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.base.reporting import Pruned, listening
+from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.layout import Layout, Segment
+from sweepery.tasks.layout.pieces import Packed
 from sweepery.tasks.programs.diagnosis import evidence
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.programs.mpi.launch import Launch, private_folder
 from sweepery.tasks.programs.mpi.placement import Placement
 from sweepery.tasks.programs.report_file import ReportFile
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.workers.base import scratch
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING
-from sweepery.workers.base.notes import Failure, Note
+from sweepery.workers.base.notes import Failure, Note, Observation
 from sweepery.workers.runner.execution import Execution
-from sweepery.workers.runner.failures import describe
+from sweepery.workers.runner.failures import describe, left_in_scratch
 from sweepery.workers.runner.output import Output
-from sweepery.workers.runner.rank import JOB, RankEnding
+from sweepery.workers.runner.rank import INPUTS, JOB, RankEnding
 
 _RANK = (sys.executable, "-P", "-m", "sweepery.workers.runner.rank")
+_Launched = tuple[dict[int, RankEnding], Failure | None]
+
+
+class _JobFailedError(Exception):
+    """So that the pruner does not take the point for finished. Its arguments are what `_launch` has returned."""
 
 
 def run_on_ranks(execution: Execution, output: Output, job: Job, spec: Spec, placement: Placement) -> None:
@@ -58,22 +66,51 @@ def run_on_ranks(execution: Execution, output: Output, job: Job, spec: Spec, pla
     journal.head[ENDED] = 1
 
 
-def _launch_or_prune(
-    execution: Execution, job: Job, spec: Spec, placement: Placement
-) -> tuple[dict[int, RankEnding], Failure | None]:
+def _launch_or_prune(execution: Execution, job: Job, spec: Spec, placement: Placement) -> _Launched:
     """As `_launch`. A job that is pruned ends as if rank 0 had returned its last report."""
+    used: list[Observation] = []
+
+    def launch(**_: object) -> _Launched:
+        if _cause(*(ended := _launch(job, spec, placement, used))):
+            raise _JobFailedError(*ended)
+        return ended
+
     try:
-        launch = partial(_launch, job, spec, placement)
         call = execution.reporter.wrap(launch, spec, job.batch, None, lambda: job.runs[0])
-    except InputError as error:  # this worker lacks Optuna
+        params = _stored_params(job, execution.blobs) if spec.options.prune and spec.searched else {}
+    except SweeperyError as error:  # this worker lacks Optuna, or a blob
         return {}, describe(error) | {"unfit": True}
-    with listening(execution.reporter):
-        ended = call()
-    return ({0: RankEnding(msgpack.packb(ended), {}, [], time.time())}, None) if isinstance(ended, dict) else ended
+    try:
+        with listening(execution.reporter):
+            ended: _Launched | dict[str, object] = call(**params)
+    except _JobFailedError as error:
+        return error.args
+    if not isinstance(ended, dict):
+        return ended
+    return {0: RankEnding(msgpack.packb(ended), {}, used, time.time())}, _leave_scratch(job, spec)
 
 
-def _launch(job: Job, spec: Spec, placement: Placement) -> tuple[dict[int, RankEnding], Failure | None]:
-    """What each rank has left, and how the job failed as far as its launcher tells."""
+def _leave_scratch(job: Job, spec: Spec) -> Failure | None:
+    """Bring back the outputs of a pruned job, whose rank 0 could not."""
+    name = folders.attempt_name(job.runs[0], job.token)
+    source, target = f"{job.scratch}/{name}", folders.attempt_path(job.batch_folder, name)
+    try:
+        if job.scratch and (names := scratch.matching(source, spec.options.scratch)):
+            folders.make_attempt(target)
+            scratch.copy_outputs(source, names, target)
+    except (OSError, SweeperyError) as error:
+        return left_in_scratch(error)
+    return None
+
+
+def _stored_params(job: Job, blobs: BlobSource) -> dict[str, object]:
+    """They tell the pruner which search the point is of. Objects go by their keys, so that no code is loaded."""
+    layout = Layout([(start, Segment.decode(data)) for start, data in job.segments], job.backfill, blobs)
+    return {name: cell.key if type(cell) is Packed else cell for name, cell in layout.cells(job.runs[0]).items()}
+
+
+def _launch(job: Job, spec: Spec, placement: Placement, used: list[Observation]) -> _Launched:
+    """What each rank has left, and how the job failed as far as its launcher tells. A pruned one adds to `used`."""
     # A rank is a new process already, and it is the whole job that is pruned.
     alone = replace(spec, settings=spec.settings | {"isolate": False, "prune": None})
     own = replace(job, spec=alone.encode(), runs=[job.runs[0], 1], placement=None)
@@ -81,12 +118,17 @@ def _launch(job: Job, spec: Spec, placement: Placement) -> tuple[dict[int, RankE
     reports = ReportFile(str(folder))
     try:
         (folder / JOB).write_bytes(msgpack.packb(vars(own), unicode_errors="surrogateescape"))
+        if spec.options.prune:
+            (folder / INPUTS).mkdir()
         launch = Launch(placement, [*_RANK, str(folder)], os.getcwd(), os.environb)
         launch.wait(reports.pass_on)
         reports.pass_on(has_ended=True)
         for rank in range(len(placement["ranks"])):
             with contextlib.suppress(FileNotFoundError):
                 endings[rank] = RankEnding(*msgpack.unpackb((folder / str(rank)).read_bytes()))
+    except Pruned:
+        used += [msgpack.unpackb(each.read_bytes()) for each in (folder / INPUTS).glob("*[0-9]")]
+        raise
     except (OSError, ProgramError) as error:
         return {}, describe(error) | {"unfit": True}
     finally:
