@@ -198,12 +198,12 @@ class Foreman:
                 self._threads.submit(self._work, each)
 
     def _beat(self) -> None:
+        self._shift.runners.tidy()  # first, so that it is done also while the server is away
         self._exchange.successors.clear()  # they are not held yet, so it hands them back
         if self._heartbeat.send(list(self._leases.values()), self._in_use()):
             self._claim_at = 0
         if self._crew:
             self._crew.exchange(measure=True)
-        self._shift.runners.tidy()
 
     def _in_use(self) -> int:
         return sum(lease.slots for lease in list(self._leases.values())) + len(self._plain)

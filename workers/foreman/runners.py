@@ -1,6 +1,7 @@
 """Runners as their foreman sees them: starting them, keeping them warm, and ending them."""
 
 import contextlib
+import math
 import os
 import select
 import signal
@@ -244,9 +245,10 @@ class Runners:
                 processes.kill_children(frozenset(each.warden.pid for each in self._all))
 
     def tidy(self, *, every: bool = False) -> list[threading.Thread]:
-        """Start to end those that have been idle for long."""
+        """Start to end those that have been idle for long, and what is left of those whose warden was killed."""
         with self._lock:
-            old = [each for each in self._idle if every or time.monotonic() >= each.warmth.until]
+            now = math.inf if every else time.monotonic()
+            old = [each for each in self._idle if now >= each.warmth.until or each.warden.poll() is not None]
             self._idle = [each for each in self._idle if each not in old]
         threads = [
             threading.Thread(target=self.discard, args=(each,), kwargs={"gently": True}, daemon=True) for each in old

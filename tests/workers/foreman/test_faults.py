@@ -127,6 +127,24 @@ def test_whatever_is_killed_the_point_runs_again_and_nothing_is_orphaned(project
     assert first.ending == ("crash" if victim in ("runner", "warden") else "lost")
 
 
+def slow_start():
+    time.sleep(6)  # so its runner is kept warm for longer than a test waits
+
+
+def leaves_a_child():
+    return os.getppid(), subprocess.Popen(["sleep", "600"], start_new_session=True).pid
+
+
+def test_what_an_idle_runner_left_does_not_outlive_its_warden(project):
+    worker = project.worker(slots=1, env=SHORT_LEASE)
+    batch = project.app.task(leaves_a_child, prepare=slow_start).sweep()
+    ((warden, child),) = batch.values()
+    until(lambda: batch.table_path)
+    os.kill(warden, signal.SIGKILL)
+    until(lambda: is_gone(child), "the user's process to end")
+    assert worker.process.poll() is None
+
+
 def test_a_program_does_not_outlive_its_runners_process_group(project):
     project.worker(slots=1)
     batch = project.app.command("test {_attempt} = 2 || {{ sleep 600 & echo $$ $!; wait; }}", shell=True).sweep()
