@@ -13,9 +13,9 @@ from sweepery.tasks.base.outcomes import DONE, FAILED, Chunk, Ending, Labels
 from sweepery.tasks.batches.reading import MAX_ROWS, Indices, by_page, states
 from sweepery.tasks.batches.stored_point import StoredPoint
 from sweepery.tasks.batches.view import BatchView
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.programs.diagnosis import PLACE
+from sweepery.tasks.stand_ins import describe_params
 from sweepery.tasks.tables.regions import Regions
 
 VARIES = "..."

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from sweepery.tasks.base.units import format_bytes, format_seconds, plural
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.ledger.fleet import Worker
 from sweepery.tasks.ledger.header import Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.shapes import Needs, Room
 from sweepery.tasks.ledger.sizes import PointSize
+from sweepery.tasks.stand_ins import describe_params
 
 _MOST_PAGES = 4  # of pending points that a status looks at
 

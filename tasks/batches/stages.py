@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from sweepery.tasks.base.outcomes import CANCELLED, DONE, FAILED, STATES, Chunk, State
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.ledger.header import BatchGoneError, Header
 from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.tasks.ledger.wiring import StoredReference, Wiring
+from sweepery.tasks.stand_ins import describe_params
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices

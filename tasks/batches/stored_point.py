@@ -11,11 +11,11 @@ from sweepery.tasks.base import folders
 from sweepery.tasks.base.outcomes import STATES, State
 from sweepery.tasks.batches import stages
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import PointError
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt, Block, BlockNote
 from sweepery.tasks.ledger.pages import Page, PageChangedError
+from sweepery.tasks.stand_ins import describe_params
 
 ID_PREFIX = "sweepery-"
 

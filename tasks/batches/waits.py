@@ -8,8 +8,8 @@ from sweepery.tasks.base.outcomes import State
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import stages
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.ledger import PAGE
+from sweepery.tasks.stand_ins import describe_params
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices

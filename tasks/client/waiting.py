@@ -17,9 +17,9 @@ from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.client.watching import Watch
 from sweepery.tasks.code.provenance import shown
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.recipes import marked
+from sweepery.tasks.stand_ins import describe_params
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.stored_point import StoredPoint

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from sweepery.tasks.base import names
 from sweepery.tasks.code.pickling import Pickler
-from sweepery.tasks.codec import Opaque, preview
+from sweepery.tasks.stand_ins import Opaque, preview
 
 _BUDGET_BYTES, _SMALL_BYTES = 64_000, 256  # a small value is kept even when the budget is spent
 _MOST_EXCEPTIONS = 100

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import msgpack
 
 from sweepery.tasks.code.identity import FORMAT as RULES
-from sweepery.tasks.codec import Encoder, decode_safely, preview
+from sweepery.tasks.codec import Encoder, decode_safely
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout.formats import FORMAT, unpack
 from sweepery.tasks.layout.pieces import Cell, Cells, cell_key, from_cell
 from sweepery.tasks.spaces.builders import check_name
 from sweepery.tasks.spaces.columns import keys_of, listed
+from sweepery.tasks.stand_ins import preview
 
 
 class ConfigClass(NamedTuple):

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.codec import File, is_pandas, preview, stand_in
+from sweepery.tasks.codec import File
 from sweepery.tasks.programs.errors import ProgramError
 from sweepery.tasks.scripts import wire
 from sweepery.tasks.scripts.wire import Cells
+from sweepery.tasks.stand_ins import is_pandas, preview, stand_in
 
 _KINDS = {name: kind for kind, name in wire.NUMBERS.items()}
 _EXACT = 2**53  # a double holds every whole number up to this

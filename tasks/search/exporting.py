@@ -9,8 +9,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from sweepery.tasks.batches import searches
 from sweepery.tasks.batches.view import BatchView
-from sweepery.tasks.codec import preview
 from sweepery.tasks.search.study import make_study, read_trials
+from sweepery.tasks.stand_ins import preview
 
 _WIDE = 100  # positive floats that span this factor get a logarithmic axis
 

@@ -15,11 +15,11 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from sweepery.tasks.base.objectives import Objective
-from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.search.study import Trial, make_study
 from sweepery.tasks.spaces.columns import listed
 from sweepery.tasks.spaces.searching import Dimension, Search, is_generator
+from sweepery.tasks.stand_ins import preview
 
 Place = tuple[float, ...]  # a trial's searched values, in the order of the dimensions; a choice goes by its position
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from sweepery.tasks.base.outcomes import META
 from sweepery.tasks.code.identity import Digest
-from sweepery.tasks.codec import File, preview
+from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.inputs.names import match_names
 from sweepery.tasks.inputs.typed import Typed
@@ -22,6 +22,7 @@ from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed, check_points
 from sweepery.tasks.spaces.markers import marked_again, whole
 from sweepery.tasks.spaces.space import REPEAT, Space, has_gaps, without
 from sweepery.tasks.spaces.varying import Varied
+from sweepery.tasks.stand_ins import preview
 
 _RESERVED = {REPEAT, *META}
 _IMMUTABLE = {int, float, str, File, bool, bytes, complex, type(None), type(ABSENT)}

@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from sweepery.tasks.code.identity import FORMAT, Digest, digest, float_bytes, python_scalar
-from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.indexes import SHORT, Indexes, Ints
 from sweepery.tasks.spaces.limits import check_listed
 from sweepery.tasks.spaces.markers import Fixed
+from sweepery.tasks.stand_ins import preview
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from sweepery.tasks.base.messages import say
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.spaces.columns import ABSENT
 from sweepery.tasks.spaces.space import Space, deriving
+from sweepery.tasks.stand_ins import describe_params
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import column_of
 from sweepery.tasks.tables.nested import root_of, with_nested

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.spaces.columns import ABSENT
+from sweepery.tasks.stand_ins import preview
 
 
 class Row(dict[str, Any]):

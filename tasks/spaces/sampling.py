@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sweepery.tasks.code.identity import digest
-from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.spaces import indexes
 from sweepery.tasks.spaces.boxes import Box, Factor
@@ -17,6 +16,7 @@ from sweepery.tasks.spaces.columns import listed
 from sweepery.tasks.spaces.limits import MAX_LISTED, check_listed
 from sweepery.tasks.spaces.markers import Fixed, whole
 from sweepery.tasks.spaces.space import Space
+from sweepery.tasks.stand_ins import preview
 
 if TYPE_CHECKING:
     import numpy as np

@@ -7,7 +7,6 @@ from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 from sweepery.tasks.base.extras import require_search
-from sweepery.tasks.codec import preview
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.builders import check_name
@@ -17,6 +16,7 @@ from sweepery.tasks.spaces.markers import whole
 from sweepery.tasks.spaces.predicates import Predicate
 from sweepery.tasks.spaces.sampling import Distribution, as_distribution
 from sweepery.tasks.spaces.space import Space
+from sweepery.tasks.stand_ins import preview
 
 # Each method with the packages that it needs beside Optuna.
 METHODS = {"tpe": (), "cmaes": ("cmaes",), "gp": ("scipy", "torch"), "nsga2": ()}

@@ -10,7 +10,7 @@ from typing import Any
 from sweepery.tasks.base import names
 from sweepery.tasks.code import pickling
 from sweepery.tasks.code.ownership import home_of, is_module, is_own_python, namespace_of
-from sweepery.tasks.codec import preview
+from sweepery.tasks.stand_ins import preview
 
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, object] | None = None) -> Any:

@@ -11,13 +11,14 @@ from sweepery.tasks.base import configs as config_fields
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.code import ownership
 from sweepery.tasks.code.identity import FORMAT
-from sweepery.tasks.codec import Encoder, preview
+from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import Layout
 from sweepery.tasks.layout.backfill import Backfill, with_cells
 from sweepery.tasks.spaces import Space
 from sweepery.tasks.spaces.builders import objects, rekeyed
 from sweepery.tasks.spaces.columns import Key, keys_of
+from sweepery.tasks.stand_ins import preview
 from sweepery.tasks.submitting import configs
 from sweepery.tasks.submitting.request import Request
 

@@ -13,7 +13,6 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.upstream import LATEST_SIZE
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.client.client import BatchFace, Client, OpenBatch
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.layout import View
 from sweepery.tasks.ledger.wiring import Groups
@@ -24,6 +23,7 @@ from sweepery.tasks.spaces import REPEAT, Space, combine
 from sweepery.tasks.spaces.builders import check_name
 from sweepery.tasks.spaces.joins import Listing, Matches, Positions, twin
 from sweepery.tasks.spaces.space import offering
+from sweepery.tasks.stand_ins import describe_params
 
 MAX_STAGE_POINTS = 10_000_000
 

@@ -11,7 +11,6 @@ from sweepery.tasks.base.outcomes import CANCELLED, DONE, FAILED
 from sweepery.tasks.batches.view import in_parts
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.code.reach import trial_imports
-from sweepery.tasks.codec import preview as shown
 from sweepery.tasks.errors import CodeChangedError, InputError
 from sweepery.tasks.layout import seeds
 from sweepery.tasks.ledger.store import Store
@@ -21,6 +20,7 @@ from sweepery.tasks.programs.staged import with_absolute_files
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.spaces import REPEAT, Space
 from sweepery.tasks.spaces.columns import ABSENT, Listed
+from sweepery.tasks.stand_ins import preview as shown
 from sweepery.tasks.submitting import reporting, stale
 from sweepery.tasks.submitting.planning import Plan, make_plan
 from sweepery.tasks.submitting.request import Request

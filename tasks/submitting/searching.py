@@ -14,7 +14,7 @@ from sweepery.tasks.batches.searches import PARAMETERS, Asked, StoredSearch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.code import package, pickling
 from sweepery.tasks.code.identity import FORMAT, digest
-from sweepery.tasks.codec import Encoder, describe_params
+from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import CodeChangedError, InputError
 from sweepery.tasks.layout import View
 from sweepery.tasks.layout.backfill import Backfill
@@ -27,6 +27,7 @@ from sweepery.tasks.spaces import REPEAT, Space
 from sweepery.tasks.spaces.builders import objects
 from sweepery.tasks.spaces.columns import listed
 from sweepery.tasks.spaces.searching import MOST_TRIALS, Search
+from sweepery.tasks.stand_ins import describe_params
 from sweepery.tasks.submitting.request import Request
 
 _MOST_SEARCHES = 1000

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sweepery.tasks.batches.view import in_parts
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.layout import Layout, View
 from sweepery.tasks.ledger import PAGE
@@ -15,6 +14,7 @@ from sweepery.tasks.ledger.shapes import Shape
 from sweepery.tasks.ledger.sizes import PageSizes, PointSize, least
 from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.spaces.space import REPEAT
+from sweepery.tasks.stand_ins import describe_params
 
 if TYPE_CHECKING:
     from sweepery.tasks.batches.reading import Indices

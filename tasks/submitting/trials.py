@@ -19,7 +19,7 @@ from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.stored_point import StoredPoint
 from sweepery.tasks.code import pickling
 from sweepery.tasks.code.identity import digest
-from sweepery.tasks.codec import Encoder, describe_params
+from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError
 from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.layout.pieces import cell_key
@@ -29,6 +29,7 @@ from sweepery.tasks.search.study import Trial
 from sweepery.tasks.spaces import REPEAT, Space, complete
 from sweepery.tasks.spaces.boxes import Box, Factor
 from sweepery.tasks.spaces.columns import listed
+from sweepery.tasks.stand_ins import describe_params
 from sweepery.tasks.submitting import configs
 from sweepery.tasks.submitting.searching import Package
 from sweepery.tasks.submitting.sizing import Sizing, resize, sized

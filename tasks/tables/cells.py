@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.codec import Measure, Opaque, preview, stand_in
+from sweepery.tasks.stand_ins import Measure, Opaque, preview, stand_in
 
 
 class Preview(str):

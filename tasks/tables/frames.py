@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sweepery.tasks.base.scalars import scalar_of
-from sweepery.tasks.codec import is_pandas
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.stand_ins import is_pandas
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Column, column_of, concatenate
 from sweepery.tasks.tables.kinds import Kind

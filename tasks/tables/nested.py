@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sweepery.tasks.base.configs import fields_of
-from sweepery.tasks.codec import Measure, Opaque, stand_in
+from sweepery.tasks.stand_ins import Measure, Opaque, stand_in
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Column, column_of
 from sweepery.tasks.tables.rows import Rows

@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from sweepery.tasks.base.outcomes import DONE, META, PRUNED, STATES, Chunk, Labels, Wanted
-from sweepery.tasks.codec import Fields, Measure, Opaque, is_pandas, stand_in
+from sweepery.tasks.stand_ins import Fields, Measure, Opaque, is_pandas, stand_in
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
 

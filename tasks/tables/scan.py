@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from sweepery.tasks.base.outcomes import Wanted
-from sweepery.tasks.codec import Opaque
 from sweepery.tasks.errors import InputError, suggest
+from sweepery.tasks.stand_ins import Opaque
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array
 from sweepery.tasks.tables.nested import fields_near, root_of, with_nested

@@ -7,8 +7,8 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sweepery.tasks.codec import Measure
 from sweepery.tasks.errors import SweeperyError
+from sweepery.tasks.stand_ins import Measure
 from sweepery.tasks.tables.arrow import BATCH_ROWS, array_of, column_from, field_of, schema_of
 from sweepery.tasks.tables.columns import Column, column_of
 from sweepery.tasks.tables.kinds import MIXED

@@ -4,8 +4,8 @@ import pytest
 from sweepery.monitor import charts
 from sweepery.monitor.parts import Part
 from sweepery.monitor.table import Table
-from sweepery.tasks.codec import Opaque
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.stand_ins import Opaque
 from sweepery.tasks.tables.columns import column_of
 from sweepery.tasks.tables.rows import Role, Rows
 

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweepery.tasks.base.blobs import BlobFolder
-from sweepery.tasks.codec import INLINE_BYTES, Encoder, File, Opaque, decode, decode_safely
+from sweepery.tasks.codec import INLINE_BYTES, Encoder, File, decode, decode_safely
+from sweepery.tasks.stand_ins import Opaque
 
 
 @dataclasses.dataclass

@@ -15,7 +15,8 @@ import pytest
 import xarray as xr
 
 from sweepery.tasks.base.blobs import BlobFolder
-from sweepery.tasks.codec import Encoder, Fields, Measure, Opaque, decode_safely
+from sweepery.tasks.codec import Encoder, decode_safely
+from sweepery.tasks.stand_ins import Fields, Measure, Opaque
 
 UNITS = pint.get_application_registry()
 

@@ -11,7 +11,6 @@ from sweepery.tasks.base import linux
 from sweepery.tasks.base.blobs import LostValueError
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.runs import earlier_folders
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Layout, Segment
 from sweepery.tasks.ledger import PAGE
@@ -19,6 +18,7 @@ from sweepery.tasks.ledger.leases import Claim
 from sweepery.tasks.ledger.store import Store
 from sweepery.tasks.programs.mpi import marks
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.stand_ins import describe_params
 from sweepery.workers.base import scratch
 from sweepery.workers.base.job import Job
 from sweepery.workers.base.journal import ENDED, LIMIT, STOPPING

@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property, partial
 
-from sweepery.tasks import codec
+from sweepery.tasks import codec, stand_ins
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Attempt
 from sweepery.tasks.ledger.conditions import Conditions
@@ -107,7 +107,7 @@ class Verifier:
         files_differ = len({attempt.outputs for attempt in attempts}) > 1
         for attempt in attempts:
             files = f", files {(attempt.outputs or 'none')[:8]}" if files_differ else ""
-            value = codec.preview(attempt.value and codec.decode_safely(attempt.value))
+            value = stand_ins.preview(attempt.value and codec.decode_safely(attempt.value))
             lines.append(f"  {attempt.worker}@{attempt.host}: {value}{files}")
         return "\n".join(lines)
 

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from sweepery.tasks.base.places import Move
-from sweepery.tasks.codec import File, preview
+from sweepery.tasks.codec import File
 from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.stand_ins import preview
 from sweepery.workers.runner import seeding
 from sweepery.workers.runner.attempt import RunningAttempt
 from sweepery.workers.runner.failures import ResultError

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sweepery.tasks import codec
+from sweepery.tasks import stand_ins
 from sweepery.tasks.code.identity import digest
 
 _NUMBER = re.compile(r"([-+]?(?:\d+\.\d*|\.\d+|\d+(?=[eE][-+]?\d))(?:[eE][-+]?\d+)?)")
@@ -46,8 +46,8 @@ def _close(a: Any, b: Any, tolerance: float) -> bool:
         return a.keys() == b.keys() and all(_close(a[key], b[key], tolerance) for key in a)
     elif isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return len(a) == len(b) and all(_close(x, y, tolerance) for x, y in zip(a, b, strict=True))
-    elif type(a) is type(b) and (plain := codec.stand_in(a)) is not None:
-        return _close(plain, codec.stand_in(b), tolerance)
+    elif type(a) is type(b) and (plain := stand_ins.stand_in(a)) is not None:
+        return _close(plain, stand_ins.stand_in(b), tolerance)
     return digest(a) == digest(b)
 
 

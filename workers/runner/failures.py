@@ -6,10 +6,10 @@ import traceback
 from typing import Any
 
 from sweepery.tasks.base.outcomes import Ending
-from sweepery.tasks.codec import preview
 from sweepery.tasks.context import RetryRequest
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.errors import ProgramError
+from sweepery.tasks.stand_ins import preview
 from sweepery.workers.base.notes import Failure
 
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 2000, 16000

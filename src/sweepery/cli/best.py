@@ -6,8 +6,8 @@ from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.best import Best, Winner, find_best, require_best
 from sweepery.tasks.batches.reading import Indices
 from sweepery.tasks.client.client import OpenBatch
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.stand_ins import describe_params
 
 MOST_IN_STATUS = 100_000  # points; finding the best reads every result
 _LISTED = 5

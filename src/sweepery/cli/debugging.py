@@ -19,7 +19,7 @@ from typing import Any
 import sweepery
 from sweepery.cli.running import INTERRUPTED, SOME_POINT_FAILED
 from sweepery.cli.shared import name_of, short_path, show
-from sweepery.tasks import codec, context
+from sweepery.tasks import context, stand_ins
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches import waits
@@ -29,7 +29,6 @@ from sweepery.tasks.client.client import OpenBatch
 from sweepery.tasks.code import manifest, package, provenance
 from sweepery.tasks.code.importer import Importer
 from sweepery.tasks.code.loading import load_function
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.ledger.tries import Tries
 from sweepery.tasks.programs.errors import SCRATCH_PREFIX
@@ -38,6 +37,7 @@ from sweepery.tasks.programs.mpi.placement import Placement, Rank
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.scripts.script import TARGET, ScriptFunction
+from sweepery.tasks.stand_ins import describe_params
 from sweepery.workers.base.resources import THREAD_VARIABLES
 from sweepery.workers.runner import calling
 from sweepery.workers.runner.failures import describe
@@ -161,7 +161,7 @@ def _run(stored: StoredBatch, spec: Spec, attempt: Any, function: str | None) ->
         failure = error.cause if isinstance(error, context.RetryRequest) else error
     else:
         say("It did not fail here. It returned:")
-        show(codec.preview(value))
+        show(stand_ins.preview(value))
         return 0
     _post_mortem(failure)
     return INTERRUPTED if isinstance(failure, KeyboardInterrupt) else SOME_POINT_FAILED

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sweepery.cli.running import SOME_POINT_FAILED
 from sweepery.cli.shared import hint, interruptible, mention_previews, name_of
-from sweepery.tasks import codec
+from sweepery.tasks import codec, stand_ins
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.batches import collators
 from sweepery.tasks.client.waiting import wait
@@ -96,7 +96,7 @@ def verdict(attempt: "Attempt") -> str:
     if attempt.ending != "done":
         return f"failed: {attempt.error}"
     value = None if attempt.value is None else codec.decode_safely(attempt.value)
-    return "is done" if value is None else f"returned {codec.preview(value)}"
+    return "is done" if value is None else f"returned {stand_ins.preview(value)}"
 
 
 def _collate(batch: "OpenBatch", name: str, slots: int | None) -> bool:

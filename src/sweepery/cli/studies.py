@@ -7,8 +7,8 @@ from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import stages, waits
 from sweepery.tasks.client import progress
 from sweepery.tasks.client.client import Client, OpenBatch
-from sweepery.tasks.codec import describe_params
 from sweepery.tasks.ledger.header import Header
+from sweepery.tasks.stand_ins import describe_params
 
 _LISTED_POINTS = 3
 

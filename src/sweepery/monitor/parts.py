@@ -11,7 +11,7 @@ from sweepery.tasks.base.outcomes import Wanted
 from sweepery.tasks.batches import stages
 from sweepery.tasks.batches.reading import Detail, Indices, Outcomes, outcomes
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.codec import Opaque
+from sweepery.tasks.stand_ins import Opaque
 from sweepery.tasks.tables.columns import Column
 from sweepery.tasks.tables.nested import root_of
 from sweepery.tasks.tables.rows import Role, Rows, rows_of

@@ -10,7 +10,7 @@ from sweepery.tasks.batches.reading import Indices, having, states
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.stored_point import StoredPoint
 from sweepery.tasks.batches.view import BatchView
-from sweepery.tasks.codec import describe_params
+from sweepery.tasks.stand_ins import describe_params
 
 _MOST_NAMED = 12  # points of one stage
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgpack
 
 from sweepery.pool.delivery import Delivery
-from sweepery.tasks import codec
+from sweepery.tasks import codec, stand_ins
 from sweepery.tasks.base.blobs import Bytes
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.version import PYTHON
@@ -259,4 +259,4 @@ def _about(recipe: Recipe) -> str:
 
 
 def _shown(value: Any) -> str:
-    return codec.preview(os.path.basename(value) if type(value) is codec.File else value)
+    return stand_ins.preview(os.path.basename(value) if type(value) is codec.File else value)

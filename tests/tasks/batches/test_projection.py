@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from sweepery.tasks import codec
+from sweepery.tasks import codec, stand_ins
 from sweepery.tasks.base.blobs import BlobFolder
 from sweepery.tasks.base.outcomes import Wanted
 from sweepery.tasks.base.packs import Addition, new_name
@@ -106,4 +106,4 @@ def test_labels_stand_for_what_is_large_and_leave_the_rows_as_they_are(stored):
     rows = [{"step": step, "note": "x" * 100} for step in range(1000)]
     values, _ = read(*stored([rows, {"weights": LARGE, "few": LARGE[:2]}]), Wanted(labels=True))
     assert values[0] == rows
-    assert values[1]["weights"] == codec.Opaque("<array 10000 float64>") and values[1]["few"].tolist() == [0, 1]
+    assert values[1]["weights"] == stand_ins.Opaque("<array 10000 float64>") and values[1]["few"].tolist() == [0, 1]

@@ -11,11 +11,12 @@ import msgpack
 import numpy as np
 import pytest
 
-from sweepery.tasks.codec import File, Measure, Opaque
+from sweepery.tasks.codec import File
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.layout import Layout, Segment, View
 from sweepery.tasks.spaces import columns, combine, fixed, grid, points
 from sweepery.tasks.spaces.builders import rekeyed
+from sweepery.tasks.stand_ins import Measure, Opaque
 
 
 def cells(labels):

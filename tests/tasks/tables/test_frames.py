@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from sweepery.tasks.codec import Opaque
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.stand_ins import Opaque
 from sweepery.tasks.tables import arrow
 from sweepery.tasks.tables.frames import to_arrow, to_pandas
 from sweepery.tasks.tables.labelled import to_xarray

@@ -13,8 +13,9 @@ import pytest
 import xarray as xr
 
 from sweepery.tasks.base.blobs import BlobFolder
-from sweepery.tasks.codec import Encoder, Measure, decode_safely
+from sweepery.tasks.codec import Encoder, decode_safely
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.stand_ins import Measure
 from sweepery.tasks.tables.frames import to_arrow, to_pandas
 from sweepery.tasks.tables.labelled import to_xarray
 from sweepery.tasks.tables.plots import plot

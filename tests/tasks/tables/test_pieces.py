@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sweepery.tasks.batches import reading
-from sweepery.tasks.codec import Measure
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.stand_ins import Measure
 from sweepery.tasks.tables import selection, sorting, spool
 from sweepery.tasks.tables.cells import to_json
 from sweepery.tasks.tables.query import Query, select
