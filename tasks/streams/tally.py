@@ -192,7 +192,7 @@ class Tally:
 
     def _with_folders(self) -> set[int]:
         names = [place.name for place in _entries(self.batch.store.folder / "points")]
-        names += [name for name in self._blob_names() if name.endswith(".tar")]
+        names += [name for name in self._blob_names() if folders.is_archive(name)]
         return {int(match[1]) for name in names if (match := _OF_A_POINT.match(name))}
 
     def _is_unused(self, name: str) -> bool:
