@@ -138,12 +138,12 @@ def _take_over(attempt: RunningAttempt, what: str) -> _Run | None:
                 earlier,
                 attempt.folder,
                 symlinks=True,
-                ignore=functools.partial(_added, earlier, {".": receipt["files"], **receipt.get("below", {})}),
+                ignore=functools.partial(_added, earlier, {".": receipt["files"], **receipt["below"]}),
                 copy_function=_link,
                 dirs_exist_ok=True,
             )
             print("The program did not run again: the files of its earlier run are parsed.", flush=True)
-            return _Run(receipt.get("first", False), (earlier / _REPORTED).exists())
+            return _Run(receipt["first"], (earlier / _REPORTED).exists())
     return None
 
 
