@@ -75,19 +75,21 @@ class Table:
         """Each column's name, role and type, and whether it holds more than one value."""
         described: list[ColumnInfo] = []
         for name, role in self.roles.items():
-            kind = drawn = self.kind(name)
-            if kind.depth:
-                drawn = joined(rows.columns[name].unwrapped.kind for rows in self._parts if name in rows.columns)
+            kind = self.kind(name)
             described.append(
                 {
                     "name": name,
                     "role": "result" if role is Role.FILLER else role.name.lower(),
                     "type": "list" if kind.depth else kind.base,
-                    "drawn_as": drawn.base if drawn.numeric else "list" if kind.depth else kind.base,
+                    "drawn_as": self._lists_drawn_as(name) if kind.depth else kind.base,
                     "varies": role is not Role.PARAMETER or self._varies(name),
                 }
             )
         return described
+
+    def _lists_drawn_as(self, name: str) -> str:
+        kind = joined(rows.columns[name].unwrapped.kind for rows in self._parts if name in rows.columns)
+        return kind.base if kind.numeric else "list"
 
     def _varies(self, name: str) -> bool:
         seen: set[str] = set()
