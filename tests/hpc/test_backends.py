@@ -114,11 +114,10 @@ def test_a_hosts_file_gives_each_node_one_pilot_with_its_slots_and_speed(lab_on)
 
 def test_a_pilot_is_sized_for_a_gpu_batch_and_its_points_share_the_device(lab_on):
     lab = lab_on("slurm")
-    lab.write("look.py", "import os\ndef look(x): return os.environ['CUDA_VISIBLE_DEVICES']")
-    lab.submit("look.py:look", "x=1..4", "--gpus", "0.5", "--memory", "300M")
+    lab.submit("device", "value=1..4", "--gpus", "0.5", "--memory", "300M")
     lab.spawn("-n", 1, "--idle", "1s")
 
-    assert {row["result"] for row in lab.rows("look")} in ({"0"}, {"1"})
+    assert [row["seen"] == row["granted"] for row in lab.rows("device")] == [True] * 4
     (pilot,) = lab.reach("ended")
     assert (pilot.cores, pilot.gpus, pilot.memory) == (2, 1, (600 + 512) * 2**20)
 

@@ -42,6 +42,10 @@ def gate(x):
         time.sleep(0.1)
     return x
 
+def device(value):
+    """Which GPU Slurm grants depends on the jobs of other tests."""
+    return {"seen": os.environ["CUDA_VISIBLE_DEVICES"], "granted": os.environ["SLURM_JOB_GPUS"]}
+
 def resume(x):
     """Saves when it is told to stop, and ends when it finds what it saved. With x=2, it takes the signal itself."""
     point = sweepery.current()

@@ -31,9 +31,8 @@ def test_a_stages_gpus_are_asked_for_only_when_it_has_points_that_can_run(projec
 
 def submit_study(lab):
     """The first stage waits at the gate, and the second needs a GPU."""
-    lab.write("later.py", "import os\n\ndef device(value):\n    return os.environ['CUDA_VISIBLE_DEVICES']\n")
     lab.submit("gate", "x=1")
-    lab.submit("later.py:device", "--result-of", "value=gate", "--gpus", 1)
+    lab.submit("device", "--result-of", "value=gate", "--gpus", 1)
 
 
 def test_auto_finishes_a_detached_study_and_asks_for_its_gpu_only_after_the_first_stage(lab_on):
@@ -44,7 +43,8 @@ def test_auto_finishes_a_detached_study_and_asks_for_its_gpu_only_after_the_firs
     assert [each.gpus for each in list_pilots(lab.ledger)] == [0]
     (lab.folder / "open").touch()
     lab.await_auto(lambda auto: not auto.running, "--auto to end")
-    assert [row["result"] for row in lab.rows("device")] == ["0"]
+    (row,) = lab.rows("device")
+    assert row["seen"] == row["granted"]
     assert sorted(each.gpus for each in list_pilots(lab.ledger)) == [0, 1]
 
 
