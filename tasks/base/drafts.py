@@ -7,9 +7,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def draft_beside(target: Path) -> Path:
+    return target.with_name(f".draft-{os.urandom(8).hex()}")
+
+
 @contextmanager
-def replacing(target: Path, draft: Path) -> Iterator[BinaryIO]:
-    """Opens the new file `draft`, which takes the place of `target` once the block has ended well and it is on disk."""
+def replacing(target: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
+    """Opens a new file, which takes the place of `target` once the block has ended well and it is on disk."""
+    draft = draft or draft_beside(target)
     try:
         with draft.open("xb") as file:
             yield file

@@ -15,6 +15,7 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 
 from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.base.drafts import draft_beside
 from sweepery.tasks.base.home import make_folder
 
 
@@ -76,7 +77,7 @@ def make_checkpoint(folder: str, nearby: str) -> None:
 def link(place: Path, target: Path, home: int | None = None) -> None:
     """Make or replace a relative link in one step. With `home`, a descriptor, both paths are relative to that."""
     make_folder(place.parent, 2, dir_fd=home)  # results/NAME
-    draft = place.with_name(f".draft-{os.urandom(8).hex()}")
+    draft = draft_beside(place)
     os.symlink(os.path.relpath("/" / target, "/" / place.parent), draft, dir_fd=home)
     os.replace(draft, place, src_dir_fd=home, dst_dir_fd=home)
 
@@ -106,7 +107,7 @@ def fetch_folder(batch_folder: Path, attempt: str, blobs: BlobSource) -> Path:
     if not folder.exists():
         import tarfile
 
-        draft = folder.with_name(f".draft-{os.urandom(8).hex()}")
+        draft = draft_beside(folder)
         with tarfile.open(blobs.path(archive_name(attempt))) as archive:
             archive.extraction_filter = getattr(tarfile, "tar_filter", None)
             archive.extractall(draft)

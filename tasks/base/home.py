@@ -8,6 +8,7 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from sweepery.tasks.base.drafts import draft_beside
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError
 
 FORMAT = 2
@@ -191,7 +192,7 @@ def is_unwritable(error: OSError) -> bool:
 
 def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
     """Write an owner-only file that readers see whole or not at all. Without `replace`, the first writer wins."""
-    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
+    draft = draft_beside(path)
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)

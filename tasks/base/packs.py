@@ -10,6 +10,7 @@ import zlib
 from typing import NamedTuple
 
 from sweepery.tasks.base.blobs import BlobSource, LostValueError
+from sweepery.tasks.base.checksums import CRC_ENDING, crc_ending
 
 
 class Extent(NamedTuple):
@@ -46,13 +47,13 @@ def new_name() -> str:
     return f"{os.urandom(8).hex()}.pack"
 
 
-def placeholder() -> str:
+def placeholder(content: bytes) -> str:
     """Stands for the name of an extent that is not written yet. It can also name a blob."""
-    return f"part-{os.urandom(_NAME_LENGTH).hex()}"[:_NAME_LENGTH]
+    return f"part-{os.urandom(_RANDOM_DIGITS).hex()[:_RANDOM_DIGITS]}{crc_ending(zlib.crc32(content))}"
 
 
-_NAME_LENGTH = len(Extent(new_name(), 0, 0, 0).name)
-PLACEHOLDER = re.compile(b"part-[0-9a-f]{%d}" % (_NAME_LENGTH - len("part-")))
+_RANDOM_DIGITS = len(Extent(new_name(), 0, 0, 0).name) - len(f"part-{crc_ending(0)}")
+PLACEHOLDER = re.compile(f"part-[0-9a-f]{{{_RANDOM_DIGITS}}}{CRC_ENDING}".encode())
 
 
 class Addition:
@@ -67,3 +68,6 @@ class Addition:
         extent = Extent(self.name, self.start + len(self.content), len(data), zlib.crc32(data))
         self.content += data
         return extent.name
+
+    def whole(self) -> Extent:
+        return Extent(self.name, self.start, len(self.content), zlib.crc32(self.content))

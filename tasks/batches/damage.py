@@ -1,11 +1,12 @@
 """Finding the points whose values the home has lost, as after a copy that was interrupted."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import LostValueError
+from sweepery.tasks.base.checksums import is_intact
+from sweepery.tasks.base.packs import Extent
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.ledger import PAGE
 from sweepery.tasks.ledger.blocks import Block, BlockUse
@@ -18,31 +19,31 @@ class Inspector:
 
     def __init__(self, batch: StoredBatch) -> None:
         self._store, self._blobs = batch.store, batch.ledger.blobs
-        self._sizes: dict[str, int] = {}  # of packs
 
     def missing(self, names: list[str]) -> str | None:
         for name in names:
-            if not self._store.local(name).exists() and self._blobs.piece_count(name) is None:
-                return f"the stored value {self._store.local(name)} is missing"
+            if not is_intact(path := self._store.local(name)) and self._blobs.piece_count(name) is None:
+                return f"the stored value {path} is {'damaged' if path.exists() else 'missing'}"
         return None
 
     def problem(self, block: Block, use: BlockUse) -> str | None:
-        if use.pack and (found := self._pack_problem(*use.pack)):
+        if use.pack and (found := self._pack_problem(Extent(*use.pack))):
             return found
         # An import replaces the archives of points' folders by the folders.
         values = [name for name in use.blobs if not folders.is_archive(name)]
         return self.missing(values) or self._cut_files(block, values)
 
-    def _pack_problem(self, name: str, start: int, size: int) -> str | None:
-        if start + size > self._sizes.get(name, 0):
-            try:  # Opened, because NFS may answer `stat` from its cache while a worker appends.
-                with self._store.local(name).open("rb") as file:
-                    self._sizes[name] = os.fstat(file.fileno()).st_size
-            except FileNotFoundError:
-                return self.missing([name])
-        return f"the pack {self._store.local(name)} is cut short" if start + size > self._sizes[name] else None
+    def _pack_problem(self, extent: Extent) -> str | None:
+        if not (path := self._store.local(extent.pack)).exists():
+            return self.missing([extent.pack])
+        try:
+            extent.read(self._store)
+        except (LostValueError, FileNotFoundError):
+            return f"the pack {path} is cut short or damaged"
+        return None
 
     def _cut_files(self, block: Block, names: list[str]) -> str | None:
+        """Results of format 1 have no checksum, so only their size can be checked."""
         if not names:
             return None
         paths = [self._store.local(name) for name in names]

@@ -68,7 +68,7 @@ class BlockUse(NamedTuple):
     observed: dict[str, list[int]] | None = None  # `Observed.runs`
     bytes_in_redis: int = 0
     bytes_in_home: int = 0
-    pack: tuple[str, int, int] | None = None  # the name of the pack that it uses, from where, and how many bytes
+    pack: tuple[str, int, int, int] | None = None  # the fields of one `Extent` that spans all that it has in a pack
 
     @staticmethod
     def decode(data: bytes) -> "BlockUse":

@@ -84,6 +84,6 @@ class Commit:
     resumable: bool  # the points keep checkpoints
     unfit: bool  # the worker could not even load the code
     blob_bytes: int = 0  # of the values' parts that are blobs of their own
-    pack: tuple[str, int, int] | None = None  # as in `BlockUse`. Those bytes are on disk.
+    pack: tuple[str, int, int, int] | None = None  # as in `BlockUse`. Those bytes are on disk.
     observed: Observed = field(default_factory=Observed)
     parsed_by: str | None = None  # with `parse`: the outcomes are accepted only while this is the batch's code

@@ -12,9 +12,11 @@ from pathlib import Path
 
 from sweepery.tasks.base import folders, linux
 from sweepery.tasks.base.blobs import PIECE_BYTES, BlobFolder, Bytes, LostValueError, pieces
+from sweepery.tasks.base.checksums import DIGEST, is_intact
+from sweepery.tasks.base.drafts import replacing
 from sweepery.tasks.base.home import UnwritableError, is_unwritable
 from sweepery.tasks.errors import SweeperyError
-from sweepery.tasks.ledger.ledger import Ledger, new_id
+from sweepery.tasks.ledger.ledger import Ledger
 
 # Inputs go to Redis, where any worker can reach them. Larger ones stay in the home if there is one to share.
 INPUT_BYTES_IN_REDIS = 128 * 2**20
@@ -82,8 +84,9 @@ class Store:
         )
 
     def path(self, digest: str) -> Path:
+        """A file with the blob's content. One that is missing or damaged is fetched, if Redis has the blob."""
         target = self.local(digest)
-        if target.exists():
+        if is_intact(target):
             return target
         try:
             return self._fetch_once(digest, target, self._make_folder)
@@ -95,7 +98,7 @@ class Store:
 
     def _fetch_once(self, digest: str, target: Path, make_folder: Callable[[], None]) -> Path:
         with _fetching.setdefault((os.getpid(), target), threading.Lock()):  # all of a worker's slots ask at once
-            if not target.exists():
+            if not is_intact(target):
                 self._fetch(digest, target, make_folder)
         _fetching.pop((os.getpid(), target), None)
         return target
@@ -103,21 +106,11 @@ class Store:
     def _fetch(self, digest: str, target: Path, make_folder: Callable[[], None]) -> None:
         count = self._ledger.blobs.piece_count(digest)
         if count is None:
-            raise LostValueError(
-                f"The stored value {target} is missing: it is neither in Redis nor in this machine's view of the home. "
-                "If it was removed, `sweepery retry BATCH --where EXPR` computes its points again."
-            )
+            raise LostValueError(_why_lost(target))
         make_folder()
-        draft = target.with_name(f".draft-{new_id()}")
-        try:
-            with draft.open("wb") as file:
-                for number in range(1, count + 1):
-                    file.write(self._piece(digest, number))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(target) as file:
+            for number in range(1, count + 1):
+                file.write(self._piece(digest, number))
 
     def _piece(self, name: str, number: int) -> bytes:
         piece = self._ledger.blobs.piece(name, number)
@@ -144,6 +137,17 @@ class Store:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _why_lost(path: Path) -> str:
+    if not path.exists():
+        return (
+            f"The stored value {path} is missing: it is neither in Redis nor in this machine's view of the home. "
+            "If it was removed, `sweepery retry BATCH --where EXPR` computes its points again."
+        )
+    if DIGEST.fullmatch(path.name):  # no point made it
+        return f"The stored value {path} is damaged. Restore it from a copy, or submit the sweep under another name."
+    return f"The stored value {path} is damaged. `sweepery retry BATCH --where EXPR` computes its points again."
 
 
 @functools.cache

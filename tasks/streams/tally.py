@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweepery.tasks.base import folders
+from sweepery.tasks.base.checksums import DIGEST
 from sweepery.tasks.base.outcomes import DONE, FAILED
 from sweepery.tasks.batches import changes
 from sweepery.tasks.batches.stored import StoredBatch
@@ -30,7 +31,6 @@ from sweepery.tasks.streams.rows import Packing, Row
 
 _OF_A_POINT = re.compile(r"(\d+)(?:-|$)")
 _DOUBT_SECONDS = 5  # how long a worker that has only failed may take to come under suspicion
-_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(slots=True)
@@ -196,7 +196,7 @@ class Tally:
         return {int(match[1]) for name in names if (match := _OF_A_POINT.match(name))}
 
     def _is_unused(self, name: str) -> bool:
-        if _DIGEST.fullmatch(name):
+        if DIGEST.fullmatch(name):
             return name not in self._packing.held
         return bool((match := _OF_A_POINT.match(name)) and int(match[1]) not in self.owed)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepery.tasks.base.blobs import BlobFolder, Bytes
+from sweepery.tasks.base.checksums import is_intact
 from sweepery.tasks.base.outcomes import CANCELLED, DONE, FAILED
 from sweepery.tasks.batches.view import in_parts
 from sweepery.tasks.client.client import Client
@@ -113,7 +114,7 @@ class _Scratch:
     def path(self, digest: str) -> Path:
         if digest in self._new:
             return self._new.path(digest)
-        return path if (path := self._home.local(digest)).exists() else self._fetched.path(digest)
+        return path if is_intact(path := self._home.local(digest)) else self._fetched.path(digest)
 
 
 class _Unknown:

@@ -49,11 +49,10 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
             yield device
         return
     real = Path(os.path.realpath(path))
-    draft = real.with_name(f".draft-{os.urandom(8).hex()}")
     try:
-        with replacing(real, draft) as file:
+        with replacing(real) as file:
             if real.exists():
-                draft.chmod(stat.S_IMODE(real.stat().st_mode))
+                os.fchmod(file.fileno(), stat.S_IMODE(real.stat().st_mode))
             yield file
     except OSError as error:
         raise SweeperyError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error

@@ -16,6 +16,7 @@ from typing import Any, get_type_hints
 
 import msgpack
 
+from sweepery.tasks.base.checksums import DIGEST
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.layout import Segment
 from sweepery.tasks.ledger import PAGE
@@ -33,7 +34,6 @@ from sweepery.tasks.recipes.spec import Spec
 from sweepery.tasks.spaces.limits import MAX_POINTS
 from sweepery.tasks.transfer import records
 
-DIGEST = re.compile(r"[0-9a-f]{64}")
 _NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 _TYPES = {
     "batch": (dict, list),
@@ -198,7 +198,7 @@ class Checker:
                 _need_name(note.get("folder"))
         elif part == "refs":
             count, code, blobs, observed, in_redis, in_home, pack = BlockUse.decode(value)
-            name_of_pack, start, size = pack or (None, 0, 0)
+            name_of_pack, start, size, _ = pack or (None, 0, 0, 0)
             need(
                 all(type(each) is int and each >= 0 for each in (in_redis, in_home, start, size)), "a size is malformed"
             )

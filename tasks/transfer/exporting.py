@@ -7,7 +7,6 @@ A stage is taken before its upstream. Its done points' sources are then done too
 """
 
 import contextlib
-import hashlib
 import os
 import stat
 from array import array
@@ -17,6 +16,7 @@ from typing import IO, Any, NamedTuple
 
 from sweepery.tasks.base import folders
 from sweepery.tasks.base.blobs import PIECE_BYTES
+from sweepery.tasks.base.checksums import is_intact
 from sweepery.tasks.base.drafts import replacing
 from sweepery.tasks.batches import damage
 from sweepery.tasks.batches.stages import study_of
@@ -31,7 +31,6 @@ from sweepery.tasks.ledger.header import LOCAL_FIELDS, Header
 from sweepery.tasks.ledger.ledger import new_id, unpack
 from sweepery.tasks.ledger.pages import Page, attempt_name, kept_attempts
 from sweepery.tasks.transfer import records
-from sweepery.tasks.transfer.checking import DIGEST
 
 _TRIES = 3
 _HELD_SECONDS = 300
@@ -243,33 +242,31 @@ class _Export:
             except FileNotFoundError:
                 continue
 
-    def _file(self, place: bytes | Path, *record: Any, digest: str | None = None) -> None:
-        content = hashlib.sha256()
+    def _file(self, place: bytes | Path, *record: Any) -> None:
         with open(place, "rb") as file:
             self._write(*record)
             left = os.fstat(file.fileno()).st_size  # a running point may go on writing
             while left > 0 and (piece := file.read(min(left, PIECE_BYTES))):
                 self._write("piece", piece)
                 left -= len(piece)
-                if digest:
-                    content.update(piece)
-        if digest and content.hexdigest() != digest:
-            raise _MissingError(f"the stored value {os.fsdecode(place)} is damaged")
 
     def _blobs(self) -> None:
         """After the pages, so that all they name is here. Files come last, as a blob may become one meanwhile."""
+        from_redis = set()
         for name in self._ledger.blobs.held_by(self._batch.id):
-            if not self._store.local(name).exists() and (count := self._ledger.blobs.piece_count(name)) is not None:
+            if not is_intact(self._store.local(name)) and (count := self._ledger.blobs.piece_count(name)) is not None:
+                from_redis.add(name)
                 self._write("blob", name)
                 for number in range(1, count + 1):
                     self._write("piece", self._piece(name, number))
         folder = self._store.folder / "blobs"
         for name in os.listdir(folder) if folder.exists() else ():
-            try:
-                if not name.startswith("."):
-                    self._file(folder / name, "blob", name, digest=name if DIGEST.fullmatch(name) else None)
-            except FileNotFoundError:  # if it was needed, the check that follows finds out
+            if name.startswith(".") or name in from_redis:
                 continue
+            if not is_intact(path := folder / name) and path.exists():
+                raise _MissingError(f"the stored value {path} is damaged")
+            with contextlib.suppress(FileNotFoundError):  # if it was needed, the check that follows finds out
+                self._file(path, "blob", name)
 
     def _piece(self, name: str, number: int) -> bytes:
         piece = self._ledger.blobs.piece(name, number)

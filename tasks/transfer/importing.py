@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from sweepery.tasks.base import folders
+from sweepery.tasks.base.checksums import DIGEST
 from sweepery.tasks.batches import changes
 from sweepery.tasks.client.client import Client
 from sweepery.tasks.errors import InputError, ServerError, SweeperyError
@@ -19,7 +20,7 @@ from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.store import INPUT_BYTES_IN_REDIS, Store
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.transfer import records
-from sweepery.tasks.transfer.checking import DIGEST, Checker, check_archive, objection
+from sweepery.tasks.transfer.checking import Checker, check_archive, objection
 from sweepery.tasks.transfer.studies import Contents
 
 HELD = "it was imported unfinished, and `sweepery retry` resumes it"

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from sweepery.tasks.base.blobs import Bytes
+from sweepery.tasks.base.checksums import DIGEST
 from sweepery.tasks.ledger.wiring import StoredReference, Wiring
 from sweepery.tasks.recipes.options import check_name
 from sweepery.tasks.transfer import records
-from sweepery.tasks.transfer.checking import DIGEST, Checker, need, objection
+from sweepery.tasks.transfer.checking import Checker, need, objection
 
 
 class Contents:

@@ -47,7 +47,7 @@ class Stower:
             try:
                 whole = self._with_files(_with_block(commit, stored), rest)
                 self._write(pack)
-                self._in_redis = send(replace(whole, pack=(pack.name, pack.start, len(pack.content))))
+                self._in_redis = send(replace(whole, pack=pack.whole()))
             except PackFreedError:
                 continue
             except OSError as error:

@@ -4,12 +4,14 @@ import contextlib
 import itertools
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweepery.tasks.base import folders, packs
 from sweepery.tasks.base.blobs import BlobSource, Bytes, LostValueError
+from sweepery.tasks.base.checksums import crc_ending
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.codec import decode
 from sweepery.tasks.layout import Reader
@@ -166,7 +168,8 @@ class RunningAttempt:
         rest, room = iter(parts), PACKED_BYTES - sum(map(len, self._parts.values())) if self._job.has_packs else -1
         while room >= 0:
             if (part := next(rest, None)) is None:
-                self._parts[name := packs.placeholder()] = b"".join(held)
+                content = b"".join(held)
+                self._parts[name := packs.placeholder(content)] = content
                 return name
             held.append(part)
             room -= memoryview(part).nbytes
@@ -177,6 +180,7 @@ class RunningAttempt:
         self._blob_names.append(name)
         path = self.batch_folder / "blobs" / name
         folders.make_in_batch(path.parent)
+        crc = 0
         with path.open("wb") as file:
             for part in parts:
                 self._blob_bytes += memoryview(part).nbytes
@@ -186,7 +190,11 @@ class RunningAttempt:
                         "Write it to a file in sweepery.current().dir instead."
                     )
                 file.write(part)
+                crc = zlib.crc32(part, crc)
             file.flush()
+            name += crc_ending(crc)
+            path.rename(path.with_name(name))
+            self._blob_names[-1] = name
             os.fsync(file.fileno())
         return name
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from sweepery.tasks.base.checksums import is_intact
 from sweepery.tasks.base.reporting import Number, append_to
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.programs.mpi.marks import RANK
@@ -46,7 +47,7 @@ class _Blobs:
         self._batch, self._folder = job.batch, Path(job.batch_folder)
 
     def path(self, digest: str) -> Path:
-        if (path := self._folder / "blobs" / digest).exists():
+        if is_intact(path := self._folder / "blobs" / digest):
             return path
         from sweepery.tasks.ledger.ledger import Ledger
         from sweepery.tasks.ledger.store import Store

@@ -14,6 +14,7 @@ from typing import Any
 
 from sweepery.tasks.base import collecting
 from sweepery.tasks.base.blobs import LostValueError
+from sweepery.tasks.base.checksums import is_intact
 from sweepery.tasks.errors import SweeperyError
 from sweepery.tasks.recipes.spec import Spec
 from sweepery.workers.base import wire
@@ -25,7 +26,7 @@ from sweepery.workers.runner.output import Output
 
 
 class ForemanBlobs:
-    """A batch's blobs. The foreman fetches those that are not on this machine yet."""
+    """A batch's blobs. The foreman fetches those that this machine lacks, or has damaged."""
 
     def __init__(self, foreman: socket.socket) -> None:
         self._foreman = foreman
@@ -33,7 +34,7 @@ class ForemanBlobs:
         self.folder = Path()
 
     def path(self, digest: str) -> Path:
-        if not (path := self.folder / digest).exists():
+        if not is_intact(path := self.folder / digest):
             (problem,) = self.ask("blob", digest)
             if problem:
                 message, is_missing = problem

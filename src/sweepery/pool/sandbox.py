@@ -10,6 +10,7 @@ from pathlib import Path
 from sweepery.pool import delivery
 from sweepery.pool.refusals import LimitError, NotFoundError
 from sweepery.pool.tokens import Limits
+from sweepery.tasks.base.drafts import draft_beside, replacing
 from sweepery.tasks.base.home import Home
 from sweepery.tasks.base.units import format_bytes
 from sweepery.tasks.errors import InputError, suggest
@@ -86,14 +87,8 @@ class Sandbox:
         target = store.local(delivery.blob_name(key))
         if not target.exists():
             self._home.folder(*target.parent.relative_to(self._home.path).parts)
-            draft = target.with_name(f"{_DRAFT}{new_id()}")
-            try:
+            with replacing(target, draft := draft_beside(target)):
                 shutil.copyfile(self.folder / name, draft)
                 if self.key(draft) != key:
                     raise InputError(f"{name} was replaced during the submission. Submit again.")
-                with draft.open("rb") as file:
-                    os.fsync(file.fileno())
-                draft.replace(target)
-            finally:
-                draft.unlink(missing_ok=True)
         store.upload(target.name)

@@ -5,7 +5,7 @@
 --       seconds, longest, measured, peak, resumable, unfit; votes (results that went into verification);
 --       observed (findings and inputs, each {id = text}; written (names); runs ({id = the points that it concerns}))
 --       parsed_by (the code whose parser gave the outcomes: a lease outlasts a change of that)
---       blob_bytes; pack ({name, start, size} of what the block has in one); columns (the id of the block's keys)
+--       blob_bytes; pack ({name, start, size, checksum} of the block's stretch); columns (the id of its keys)
 -- ARGV[3], ARGV[4]: the block and its logs; then a record and a log for each of `attempts`; last, those keys.
 
 for i = 1, #args.states, 2 do check_change('r', args.states[i]) end

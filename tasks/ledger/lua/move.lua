@@ -69,7 +69,7 @@ for number, count in pairs(unused) do
     count_bytes(batch, -(refs[5] or 0), -(refs[6] or 0))
     local stretch = refs[7]
     if stretch and call('HINCRBY', batch_key(batch, 'packs'), stretch[1], -1) > 0 then
-      gaps[#gaps + 1] = stretch
+      gaps[#gaps + 1] = {stretch[1], stretch[2], stretch[3]}
     elseif stretch then
       call('HDEL', batch_key(batch, 'packs'), stretch[1])
       table.insert(refs[3], stretch[1])

@@ -4,7 +4,7 @@
 #SBATCH --cpus-per-task=1
 #SBATCH --mem=1024M
 
-export SWEEPERY_JOB_ID="$SLURM_JOB_ID" SWEEPERY_JOB_NAME="sweepery-5067fe59-1.1"
+export SWEEPERY_JOB_ID="$SLURM_JOB_ID" SWEEPERY_JOB_NAME="sweepery-5f559c7e-1.1"
 export SWEEPERY_JOB_CORES=1 SWEEPERY_JOB_MEMORY=1073741824 SWEEPERY_JOB_GPUS=0
 export SWEEPERY_JOB_SECONDS= SWEEPERY_JOB_STARTED=$(($(date +%s) - SECONDS))
 export PATH HOME="${HOME:-$(echo ~)}"
@@ -21,4 +21,4 @@ export SWEEPERY_NAMESPACE=default
 export SWEEPERY_HAND_OFF=embedded
 
 # Without exec, this shell would take the scheduler's warning signal in the command's place.
-exec -- /srv/python/bin/python -P -m sweepery.hpc.pilot '{"backend": "slurm", "home": "43c0b0ffbb487cfa", "python": "3.11", "version": "0.1.1", "idle_seconds": 1.0, "replaceable": false, "server_seconds": 300.0}' </dev/null
+exec -- /srv/python/bin/python -P -m sweepery.hpc.pilot '{"backend": "slurm", "home": "335b06aedcdd84e3", "python": "3.11", "version": "0.1.1", "idle_seconds": 1.0, "replaceable": false, "server_seconds": 300.0}' </dev/null

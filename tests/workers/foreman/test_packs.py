@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sweepery
+from support.damage import cut, zero
 from support.waiting import until
 from sweepery.tasks.batches import reading
 from sweepery.tasks.errors import SweeperyError
@@ -98,9 +99,7 @@ def test_no_result_is_committed_to_a_pack_that_the_ledger_has_freed_and_whose_fi
 def test_a_damaged_pack_gives_an_error_and_the_other_columns(pool):
     batch = fields(pool, "damaged", 1)
     until(lambda: batch.table_path)
-    with packs_of(batch)[0].open("r+b") as file:
-        file.seek(1000)
-        file.write(bytes(8))
+    zero(packs_of(batch)[0])
     with pytest.raises(SweeperyError, match="is damaged"):
         batch.values()
     assert batch.to_pandas(columns=["x2"], where="x2 == 0").x2.tolist() == [0]
@@ -158,14 +157,14 @@ def test_the_linked_table_of_a_large_batch_holds_every_value(pool):
 
 
 @pytest.mark.parametrize("numbers", [6250, 2**19], ids=["in a pack", "in a file of its own"])
-@pytest.mark.parametrize("harm", ["cut", "removed"])
+@pytest.mark.parametrize("harm", ["cut", "zeroed", "removed"])
 def test_the_points_that_a_lost_file_held_are_named_for_retry(pool, tmp_path, numbers, harm):
     name = f"{harm}-{numbers}"
     batch = pool.app.task(field, name=name, stack=1).sweep(x=range(4), numbers=numbers).wait()
     until(lambda: batch.table_path)
     files = [path for path in batch.table_path.parent.iterdir() if path != batch.table_path]
     path = max(packs_of(batch) if numbers == 6250 else files, key=lambda path: path.stat().st_size)
-    os.truncate(path, path.stat().st_size - 1000) if harm == "cut" else path.unlink()
+    {"cut": cut, "zeroed": zero, "removed": os.unlink}[harm](path)
 
     with pytest.raises(SweeperyError, match="cannot be exported whole"):
         export_batch(pool.app.sweepery_client, name, tmp_path / "export")
@@ -229,6 +228,13 @@ def test_the_parts_of_a_value_in_a_file_are_freed_with_it(pool):
     earlier = set(batch._stored.store.folder.glob("blobs/part-*"))
     batch.retry(where="_index == 0").wait()
     assert earlier and not any(path.exists() for path in earlier)
+
+
+def test_a_damaged_part_of_a_value_in_a_file_is_named(pool):
+    batch = pool.app.task(nested, name="nested-damaged").sweep(shape=["file"]).wait()
+    zero(next(batch._stored.store.folder.glob("blobs/part-*")))
+    with pytest.raises(SweeperyError, match="is damaged"):
+        batch.values()
 
 
 def test_a_result_that_is_too_large_for_the_collated_table_has_its_score(pool, monkeypatch):
