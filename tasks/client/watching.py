@@ -8,6 +8,7 @@ from types import TracebackType
 
 from sweepery.tasks.base.messages import say
 from sweepery.tasks.base.units import parse_seconds
+from sweepery.tasks.batches.room import Room
 from sweepery.tasks.batches.stages import with_all_before
 from sweepery.tasks.batches.status import NO_WORKER, Status
 from sweepery.tasks.batches.stored import StoredBatch
@@ -88,7 +89,13 @@ class Watch:
             notes, supply = self._find_workers(), self._client.supply
             if notes and supply and (why := supply.misfit(self._ledger, self._batch.header)):
                 notes.append(why)
-        self._say(notes)
+        self._say([*notes, *self._crowding()])
+
+    def _crowding(self) -> list[str]:
+        header = self.status.header
+        if not header.done or header.settled:
+            return []
+        return [f"warning: {line}" for line in Room.read(self._ledger).warnings([header])]
 
     def _find_workers(self) -> list[str]:
         supply = self._client.supply

@@ -1,6 +1,7 @@
-"""`status` warns before memory or disk runs out."""
+"""`status` and a waiting client warn before memory or disk runs out."""
 
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -41,11 +42,23 @@ def test_results_that_will_go_to_packs_are_no_threat_to_redis(header):
     assert "Redis may run out of memory" in warning
 
 
-def test_status_shows_the_bytes_and_warns_of_the_real_disk(project):
+@pytest.fixture
+def vast(project):
+    """A batch with one result so far, whose others would fill any disk."""
     task, worker = project.app.task(lambda x, y: bytes(2**24), name="vast"), project.worker(slots=1)
     task.sweep(x=[0], y=[0]).wait()
     worker.end()
     task.sweep(x=range(3000), y=range(3000))
+
+
+@pytest.mark.usefixtures("vast")
+def test_a_waiting_command_warns_of_the_real_disk(project):
+    waiting = project.start("sweepery", "wait", "vast", "-j", "0", stderr=subprocess.PIPE)
+    assert any("may run out" in line for line in waiting.stderr)
+
+
+@pytest.mark.usefixtures("vast")
+def test_status_shows_the_bytes_and_warns_of_the_real_disk(project):
     shown = project.run("sweepery", "status", "vast").stdout
     assert (
         "results  16M in the home" in shown
