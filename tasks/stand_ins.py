@@ -1,5 +1,6 @@
 """How an object shows in a table or a message: as a plain value that stands in for it, or as a short text."""
 
+import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
@@ -38,6 +39,27 @@ class Measure(Opaque):
 
 class Fields(dict[str, Any]):
     """Stands for a config. As a result it stays one cell, where a dict or a dataclass gives a column for each key."""
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """Holds the stand-in of a dict's key, where that equals another key or cannot be one."""
+
+    shown: Any
+
+
+def with_distinct_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """A dict that has all these pairs."""
+    with contextlib.suppress(TypeError):
+        if len(whole := dict(pairs)) == len(pairs):
+            return whole
+    whole = {}
+    for key, value in pairs:
+        try:
+            whole[Distinct(key) if key in whole else key] = value
+        except TypeError:
+            whole[Distinct(key)] = value
+    return whole
 
 
 def preview(value: object) -> str:
@@ -117,17 +139,15 @@ def _from_pandas(value: Any) -> Any:
             return dict(zip(index, _cells(value), strict=True))
         value, labelled = value.to_frame("result" if value.name is None else value.name), True
     own = [(name, _cells(column)) for name, column in value.items()]
-    levels = [
-        (
-            name if name is not None else f"level_{at}" if index.nlevels > 1 else "index",
-            _cells(index.get_level_values(at)),
-        )
-        for at, name in enumerate(index.names if labelled else ())
-    ]
+    levels = [(name, _cells(index.get_level_values(at))) for at, name in enumerate(index.names if labelled else ())]
+    given = {name for name, _ in [*levels, *own]}  # a name that we make up must be none of these
     columns: dict[Any, list[Any]] = {}
-    for name, cells in [*levels, *own]:
+    for at, (name, cells) in enumerate([*levels, *own]):
+        is_unnamed = name is None and at < len(levels)
+        if is_unnamed:
+            name = f"level_{at}" if index.nlevels > 1 else "index"
         key, number = name, 0
-        while key in columns:  # numbered as pandas numbers a repeated header
+        while key in columns or ((number or is_unnamed) and key in given):  # as pandas numbers a repeated header
             number += 1
             key = f"{name}.{number}"
         columns[key] = cells

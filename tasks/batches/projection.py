@@ -1,8 +1,9 @@
 """Decoding a block's values, but loading only the columns that a query names."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import msgpack
 
@@ -10,6 +11,7 @@ from sweepery.tasks import codec
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.base.outcomes import Wanted
 from sweepery.tasks.ledger.block_values import LARGE_CELL_BYTES, BlockValues
+from sweepery.tasks.stand_ins import with_distinct_keys
 
 UNREAD = ""  # the cell of a column that is not wanted, which so keeps its name and its place
 LABELLED_ARRAY_BYTES = 1024
@@ -22,7 +24,28 @@ def _keys_for(names: Iterable[str]) -> set[str]:
         steps = name.split(".")
         for first in range(1 + sum(1 for _ in itertools.takewhile("result".__eq__, steps))):
             keys.update(".".join(steps[first:end]) for end in range(first + 1, len(steps) + 1))
-    return keys
+    # A key whose text another key had first is named as in "1 (str)".
+    return keys | {key[: found.start()] for key in keys for found in re.finditer(r" \(str\)", key)}
+
+
+class _HasExtensionError(Exception):
+    """Keys may be objects."""
+
+
+def _stop(code: int, data: bytes) -> NoReturn:
+    raise _HasExtensionError
+
+
+class _SafeDecoder(codec.Decoder):
+    """Keeps every item of a dict, though the stand-ins of its keys may be equal, or unfit to be keys."""
+
+    def unpack(self, data: bytes | memoryview) -> Any:
+        try:
+            return msgpack.unpackb(data, ext_hook=_stop, strict_map_key=False)  # plain dicts then cost no call each
+        except _HasExtensionError:
+            return msgpack.unpackb(
+                data, ext_hook=self._extension, object_pairs_hook=with_distinct_keys, strict_map_key=False
+            )
 
 
 class Projection:
@@ -31,8 +54,8 @@ class Projection:
     def __init__(
         self, blobs: BlobSource | None, wanted: Wanted | None, weigh: Callable[[int], None], *, trusting: bool
     ) -> None:
-        self._whole = codec.Decoder(blobs, trusting=trusting, weigh=weigh)
-        self._labels = codec.Decoder(None, trusting=False, most_array_bytes=LABELLED_ARRAY_BYTES)
+        self._whole = (codec.Decoder if trusting else _SafeDecoder)(blobs, trusting=trusting, weigh=weigh)
+        self._labels = _SafeDecoder(None, trusting=False, most_array_bytes=LABELLED_ARRAY_BYTES)
         self._keys = None if wanted is None else _keys_for(wanted.names)
         self._is_labelling = bool(wanted and wanted.labels)
 
@@ -75,7 +98,7 @@ class Projection:
     def _value(self, value: Any) -> Any:
         """From a shallow one."""
         if type(value) is dict:
-            return {self._cell(key, None): self._cell(cell, key) for key, cell in value.items()}
+            return with_distinct_keys([(self._cell(key, None), self._cell(cell, key)) for key, cell in value.items()])
         if type(value) is list and value and (type(value[0]) is dict or codec.may_give_columns(value[0])):
             is_records = all(type(each) is dict for each in value)
             return list(map(self._value, value)) if is_records else self._cell(value, None)

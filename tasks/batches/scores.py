@@ -16,7 +16,7 @@ from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Column
 from sweepery.tasks.tables.nested import with_nested
 from sweepery.tasks.tables.operations import floats
-from sweepery.tasks.tables.rows import Role, Rows, result_name, rows_of
+from sweepery.tasks.tables.rows import Role, Rows, result_name, rows_of_table
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def read_scores(batch: StoredBatch, indices: Indices) -> Scores:
         )
     wanted = Wanted(frozenset(["result", *(each.column for each in batch.spec().options.objectives)]))
     parts = outcomes(batch, lambda start, end: indices[start:end], 0, len(indices), "safe", wanted)
-    return scores_in((rows_of(part.chunk()) for part in parts), objectives, batch.header.name)
+    return scores_in(rows_of_table(part.chunk() for part in parts), objectives, batch.header.name)
 
 
 def scores_in(parts: Iterable[Rows], objectives: list[Objective], batch_name: str) -> Scores:

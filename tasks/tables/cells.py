@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from decimal import Decimal
 from json.encoder import encode_basestring_ascii
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from sweepery.tasks.stand_ins import Measure, Opaque, preview, stand_in
+from sweepery.tasks.stand_ins import Distinct, Measure, Opaque, preview, stand_in
+from sweepery.tasks.tables.naming import Key, Naming
 
 
 class Preview(str):
@@ -84,17 +86,30 @@ def preview_in(value: Any) -> Preview | None:
     return value if isinstance(value, Preview) else None
 
 
-def with_text_keys(record: Mapping[Any, Any]) -> dict[str, Any]:
+def with_text_keys(record: Mapping[Any, Any]) -> Mapping[str, Any]:
     """The record with each key as text. Beside `"1"`, the key `1` becomes `"1 (int)"`."""
-    named = {}
-    for key, value in record.items():
-        name = key
-        if type(key) is not str:
-            name = text(plain(key)) if key is not None else "None"
-            while name in named or (name in record and not isinstance(key, str)):
-                name += f" ({type(key).__name__})"
-        named[name] = value
-    return named
+    if all(type(key) is str for key in record):
+        return record
+    return dict(zip(Naming().of_dict(keys_of(record)), record.values(), strict=True))
+
+
+def keys_of(record: Mapping[Any, Any]) -> list[Key]:
+    """The record's keys in order, no two of them equal."""
+    keys = list(map(_key, record))
+    if len(set(keys)) < len(keys):
+        counts, seen = Counter(keys), Counter[Key]()
+        for at, key in enumerate(keys):
+            if counts[key] > 1:
+                seen[key] += 1
+                keys[at] = key._replace(place=seen[key])
+    return keys
+
+
+def _key(key: Any) -> Key:
+    key = key.shown if type(key) is Distinct else key
+    shown = plain(key)
+    is_previewed = type(shown) in TEXTS and not isinstance(key, str) and type(stand_in(key)) is not str
+    return Key("None" if shown is None else encodable(text(shown)), "object" if is_previewed else type(shown).__name__)
 
 
 def identity(value: Any, *, typed: bool = False) -> Hashable:

@@ -1,6 +1,6 @@
 """Fields inside cells, by dotted names such as `cfg.opt.lr`, as columns of their own."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ def _field(value: Any, path: str) -> Any:
     return members[key] if key == path else _field(members[key], path[len(key) + 1 :])
 
 
-def _members(value: Any) -> dict[str, object]:
+def _members(value: Any) -> Mapping[str, object]:
     if type(value) in cells.SCALARS or type(value) in (Opaque, Measure, *cells.SEQUENCES):
         return {}
     members = value if isinstance(value, dict) else fields_of(value) or stand_in(value)

@@ -136,6 +136,7 @@ def select(
     scan.check_where()
     scan.check("--sort", (name for name, _ in order))
     scan.check("--columns", columns)
+    selection.keys = scan.naming.keys
     nested = [name for name in also if name not in scan.roles]
     scan.check("The plot", (name for name in nested if "." in name))
     selection.fields = selection.survey.fields(columns or [*in_order(scan.roles), *filter(scan.has, nested)])

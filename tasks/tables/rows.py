@@ -1,7 +1,7 @@
 """From chunks of points to rows of the table."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, is_dataclass
 from enum import IntEnum
 from itertools import chain
 from operator import itemgetter
@@ -13,6 +13,7 @@ from sweepery.tasks.base.outcomes import DONE, META, PRUNED, STATES, Chunk, Labe
 from sweepery.tasks.stand_ins import Fields, Measure, Opaque, is_pandas, stand_in
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array, Column, column_of, column_of_labels, concatenate, dense, nothing
+from sweepery.tasks.tables.naming import Key, Naming
 
 Source = Callable[[], Iterable["Chunk | Rows"]]
 
@@ -42,6 +43,7 @@ class Rows:
     length: int
     columns: dict[str, Column]
     roles: dict[str, Role]
+    keys: Mapping[str, Key] = field(default_factory=dict)  # as `Naming.keys`; only `named` keeps them
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[name] if name in self.columns else nothing(self.length)
@@ -55,6 +57,15 @@ class Rows:
 
     def plain(self) -> "Rows":
         return Rows(self.length, {name: column.plain() for name, column in self.columns.items()}, self.roles)
+
+    def named(self, naming: Naming) -> "Rows":
+        """Rows that were named alone, with the names that their results have in the whole table."""
+        results = [name for name, role in self.roles.items() if role in (Role.RESULT, Role.FILLER)]
+        if not (new := naming.of_part(results, self.keys, self.roles.keys() - results)):
+            return self
+        columns = {new.get(name, name): column for name, column in self.columns.items()}
+        roles = {new.get(name, name): role for name, role in self.roles.items()}
+        return Rows(self.length, columns, roles, naming.keys)
 
     def done(self) -> Array:
         if "_state" not in self.columns:
@@ -91,15 +102,25 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
 
 
 def parameters_of(chunk: Chunk) -> dict[str, Column]:
-    return {f"param.{name}" if name in META else name: column_of_labels(each) for name, each in chunk.params.items()}
+    meta, columns = META if chunk.pruned is None else (*META, PRUNED), {}
+    for given, labels in chunk.params.items():
+        name = given
+        while name in meta or (name != given and name in chunk.params):
+            name = f"param.{name}"
+        columns[name] = column_of_labels(labels)
+    return columns
 
 
-def rows_of(chunk: Chunk | Rows) -> Rows:
+def rows_of_table(chunks: Iterable[Chunk | Rows], naming: Naming | None = None) -> Iterator[Rows]:
+    """The rows of each chunk, with one name for each key throughout. Rows keep the names that they have."""
+    naming = naming or Naming()
+    return (chunk if isinstance(chunk, Rows) else rows_of(chunk).named(naming) for chunk in chunks)
+
+
+def rows_of(chunk: Chunk) -> Rows:
     """The cells are the chunk's own objects."""
-    if isinstance(chunk, Rows):
-        return chunk
-    parameters, meta = parameters_of(chunk), _meta_of(chunk)
-    results, filler, counts = _results_of(chunk)
+    parameters, meta, naming = parameters_of(chunk), _meta_of(chunk), Naming()
+    results, filler, counts = _results_of(chunk, naming)
     length = len(chunk.index)
     if counts is not None:
         points = np.repeat(np.arange(length), counts)
@@ -107,11 +128,14 @@ def rows_of(chunk: Chunk | Rows) -> Rows:
         parameters = {name: column.take(points) for name, column in parameters.items()}
         meta = {name: column.take(points) for name, column in meta.items()}
     taken = {*parameters, *META, *meta}
-    results = {result_name(cells.encodable(key), taken): column for key, column in results.items()}
+    results = {result_name(name, taken): column for name, column in results.items()}
+    keys = {
+        result_name(name, taken): key._replace(text=result_name(key.text, taken)) for name, key in naming.keys.items()
+    }
     roles = dict.fromkeys(parameters, Role.PARAMETER) | dict.fromkeys(results, Role.RESULT)
     if filler:
         roles[result_name("result", taken)] = Role.FILLER
-    return Rows(length, parameters | results | meta, roles | dict.fromkeys(meta, Role.META))
+    return Rows(length, parameters | results | meta, roles | dict.fromkeys(meta, Role.META), keys)
 
 
 def result_name(key: str, taken: Collection[str]) -> str:
@@ -144,7 +168,7 @@ def _meta_of(chunk: Chunk) -> dict[str, Column]:
     } | ({} if chunk.pruned is None else {PRUNED: column_of(chunk.pruned)})
 
 
-def _results_of(chunk: Chunk) -> tuple[dict[str, Column], bool, Array | None]:
+def _results_of(chunk: Chunk, naming: Naming) -> tuple[dict[str, Column], bool, Array | None]:
     """The result columns by key, whether `result` is a filler, and each point's number of rows unless all have one."""
     is_done = chunk.state == DONE
     done = np.flatnonzero(is_done)
@@ -156,10 +180,10 @@ def _results_of(chunk: Chunk) -> tuple[dict[str, Column], bool, Array | None]:
     if types <= _NEVER_RECORDS:
         columns, filler = {"result": column_of(values, types)}, types == {type(None)}
     elif types == {dict}:
-        columns, filler = _columns_of_records(values), False
+        columns, filler = _columns_of_records(values, naming), False
     else:
         records, sizes, filler = _records_of(values)
-        columns = _columns_of_records(records)
+        columns = _columns_of_records(records, naming)
         if len(records) > len(values):
             counts = np.ones(len(is_done), np.int64)
             counts[done] = sizes
@@ -202,15 +226,31 @@ def _records_of(values: list[Any]) -> tuple[list[dict[Any, Any]], list[int], boo
     return list(chain.from_iterable(groups)), list(map(len, groups)), not bare and not keyed
 
 
-def _columns_of_records(records: list[dict[Any, Any]]) -> dict[str, Column]:
+def _columns_of_records(records: list[dict[Any, Any]], naming: Naming) -> dict[str, Column]:
     first = records[0]
-    if all(type(key) is str for key in first) and sum(map(len, records)) == len(first) * len(records):
+    if all(map(_is_a_name, first)) and sum(map(len, records)) == len(first) * len(records):
         try:
             return {key: column_of(list(map(itemgetter(key), records))) for key in first}
         except KeyError:
             pass
     keys = dict.fromkeys(chain.from_iterable(records))
-    if any(type(key) is not str for key in keys):
-        records = [cells.with_text_keys(record) for record in records]
+    if not all(map(_is_a_name, keys)):
+        records = list(_with_names(records, naming))
         keys = dict.fromkeys(chain.from_iterable(records))
     return {key: column_of([record.get(key) for record in records]) for key in keys}
+
+
+def _is_a_name(key: object) -> bool:
+    return type(key) is str and cells.encodable(key) == key
+
+
+def _with_names(records: list[dict[Any, Any]], naming: Naming) -> Iterator[dict[str, Any]]:
+    known: dict[tuple[Any, ...], list[str]] = {}
+    for record in records:
+        if not {str, int}.issuperset(map(type, record)):  # other keys may be equal and yet differ, as 1 and True do
+            names = naming.of_dict(cells.keys_of(record))
+        elif (keys := tuple(record)) in known:
+            names = known[keys]
+        else:
+            names = known[keys] = naming.of_dict(cells.keys_of(record))
+        yield dict(zip(names, record.values(), strict=True))

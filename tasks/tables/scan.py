@@ -11,8 +11,9 @@ from sweepery.tasks.errors import InputError, suggest
 from sweepery.tasks.stand_ins import Opaque
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Array
+from sweepery.tasks.tables.naming import Naming
 from sweepery.tasks.tables.nested import fields_near, root_of, with_nested
-from sweepery.tasks.tables.rows import Narrowable, Role, Rows, Source, in_order, merge_roles, rows_of
+from sweepery.tasks.tables.rows import Narrowable, Role, Rows, Source, in_order, merge_roles, rows_of_table
 from sweepery.tasks.tables.where import Where
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Scan:
             source = source.narrowed(Wanted(needed, labels=others == "labels"))
         self.roles: dict[str, Role] = {}  # of the table's own columns
         self.nested: set[str] = set()  # the names that some cell has as a field
+        self.naming = Naming()
         self.any_done = False
         self.length = 0  # rows read, whether they match or not
         self._source = source
@@ -60,14 +62,21 @@ class Scan:
 
     def _parts(self) -> Iterable[Rows]:
         if callable(self._source):
-            return map(rows_of, self._source())
+            return rows_of_table(self._source(), self.naming)
         from sweepery.tasks.tables.arrow import rows_from
 
         return rows_from(self._source)
 
     def _with_nested(self, own: Rows, names: list[str]) -> Rows:
+        """A column has its name to itself, also in the chunks that lack it."""
+        if both := sorted(self.nested & self.roles.keys()):
+            raise InputError(
+                f"{both[0]!r} is a field of {root_of(both[0].rpartition('.')[0], self.roles)!r} for some points, and "
+                "a result's key for others. Rename the key, or take the whole table."
+            )
+        names = [name for name in names if name not in self.roles]
         rows = with_nested(own, names)
-        for name in set(names) - own.columns.keys() - self.nested:
+        for name in set(names) - self.nested:
             if name in rows.columns and not all(type(cell) is Opaque for cell in rows[name].data):
                 self.nested.add(name)
             elif not self._near.get(name):

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sweepery.tasks.tables.naming import Key
 from sweepery.tasks.tables.rows import Rows
 from sweepery.tasks.tables.spool import Kept, Spool
 from sweepery.tasks.tables.survey import Field, Survey
@@ -26,6 +27,7 @@ class Selection:
     def __init__(self, scratch: Path | None = None, *, to_draw: bool = False) -> None:
         self.survey = Survey(to_draw=to_draw)
         self.fields: list[Field] = []
+        self.keys: dict[str, Key] = {}  # as `Naming.keys`
         self.matched = 0  # rows before offset and limit; complete only if the query was asked to count
         self.named: set[str] = set()  # columns that the query mentions
         self.limited = False  # whether the query has a limit

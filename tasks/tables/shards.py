@@ -1,5 +1,6 @@
 """Parquet: the shards of a collation, and their merger."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -12,12 +13,14 @@ from sweepery.tasks.stand_ins import Measure
 from sweepery.tasks.tables.arrow import BATCH_ROWS, array_of, column_from, field_of, schema_of
 from sweepery.tasks.tables.columns import Column, column_of
 from sweepery.tasks.tables.kinds import MIXED
+from sweepery.tasks.tables.naming import Key, Naming
 from sweepery.tasks.tables.query import select
 from sweepery.tasks.tables.rows import Role, Source
 from sweepery.tasks.tables.survey import Field, Survey
 from sweepery.tasks.tables.targets import whole_file
 
 _GROUP_BYTES = 16 * 2**20
+_KEYS = b"sweepery.keys"  # in the metadata of a shard or a collated table: `Naming.keys`, as JSON
 
 
 def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: BinaryIO) -> None:
@@ -45,20 +48,31 @@ def write_shard(source: Source, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     selection = select(source, scratch=path.parent)
     with whole_file(path) as file:
-        write_parquet(selection.schema, selection, file)
+        write_parquet(_with_keys(selection.schema, selection.keys), selection, file)
 
 
 def merge_shards(paths: Sequence[Path], target: Path) -> None:
     """The shards' rows in order, with every column in a type that holds all its cells."""
-    survey = Survey()
+    survey, naming, owns = Survey(), Naming(), []
     for path in paths:
         with _open(path) as shard:
-            survey.add_fields(_fields_of(shard, path).values(), shard.metadata.num_rows)
+            owns.append(own := _fields_of(shard, path, naming))
+            survey.add_fields((field._replace(name=name) for name, field in own.items()), shard.metadata.num_rows)
     fields = survey.fields()
-    schema = schema_of(fields)
+    schema = _with_keys(schema_of(fields), naming.keys)
+    batches = (batch for path, own in zip(paths, owns, strict=True) for batch in _conformed(path, own, fields, schema))
     target.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(target) as file:
-        write_parquet(schema, (batch for path in paths for batch in _conformed(path, fields, schema)), file)
+        write_parquet(schema, batches, file)
+
+
+def keys_in(schema: pa.Schema) -> dict[str, Key]:
+    """The `Naming.keys` of a shard or a collated table."""
+    return {name: Key(*key) for name, key in json.loads((schema.metadata or {}).get(_KEYS, "{}")).items()}
+
+
+def _with_keys(schema: pa.Schema, keys: dict[str, Key]) -> pa.Schema:
+    return schema.with_metadata((schema.metadata or {}) | {_KEYS: json.dumps(keys)}) if keys else schema
 
 
 def _open(path: Path) -> pq.ParquetFile:
@@ -68,16 +82,18 @@ def _open(path: Path) -> pq.ParquetFile:
         raise SweeperyError(f"Cannot read the shard {path}: {error}. Collate the batch again.") from error
 
 
-def _fields_of(shard: pq.ParquetFile, path: Path) -> dict[str, Field]:
+def _fields_of(shard: pq.ParquetFile, path: Path, naming: Naming) -> dict[str, Field]:
+    """By the names that they have in the whole table."""
     fields = {field.name: own for field in shard.schema_arrow if (own := field_of(field))}
     if len(fields) != len(shard.schema_arrow):
         raise SweeperyError(f"{path} is not a shard of a table. Collate the batch again.")
-    return fields
+    results = [name for name, field in fields.items() if field.role in (Role.RESULT, Role.FILLER)]
+    new = naming.of_part(results, keys_in(shard.schema_arrow), fields.keys() - results)
+    return {new.get(name, name): field for name, field in fields.items()}
 
 
-def _conformed(path: Path, fields: list[Field], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _conformed(path: Path, own: dict[str, Field], fields: list[Field], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     with _open(path) as shard:
-        own = _fields_of(shard, path)
         for group in range(shard.num_row_groups):  # one at a time, which bounds what the reader holds
             for batch in shard.iter_batches(BATCH_ROWS, row_groups=[group], use_threads=False):
                 arrays = []
@@ -85,7 +101,8 @@ def _conformed(path: Path, fields: list[Field], schema: pa.Schema) -> Iterator[p
                     if field.name not in own:
                         arrays.append(pa.nulls(batch.num_rows, type_))
                         continue
-                    array, was = batch.column(field.name), own[field.name]
+                    was = own[field.name]
+                    array = batch.column(was.name)
                     same = array.type == type_ and (was.kind == MIXED) == (field.kind == MIXED)
                     if was.unit != field.unit:
                         array = array_of(_with_unit(column_from(array, was), was.unit), field.kind)

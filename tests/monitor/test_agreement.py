@@ -145,3 +145,14 @@ def test_rows_that_match_only_for_want_of_a_column_cannot_be_changed(site, tmp_p
 def test_a_token_that_the_monitor_does_not_know_changes_nothing(site):
     site.sweep(curve_of, a=range(1, 7)).wait()
     assert "changed nothing" in site.api("batches/curve_of/retry", "POST", shown="0" * 24, status=400)["error"]
+
+
+def renamed(a):
+    """The last point is beyond the first rows that are read together."""
+    return {1: a} if a < 99 else {"1": np.full(20_000, 0.5)}
+
+
+def test_keys_with_the_same_text_keep_their_own_columns(site):
+    site.sweep(renamed, a=range(100)).wait()
+    rows = site.api("batches/renamed/table", where="`1 (str)`[-1] == 0.5 or `1` == 98")["rows"]
+    assert [(row["a"], row["1"]) for row in rows] == [(98, 98), (99, None)]

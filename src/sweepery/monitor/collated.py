@@ -14,6 +14,7 @@ from sweepery.tasks.tables.arrow import column_from, field_of
 from sweepery.tasks.tables.columns import Column, column_of_labels, dense, objects
 from sweepery.tasks.tables.kinds import MIXED, Kind
 from sweepery.tasks.tables.rows import Rows
+from sweepery.tasks.tables.shards import keys_in
 from sweepery.tasks.tables.survey import Field
 
 _NUMBERS = {pa.int64(): "int64", pa.float64(): "float64"}
@@ -40,9 +41,11 @@ def read_pages(store: Store, blob: str, most_bytes: int) -> list[Rows] | None:
         return None
     index = np.concatenate([_column(chunk, None).data for chunk in table["_index"].chunks])
     bounds = np.searchsorted(index, np.arange(0, int(index[-1]) + PAGE + 1, PAGE)).tolist()
-    roles = {field.name: field.role for field in fields}
+    roles, keys = {field.name: field.role for field in fields}, keys_in(table.schema)
     return [
-        Rows(stop - start, {f.name: _column(table[f.name][start:stop].combine_chunks(), f) for f in fields}, roles)
+        Rows(
+            stop - start, {f.name: _column(table[f.name][start:stop].combine_chunks(), f) for f in fields}, roles, keys
+        )
         for start, stop in pairwise(bounds)
     ]
 

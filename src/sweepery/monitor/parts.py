@@ -1,7 +1,7 @@
 """Some of a batch's rows as the monitor keeps them: without large cells, which it reads when a question needs them."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from sweepery.tasks.batches.reading import Detail, Indices, Outcomes, outcomes
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.stand_ins import Opaque
 from sweepery.tasks.tables.columns import Column
+from sweepery.tasks.tables.naming import Naming
 from sweepery.tasks.tables.nested import root_of
 from sweepery.tasks.tables.rows import Role, Rows, rows_of
 from sweepery.tasks.tables.weights import weigh
@@ -31,6 +32,10 @@ class Part:
     def plain(self) -> Rows:
         return self.rows.plain()
 
+    def named(self, naming: Naming) -> "Part":
+        """With the names that its results have in the whole table."""
+        return self if (rows := self.rows.named(naming)) is self.rows else Part(rows, self.batch)
+
     def lacking(self, names: Collection[str]) -> set[str]:
         """The columns that these names need, and of which cells may be left out. Those show as previews."""
         roots = {root for name in names if self.batch and (root := root_of(name, self.rows.columns))}
@@ -42,9 +47,10 @@ class Part:
         if not self.batch or not (lacking := self.lacking(names)):
             yield self.rows
             return
-        start = 0
+        start, naming = 0, Naming()
+        self.rows.named(naming)  # so that what is read gets the same names
         for read in _outcomes(self.batch, np.unique(self.rows["_index"].data), "safe", Wanted(frozenset(lacking))):
-            fresh = rows_of(read.chunk())
+            fresh = rows_of(read.chunk()).named(naming)
             kept = self.rows.take(slice(start, start := start + fresh.length))
             if not np.array_equal(fresh["_index"].data, kept["_index"].data):
                 raise OutdatedError
@@ -65,7 +71,7 @@ def read_parts(batch: StoredBatch, start: int, stop: int) -> Iterator[Part]:
         for row, value in zip(unread, (value for each in again for value in each.values), strict=True):
             read.values[row] = value
         rows = rows_of(stages.with_reasons(batch, read.chunk()))
-        yield Part(Rows(rows.length, {name: _narrowed(each) for name, each in rows.columns.items()}, rows.roles), batch)
+        yield Part(replace(rows, columns={name: _narrowed(each) for name, each in rows.columns.items()}), batch)
 
 
 def _outcomes(batch: StoredBatch, indices: Indices, detail: Detail, wanted: Wanted | None = None) -> Iterator[Outcomes]:

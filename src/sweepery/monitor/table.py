@@ -14,6 +14,7 @@ from sweepery.tasks.tables.columns import Array, Column, concatenate
 from sweepery.tasks.tables.comparable import Units, comparable
 from sweepery.tasks.tables.frames import narrowed
 from sweepery.tasks.tables.kinds import Kind, joined
+from sweepery.tasks.tables.naming import Naming
 from sweepery.tasks.tables.nested import root_of, with_nested
 from sweepery.tasks.tables.query import Order, order_in, sort_rows
 from sweepery.tasks.tables.rows import Role, Rows, in_order, join_rows, merge_roles
@@ -43,7 +44,8 @@ class Table:
     """
 
     def __init__(self, parts: list[Part], *, points: int, loaded: int, current: bool) -> None:
-        self._stored = parts
+        naming = Naming()
+        self._stored = [part.named(naming) for part in parts]
         self._starts = np.cumsum([0, *(part.rows.length for part in parts)])
         self.length = int(self._starts[-1])
         self.coverage = {"points": points, "loaded": loaded, "current": current}
@@ -122,7 +124,8 @@ class Table:
     def _read(self, name: str) -> list[Column]:
         pieces, weight = [], 0
         for rows in self.whole([name]):
-            pieces.append((own := with_nested(rows, [name]).only([name]).plain())[name])
+            own = (rows if name in self.roles else with_nested(rows, [name])).only([name]).plain()
+            pieces.append(own[name])
             if (weight := weight + weigh(own)) > MOST_COLUMN_BYTES:
                 raise InputError(f"The values of {name!r} are too large to sort or draw here. Download the table.")
         return pieces
