@@ -1,30 +1,38 @@
 """Which columns may be sorted and compared, and as what.
 
-The preview of an object says nothing of its order, and numbers with units have an order only while they share one.
+The preview of an object need not have its order, and numbers with units have an order only while they share one.
 """
 
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.columns import Column
-from sweepery.tasks.tables.rows import Rows
+from sweepery.tasks.tables.previews import Previews
+from sweepery.tasks.tables.rows import Role, Rows
 
 
 def comparable(column: Column, what: str) -> Column:
     """A plain column with its numbers unwrapped. `what` starts the refusal, as in "--sort names 'loss'"."""
-    return without_previews(column.unwrapped, what)
+    refuse_preview(column.unwrapped.preview, what)
+    return column.unwrapped
 
 
-def without_previews(column: Column, what: str) -> Column:
-    if (example := column.preview) is None:
-        return column
+def check_order(column: Column, role: Role | None, what: str) -> None:
+    """Refuses a plain column with previews whose text would put it in a wrong order."""
+    if column.unwrapped.preview is not None:
+        (previews := Previews()).note(column.tolist())
+        refuse_preview(previews.out_of_order(are_parameters=role is Role.PARAMETER), what)
+
+
+def refuse_preview(example: cells.Preview | None, what: str) -> None:
     if isinstance(example, cells.Quantity):
         raise InputError(
             f"{what}, whose cells are not all numbers of one unit, such as {example.unit}. Convert them to one."
         )
-    raise InputError(
-        f"{what}, which holds objects such as {cells.brief(example)}. A table has only their previews, which cannot "
-        "be compared. Have the function return a number beside the object, or work on batch.to_pandas()."
-    )
+    if example is not None:
+        raise InputError(
+            f"{what}, which holds objects such as {cells.brief(example)}. A table has only their previews, which "
+            "cannot be compared. Have the function return a number beside the object, or work on batch.to_pandas()."
+        )
 
 
 class Units:

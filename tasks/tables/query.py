@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables import cells
 from sweepery.tasks.tables.groups import Groups
+from sweepery.tasks.tables.previews import time_of
 from sweepery.tasks.tables.rows import Role, Rows, Source, in_order
 from sweepery.tasks.tables.scan import Others, Scan, unknown_column
 from sweepery.tasks.tables.selection import Selection
@@ -179,10 +180,14 @@ def _grouped(scan: Scan, keys: list[str], asked: list[str], order: Order, column
 
 
 def _check_keys(rows: Rows, keys: list[str]) -> None:
-    """Previews may name groups only while each stands for one value of a parameter."""
+    """Previews may name groups only while each stands for one value of a parameter, or for a time."""
     for key in keys:
         column = rows[key]
-        previews = [cell for cell in column.data if type(cell) is cells.Preview] if column.boxed else []
+        previews = (
+            [cell for cell in column.data if type(cell) is cells.Preview and time_of(cell) is None]
+            if column.boxed
+            else []
+        )
         # Cells of a nested field repeat, as several values of its parameter share them.
         has_lookalikes = "." not in key and column.codes is not None and len(set(previews)) < len(previews)
         if previews and (rows.roles[key] is not Role.PARAMETER or has_lookalikes):

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from sweepery.tasks.tables.columns import Array, Column, dense
-from sweepery.tasks.tables.comparable import Units, comparable, without_previews
-from sweepery.tasks.tables.rows import Rows, join_rows
+from sweepery.tasks.tables.comparable import Units, check_order, refuse_preview
+from sweepery.tasks.tables.previews import Previews
+from sweepery.tasks.tables.rows import Role, Rows, join_rows
 from sweepery.tasks.tables.spool import Kept, Spool
 from sweepery.tasks.tables.weights import row_weights
 
@@ -45,7 +46,7 @@ def sort_rows(rows: Rows, order: Order, most: int | None = None) -> Rows:
 
 def sortable(rows: Rows, order: Order) -> Rows:
     for name, _ in order:
-        comparable(rows[name], f"--sort names {name!r}")
+        check_order(rows[name], rows.roles.get(name), f"--sort names {name!r}")
     return rows
 
 
@@ -78,6 +79,8 @@ class _Bins:
 
     def __init__(self, order: Order) -> None:
         self._order, self._units = order, Units()
+        self._previews: dict[str, Previews] = {}  # of the keys that may have any
+        self._roles: dict[str, Role] = {}
         self._chance = np.random.default_rng(0)  # a regular sample could fall into step with a grid
         self._sample: list[Rows] = []
         self._weights: list[Array] = []  # that the sampled rows stand for
@@ -85,20 +88,29 @@ class _Bins:
     def note(self, rows: Rows, start: int) -> None:
         for name, _ in self._order:
             self._units.note(name, rows[name])
+            if rows[name].preview is not None:
+                self._previews[name], self._roles[name] = Previews(), rows.roles[name]
         weights, step = row_weights(rows), SORTED_BYTES / _SAMPLES_A_BIN
         drawn = np.flatnonzero(step * self._chance.random(rows.length) < weights)
         self._sample.append(self._numbered(rows, start).take(drawn))
         self._weights.append(np.maximum(weights[drawn], step))
 
     def of(self, rows: Rows, start: int) -> Array:
-        """The number of each row's bin. Raises InputError if the rows cannot be sorted."""
+        """The number of each row's bin."""
         bounds, keys = self._bounds, self._units.unwrap(self._numbered(rows, start))
-        for name, _ in self._order:
-            without_previews(keys[name], f"--sort names {name!r}")
+        for name, previews in self._previews.items():
+            if self._units.of(name) is None:
+                previews.note(keys[name].tolist())
         places = self._places(join_rows([bounds, keys]), numbered=True)
         numbers = np.empty(len(places), np.int64)
         numbers[places] = np.cumsum(places < bounds.length)
         return numbers[bounds.length :]
+
+    def check(self) -> None:
+        """Once all rows have their bins, raise InputError if they cannot be sorted."""
+        for name, previews in self._previews.items():
+            example = previews.out_of_order(are_parameters=self._roles[name] is Role.PARAMETER)
+            refuse_preview(example, f"--sort names {name!r}")
 
     def sort(self, rows: Rows) -> Rows:
         return rows.take(self._places(self._units.unwrap(rows), numbered=False))
@@ -135,6 +147,7 @@ def _through_files(parts: Iterable[Rows], order: Order, window: slice, scratch: 
             piece = rows.take(np.flatnonzero(numbers == number))
             pieces[number].append(dealt.put(piece))
             counts[number] += piece.length
+    bins.check()
     yield rows.take(np.zeros(0, np.int64))  # for its columns, should no row be chosen
     del spool, kept
 

@@ -18,6 +18,7 @@ from sweepery.tasks.tables import cells, operations
 from sweepery.tasks.tables.columns import Array, Column, column_of, dense
 from sweepery.tasks.tables.comparable import Units, comparable
 from sweepery.tasks.tables.operations import FUNCTIONS, calculate, cellwise, compare, families, truth
+from sweepery.tasks.tables.previews import compares_as_text, have_one_form
 from sweepery.tasks.tables.rows import Rows
 
 MOST_CHARACTERS = 10_000
@@ -190,7 +191,7 @@ class Where:
             return f"{self._label(node.value) or ''}[{ast.unparse(node.slice)}]"
         return str(atom[1]) if (atom := self._atom(node)) and atom[0] else None
 
-    def _compile(self, node: ast.AST, depth: int) -> Term:
+    def _compile(self, node: ast.AST, depth: int, convert: Callable[[Column], Column] = lambda column: column) -> Term:
         """For comparing and calculating: single numbers are unwrapped, and previews of objects are refused."""
         term = self._as_stored(node, depth)
         if (label := self._label(node)) is None:
@@ -198,7 +199,7 @@ class Where:
         self._alike.append([label])
 
         def evaluate(rows: Rows) -> Column:
-            column = term(rows)
+            column = convert(term(rows))
             self._units.note(label, column)
             return comparable(column, f'--where "{cells.brief(self.text, 200)}" names {label!r}')
 
@@ -277,8 +278,8 @@ class Where:
         # A list or text that is spelt out is compared with the cell as it is shown, and so is None.
         is_spelt_out = all(isinstance(each, ast.Tuple | ast.List) for each in others)
         is_spelt_out |= test in _EQUALITIES and all(map(self._is_text_or_none, others))
-        first = self._as_stored(left, depth) if is_spelt_out else self._compile(left, depth)
-        terms = [self._compile(other, depth) for other in others]
+        first = self._as_stored(left, depth) if is_spelt_out else self._beside(left, right, depth)
+        terms = [self._beside(other, left, depth) for other in others]
         for other in others:
             self._need_one_unit(left, other)
         site = ast.Compare(left, [op], [right])  # the parser shares one node among all uses of an operator
@@ -296,13 +297,28 @@ class Where:
 
         return evaluate
 
+    def _beside(self, node: ast.AST, other: ast.AST, depth: int) -> Term:
+        """As `_compile`. Beside text, the previews of times are text too, where that gives the right answer."""
+        if not (isinstance(other, ast.Constant) and type(text := other.value) is str):
+            return self._compile(node, depth)
+
+        def as_text(cell: Any) -> Any:
+            return str(cell) if type(cell) is cells.Preview and compares_as_text(cell, text) else cell
+
+        return self._compile(
+            node, depth, lambda column: column if column.preview is None else cellwise(as_text, column)
+        )
+
     def _is_text_or_none(self, node: ast.AST) -> bool:
         return self._atom(node) == (False, None) or (isinstance(node, ast.Constant) and type(node.value) is str)
 
     def _expect_a_match(self, site: ast.AST, column: Column, other: Column) -> None:
-        """A preview that is spelt out picks its objects. Text that is no preview would silently pick none."""
+        """A preview that is spelt out picks its objects. Text of another form would silently pick none."""
         self._misfits[site] = f"compares objects such as {cells.brief(column.preview)}, and none is shown as that value"
-        if compare(operator.eq, column, other).any():
+        texts = [each for each in other.data[:1] if type(each) is str]
+        if compare(operator.eq, column, other).any() or any(
+            have_one_form(column.preview or "", each) for each in texts
+        ):
             self._fits.add(site)
 
     def _check_states(self, nodes: list[ast.expr]) -> None:

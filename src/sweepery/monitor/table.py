@@ -11,7 +11,7 @@ from sweepery.monitor.parts import Part
 from sweepery.tasks.base.outcomes import PRUNED
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.tables.columns import Array, Column, concatenate
-from sweepery.tasks.tables.comparable import Units, comparable
+from sweepery.tasks.tables.comparable import Units, check_order
 from sweepery.tasks.tables.frames import narrowed
 from sweepery.tasks.tables.kinds import Kind, joined
 from sweepery.tasks.tables.naming import Naming
@@ -169,7 +169,9 @@ class Table:
         for name, _ in (order := order_in(sort)):
             self.check("sort", name)
             if name not in self.roles or any(part[name].preview is not None for part in self._parts):
-                comparable(self.column(name, rows), f"sort names {name!r}")
+                check_order(
+                    self.column(name, rows), self.roles.get(root_of(name, self.roles) or ""), f"sort names {name!r}"
+                )
         return order
 
     def window(self, rows: Array | None, order: Order, offset: int, limit: int) -> Rows:

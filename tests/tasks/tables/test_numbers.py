@@ -15,7 +15,8 @@ import xarray as xr
 from sweepery.tasks.base.blobs import BlobFolder
 from sweepery.tasks.codec import Encoder, decode_safely
 from sweepery.tasks.errors import InputError
-from sweepery.tasks.stand_ins import Measure
+from sweepery.tasks.stand_ins import Measure, Opaque
+from sweepery.tasks.tables import sorting
 from sweepery.tasks.tables.frames import to_arrow, to_pandas
 from sweepery.tasks.tables.labelled import to_xarray
 from sweepery.tasks.tables.plots import plot
@@ -214,3 +215,79 @@ def test_a_parameter_groups_by_its_previews_unless_they_look_alike(stored):
 @pytest.mark.parametrize("values", [[max, abs], [datetime.date(2024, 10, 1), datetime.date(2024, 9, 1)]], ids=repr)
 def test_names_and_dates_sort_as_text(stored, values):
     assert column(stored(values), "x", sort="result") == [1, 0]
+
+
+def at(hour, zone):
+    return datetime.datetime(2024, 1, 1, hour, tzinfo=datetime.timezone(datetime.timedelta(hours=zone)))
+
+
+def hours(*counts):
+    return [datetime.timedelta(hours=count) for count in counts]
+
+
+@pytest.mark.parametrize("sorted_bytes", [2**20, 8], ids=["in memory", "through files"])
+class TestSortingByPreviews:
+    """Text stands for a preview that was stored, such as that of a tensor in format 1."""
+
+    @pytest.fixture
+    def order(self, stored, source_of, monkeypatch, sorted_bytes):
+        monkeypatch.setattr(sorting, "SORTED_BYTES", sorted_bytes)
+
+        def order(values):
+            source = source_of(list(map(Opaque, values)), size=1) if type(values[0]) is str else stored(values)
+            return column(source, "x", sort="-result")
+
+        return order
+
+    @pytest.mark.parametrize(
+        "ascending",
+        [
+            hours(0.5, 0.75, 2),
+            [at(8, 2), at(9, 2), at(10, 2)],
+            [Model(1), Model(2), Model(3)],
+            [[Model(1), 9], [Model(1), 10], [Model(2), 0]],
+            ["Lasso(alpha=10)", "Ridge()", "Ridge(alpha=0.1)"],
+            ["tensor(0.0625)", "tensor(0.5000)", "tensor(2.)"],
+        ],
+        ids=repr,
+    )
+    def test_works_where_their_text_has_the_right_order(self, order, ascending):
+        assert order(ascending) == [2, 1, 0]
+
+    @pytest.mark.parametrize(
+        "values",
+        [
+            hours(2, 3, 11),
+            hours(2, 3, 25),
+            [at(8, 0), at(9, 2), at(10, 2)],
+            [object(), object()],
+            ["tensor(-1.)", "tensor(-2.)"],
+            ["tensor(0.5000)", "tensor(1.0000e-05)"],
+            ["tensor(0.1234)", "tensor(0.1234)"],
+            ["<Quantity(1, 'kilometer')>", "<Quantity(2, 'meter')>"],
+        ],
+        ids=lambda values: type(values[0]).__name__,
+    )
+    def test_is_refused_where_it_may_not(self, order, values):
+        with pytest.raises(InputError, match="objects such as"):
+            order(values)
+
+
+@pytest.mark.parametrize(
+    ("values", "where"), [(hours(1, 3), "result > '2:00:00'"), ([at(8, 2), at(9, 2)], "'2024-01-01 08:30' < result")]
+)
+def test_times_are_compared_with_text(stored, values, where):
+    assert column(stored(values), "x", where=where) == [1]
+
+
+def test_a_duration_is_not_compared_with_text_that_sorts_the_other_way(stored):
+    with pytest.raises(InputError, match="objects such as"):
+        column(stored(hours(3)), "x", where="result < '10:00:00'")
+
+
+def test_results_that_are_times_name_groups(stored):
+    assert column(stored(hours(1, 2, 1)), "n", group="result") == [2, 1]
+
+
+def test_a_preview_that_no_point_has_picks_none(stored):
+    assert column(stored([Model(1), Model(2)]), "x", where="result == 'Model(3)'") == []
