@@ -1,14 +1,15 @@
 """A sweep's values as its batch tells them apart, and warnings about those that could be taken for others."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
 from sweepery.tasks import codec
 from sweepery.tasks.base import configs as config_fields
-from sweepery.tasks.base.blobs import BlobSource
+from sweepery.tasks.base.blobs import BlobSource, Bytes
 from sweepery.tasks.code import ownership
 from sweepery.tasks.code.identity import FORMAT
 from sweepery.tasks.codec import Encoder
@@ -71,15 +72,54 @@ def prepare(request: Request, had: Layout, encoder: Encoder, blobs: BlobSource) 
 
 
 def _of_earlier_rules(space: Space, as_stored: Space, stored: Stored) -> Iterator[str]:
+    """Warns of a new point that may be an old one by the present rules. One that visibly differs is simply new."""
     present = {id(value): key for _, value, key in objects(space)}
+    asked = {(name, key) for name, _, key in objects(as_stored)}
+    encoder = Encoder(_Nowhere()).of_format_1()
+
+    @functools.cache
+    def left_behind(name: str) -> tuple[set[str], set[frozenset[str]]]:
+        packed = (data for key, forms in stored(name).items() if (name, key) not in asked for data in forms)
+        shown = list(map(codec.decode_safely, packed))
+        return set(map(_look, shown)), {frozenset(_paths(each)) for each in shown}
+
     for name, value, key in objects(as_stored):
-        if key not in stored(name) and stored(name) and key != present[id(value)]:
+        if key in stored(name) or key == present[id(value)]:
+            continue
+        looks, shapes = left_behind(name)
+        if not looks:
+            continue
+        shown = codec.decode_safely(encoder.pack(value))
+        shape = frozenset(_paths(shown))
+        has_other_fields = shape not in shapes and any(shape & other in (shape, other) for other in shapes if other)
+        if _look(shown) in looks or (shape and has_other_fields):
             yield (
                 f"the batch was made by an earlier version and keeps its rules, by which {name}={preview(value)} is a "
                 "new point. By those rules equal tensors and distributions differ, and so do configs whose class was "
                 "edited, and the old rows stay. For a table without them, submit under another name."
             )
             return
+
+
+class _Nowhere:
+    """For packing a value only to see how it shows."""
+
+    def put(self, parts: Iterable[Bytes]) -> str:
+        return ""
+
+
+def _look(shown: Any) -> str:
+    """Text that the stand-ins of equal values share."""
+    from sweepery.tasks.tables import cells
+
+    return re.sub(r" at 0x\w+", "", repr(cells.identity(cells.plain(shown))))
+
+
+def _paths(shown: Any) -> Iterator[str]:
+    """The dotted names of a stand-in's fields."""
+    for name, item in shown.items() if isinstance(shown, dict) else ():
+        yield str(name)
+        yield from (f"{name}.{path}" for path in _paths(item))
 
 
 def _named_code(space: Space) -> dict[str, bytes]:

@@ -79,3 +79,24 @@ def test_our_objects_load_from_results(study):
     for x, (corners, draws, fixed) in enumerate(study.app.batch("holding").values(), 1):
         assert list(corners)[-2:] == [{"a": 2, "b": 1}, {"a": 3}] and len(corners * sweepery.grid(c=[1, 2])) == 10
         assert (draws, repr(fixed)) == (x, f"fixed({x})")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "things", "is_warned"),
+    [
+        ("", "", "[Scaled(1), Scaled(7)]", False),
+        ("", "", "[Scaled(7)]", False),
+        ("10 * self.factor", "11 * self.factor", "[Scaled(1)]", True),
+        ("    factor: int\n", "    factor: int\n    shift: int = 0\n", "[Scaled(1)]", True),
+    ],
+    ids=["a wider sweep", "only a new value", "an edited method", "a new field"],
+)
+def test_a_batch_of_format_1_warns_only_of_a_new_point_that_may_be_an_old_one(project, old, new, things, is_warned):
+    need_the_fixtures_python()
+    shutil.copytree(HERE / "study", project.folder, dirs_exist_ok=True)
+    import_batch(project.app.sweepery_client, HERE / "study-1" / "objects.sweepery")
+    definitions = (project.folder / "study.py").read_text().partition('if __name__ == "__main__":')[0]
+    sweep = f"app.task(measure).options(name='objects', if_changed='keep').sweep(thing={things})"
+    said = project.run(sys.executable, project.write("study.py", definitions.replace(old, new) + sweep)).stderr
+    assert "1 new" in said
+    assert ("keeps its rules" in said) == is_warned
