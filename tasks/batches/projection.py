@@ -11,7 +11,7 @@ from sweepery.tasks import codec
 from sweepery.tasks.base.blobs import BlobSource
 from sweepery.tasks.base.outcomes import Wanted
 from sweepery.tasks.ledger.block_values import LARGE_CELL_BYTES, BlockValues
-from sweepery.tasks.stand_ins import with_distinct_keys
+from sweepery.tasks.stand_ins import Opaque, with_distinct_keys
 
 UNREAD = ""  # the cell of a column that is not wanted, which so keeps its name and its place
 LABELLED_ARRAY_BYTES = 1024
@@ -26,6 +26,12 @@ def _keys_for(names: Iterable[str]) -> set[str]:
             keys.update(".".join(steps[first:end]) for end in range(first + 1, len(steps) + 1))
     # A key whose text another key had first is named as in "1 (str)".
     return keys | {key[: found.start()] for key in keys for found in re.finditer(r" \(str\)", key)}
+
+
+def hides_rows(value: Any) -> bool:
+    """Whether a result that was read briefly may give rows and columns when it is read in full. An array does not."""
+    items = value if type(value) is list else [value]
+    return any(type(item) is Opaque and not item.preview.startswith("<array ") for item in items)
 
 
 class _HasExtensionError(Exception):

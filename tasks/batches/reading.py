@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from sweepery.tasks.base.outcomes import DONE, FAILED, RUNNING, Chunk, Labels, Wanted
 from sweepery.tasks.batches import damage
-from sweepery.tasks.batches.projection import Projection
+from sweepery.tasks.batches.projection import Projection, hides_rows
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.errors import InputError, SweeperyError
 from sweepery.tasks.ledger import PAGE
@@ -28,7 +28,7 @@ Detail = Literal["objects", "safe", "bounded", "brief", "none"]
 
 MAX_ROWS = 4 * PAGE
 CHUNK_BYTES = 6 * 2**20  # packed; as objects they take several times that
-BOUNDED_VALUE_BYTES = 64 * 2**20  # with "bounded", a larger value is a preview
+BOUNDED_VALUE_BYTES = 64 * 2**20  # with "bounded", a larger value is a preview, unless it may give rows
 
 
 def by_page(indices: Indices) -> Iterator[tuple[int, Indices, Indices]]:
@@ -192,7 +192,10 @@ class Outcomes:
         count = len(rows)
         stored, chosen = BlockValues(block, self.batch.store, self._weigh), positions.tolist()
         if left_out:
-            values = [self._decode(stored, [at], "brief" if at in left_out else self.detail)[0] for at in chosen]
+            values = [
+                self._bounded(stored, at) if at in left_out else self._decode(stored, [at], self.detail)[0]
+                for at in chosen
+            ]
         else:
             is_whole = count == block.size and (count == 1 or (np.diff(positions) == 1).all())
             values = self._decode(stored, None if is_whole else chosen, self.detail)
@@ -201,6 +204,13 @@ class Outcomes:
         else:
             for row, value in zip(rows.tolist(), values, strict=True):
                 self.values[row] = value
+
+    def _bounded(self, stored: BlockValues, position: int) -> Any:
+        """A large value with previews for its large cells, and with all its rows and columns."""
+        if not hides_rows(value := self._decode(stored, [position], "brief")[0]):
+            return value
+        projection = Projection(self.batch.store, Wanted(labels=True), self._weigh, trusting=False)
+        return self.batch.decoding(lambda: projection.values(stored, [position]))[0]
 
     def _decode(self, stored: BlockValues, positions: list[int] | None, detail: Detail) -> list[Any]:
         blobs = None if detail == "brief" else self.batch.store

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from sweepery.tasks.base.outcomes import Wanted
 from sweepery.tasks.batches import stages
+from sweepery.tasks.batches.projection import hides_rows
 from sweepery.tasks.batches.reading import Detail, Indices, Outcomes, outcomes
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.stand_ins import Opaque
@@ -66,7 +66,7 @@ class Part:
 
 def read_parts(batch: StoredBatch, start: int, stop: int) -> Iterator[Part]:
     for read in _outcomes(batch, np.arange(start, stop, dtype=np.int64), "brief"):
-        unread = [row for row, value in enumerate(read.values) if type(value) in (Opaque, list) and _hides_rows(value)]
+        unread = [row for row, value in enumerate(read.values) if type(value) in (Opaque, list) and hides_rows(value)]
         again = _outcomes(batch, read.index[unread], "safe", Wanted(labels=True)) if unread else ()
         for row, value in zip(unread, (value for each in again for value in each.values), strict=True):
             read.values[row] = value
@@ -76,12 +76,6 @@ def read_parts(batch: StoredBatch, start: int, stop: int) -> Iterator[Part]:
 
 def _outcomes(batch: StoredBatch, indices: Indices, detail: Detail, wanted: Wanted | None = None) -> Iterator[Outcomes]:
     return outcomes(batch, lambda start, stop: indices[start:stop], 0, len(indices), detail, wanted)
-
-
-def _hides_rows(value: Any) -> bool:
-    """Whether a result that was read briefly may give rows and columns when it is read in full. An array does not."""
-    items = value if type(value) is list else [value]
-    return any(type(item) is Opaque and not item.preview.startswith("<array ") for item in items)
 
 
 def _narrowed(column: Column) -> Column:

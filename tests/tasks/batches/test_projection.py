@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from sweepery.tasks import codec, stand_ins
 from sweepery.tasks.base.blobs import BlobFolder
 from sweepery.tasks.base.outcomes import Wanted
 from sweepery.tasks.base.packs import Addition, new_name
+from sweepery.tasks.batches import reading
 from sweepery.tasks.batches.projection import UNREAD, Projection
 from sweepery.tasks.ledger.block_values import BlockValues, arranged
 from sweepery.tasks.ledger.blocks import Block
+from sweepery.tasks.tables.frames import to_arrow
 
 LARGE = np.arange(10_000.0)
 
@@ -107,3 +110,18 @@ def test_labels_stand_for_what_is_large_and_leave_the_rows_as_they_are(stored):
     values, _ = read(*stored([rows, {"weights": LARGE, "few": LARGE[:2]}]), Wanted(labels=True))
     assert values[0] == rows
     assert values[1]["weights"] == stand_ins.Opaque("<array 10000 float64>") and values[1]["few"].tolist() == [0, 1]
+
+
+def large(kind):
+    weights = np.zeros(2**21)  # too large for a pack
+    if kind == "dict":
+        return {"t": 0.5, "weights": weights}
+    return pd.DataFrame({"t": LARGE, "weights": [weights] + [None] * (len(LARGE) - 1)})
+
+
+def test_a_result_too_large_to_collate_whole_keeps_its_rows(pool, monkeypatch):
+    monkeypatch.setattr(reading, "BOUNDED_VALUE_BYTES", 1000)
+    batch = pool.app.task(large).sweep(kind=["frame", "dict"]).wait()
+    table = to_arrow(batch._opened.source("bounded"))
+    assert table["t"].to_pylist() == [*LARGE, 0.5]
+    assert table["weights"].drop_null().to_pylist() == ["<array 2097152 float64>"] * 2
