@@ -156,4 +156,7 @@ def _from_pandas(value: Any) -> Any:
 
 def _cells(column: Any) -> list[Any]:
     pandas = sys.modules["pandas"]
-    return [None if cell is pandas.NA or cell is pandas.NaT else cell for cell in column.tolist()]
+    cells = column.tolist()
+    if column.dtype.kind == "O" and any(type(cell) is str for cell in cells):  # pandas marks missing text with NaN
+        cells = [None if type(cell) is float and cell != cell else cell for cell in cells]
+    return [None if cell is pandas.NA or cell is pandas.NaT else cell for cell in cells]

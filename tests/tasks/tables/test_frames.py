@@ -118,6 +118,14 @@ def test_keys_that_clash_or_are_not_text_get_columns_of_their_own(source_of, siz
     }
 
 
+@pytest.mark.parametrize("dtype", [object, "category", None])
+def test_missing_text_in_a_dataframe_is_a_missing_cell(source_of, dtype):
+    frame = pd.DataFrame({"label": pd.Series(["b", math.nan], dtype=dtype), "loss": [1.0, math.nan]})
+    table = to_arrow(source_of([frame]))
+    assert table["label"].to_pylist() == ["b", None]
+    assert table["loss"].null_count == 0
+
+
 def test_pandas_keeps_objects_as_they_are(source_of):
     values = [np.eye(2), (1, 2), Path("a"), [1, {"a": 1}], "\udcff"]
     column = to_pandas(source_of(values, {"shape": [(1, 2)] * 5}, size=2))
