@@ -1,10 +1,11 @@
-"""Whether the text of previews puts their objects in the right order.
+"""When the text of previews may be sorted and compared.
 
-It does for `Adam()` and `SGD()`, or for times in one zone. It does not for `Model(9)` and `Model(10)`.
+It may for times whose text has their order, and for parameters that only name something, such as `Adam()` and `SGD()`.
+Digits could be anything: `Model(10)` comes after `Model(9)`, and `Version('1.10')` after `Version('1.9')`.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -15,8 +16,7 @@ from sweepery.tasks.tables import cells
 _NUMBER = re.compile(r"(?<![\w.])(-?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf\b|nan\b))")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?[-+]\d\d:\d\d")
 _DURATION = re.compile(r"(?:(-?\d{1,8}) days?,? \+?)?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
-# An address, text that is cut short, a complex number, and the label of a large value
-_WITHOUT_ORDER = re.compile(r" at 0x|\.\.\.|[\d.]j\b|^<array |^<\w+ of ")
+_MORE_THAN_A_NAME = re.compile(r"\d|\.\.\.")  # or text that is cut short
 
 
 def time_of(text: str) -> Any:
@@ -49,7 +49,7 @@ class Previews:
     """Gathers the cells of a plain column. Each place in a list or a dict is judged by itself."""
 
     def __init__(self) -> None:
-        self._texts: dict[Hashable, Counter[str]] = defaultdict(Counter)
+        self._texts: dict[Hashable, set[str]] = defaultdict(set)
         self._examples: dict[Hashable, cells.Preview] = {}
         self._not_all_text: set[Hashable] = set()
 
@@ -59,7 +59,7 @@ class Previews:
 
     def _note(self, value: Any, place: tuple[Any, ...]) -> None:
         if type(value) in cells.TEXTS:
-            self._texts[place][value] += 1
+            self._texts[place].add(value)
             if isinstance(value, cells.Preview):
                 self._examples.setdefault(place, value)
         elif value is not None:
@@ -69,31 +69,15 @@ class Previews:
                     self._note(item, (*place, step))
 
     def out_of_order(self, *, are_parameters: bool) -> cells.Preview | None:
-        """A preview from among those that their text would sort wrongly, if there are such."""
+        """A preview from among those that their text may sort wrongly, if there are such."""
         for place, example in self._examples.items():
             texts = self._texts[place]
-            if (
-                place in self._not_all_text
-                or any(map(_WITHOUT_ORDER.search, texts))
-                or not all(_precedes(*pair) for pair in pairwise(sorted(texts)))
-                or (not are_parameters and any(count > 1 and _may_be_rounded(text) for text, count in texts.items()))
-            ):
+            are_names = are_parameters and not any(map(_MORE_THAN_A_NAME.search, texts))
+            if place in self._not_all_text or not (are_names or _are_times_in_order(sorted(texts))):
                 return example
         return None
 
 
-def _may_be_rounded(text: str) -> bool:
-    return time_of(text) is None and any("." in number for number in _NUMBER.findall(text))
-
-
-def _precedes(first: str, second: str) -> bool:
-    """Whether the first of two texts in order also comes first by what it says."""
-    early, late = time_of(first), time_of(second)
-    if early is not None or late is not None:
-        return type(early) is type(late) and early <= late
-    if not (first[:1].isalpha() and second[:1].isalpha()) and not have_one_form(first, second):  # as with two units
-        return False
-    for at, (a, b) in enumerate(zip(_NUMBER.split(first), _NUMBER.split(second), strict=False)):
-        if a != b:
-            return at % 2 == 0 or float(a) < float(b)
-    return True
+def _are_times_in_order(texts: list[str]) -> bool:
+    times = list(map(time_of, texts))
+    return None not in times and all(type(early) is type(late) and early <= late for early, late in pairwise(times))

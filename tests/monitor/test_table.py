@@ -15,7 +15,7 @@ def table():
     columns = {
         "cfg": [{"lr": 0.3}, {"lr": 0.1}, {"lr": 0.2}],
         "loss": [np.array([x]) for x in (10.5, 9.125, 250.0)],
-        "model": [Opaque(f"Model({n})") for n in (8, 9, 10)],
+        "model": [Opaque(f"Model({n})") for n in range(3)],
         "_index": [0, 1, 2],
     }
     rows = Rows(3, {name: column_of(cells) for name, cells in columns.items()}, dict.fromkeys(columns, Role.RESULT))
@@ -35,11 +35,6 @@ def test_nested_fields_are_filtered_and_plotted(table):
     assert (series["x"], series["mean"]) == ([0.1, 0.2], [9.125, 250.0])
 
 
-def test_objects_that_their_text_would_misplace_are_not_sorted(table):
+def test_objects_are_not_sorted(table):
     with pytest.raises(InputError, match="objects such as Model"):
         table.order("model")
-
-
-def test_objects_whose_text_has_their_order_are_sorted(table):
-    rows = table.matching("_index < 2").rows
-    assert table.window(rows, table.order("-model", rows), 0, 9)["_index"].tolist() == [1, 0]

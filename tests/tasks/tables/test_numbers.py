@@ -212,6 +212,15 @@ def test_a_parameter_groups_by_its_previews_unless_they_look_alike(stored):
         column(stored([1, 2], p=[lambda: 1, lambda: 2]), "n", group="p")
 
 
+def test_a_parameter_is_sorted_by_its_previews_only_if_they_are_names(source_of):
+    def order(*texts):
+        return column(source_of([0, 1], {"p": list(map(Opaque, texts))}), "result", sort="p")
+
+    assert order("Ridge()", "Lasso()") == [1, 0]
+    with pytest.raises(InputError, match="objects such as"):
+        order("Version('1.9')", "Version('1.10')")
+
+
 @pytest.mark.parametrize("values", [[max, abs], [datetime.date(2024, 10, 1), datetime.date(2024, 9, 1)]], ids=repr)
 def test_names_and_dates_sort_as_text(stored, values):
     assert column(stored(values), "x", sort="result") == [1, 0]
@@ -244,14 +253,11 @@ class TestSortingByPreviews:
         [
             hours(0.5, 0.75, 2),
             [at(8, 2), at(9, 2), at(10, 2)],
-            [Model(1), Model(2), Model(3)],
-            [[Model(1), 9], [Model(1), 10], [Model(2), 0]],
-            ["Lasso(alpha=10)", "Ridge()", "Ridge(alpha=0.1)"],
-            ["tensor(0.0625)", "tensor(0.5000)", "tensor(2.)"],
+            [[at(8, 2), 9], [at(8, 2), 10], [at(9, 2), 0]],
         ],
         ids=repr,
     )
-    def test_works_where_their_text_has_the_right_order(self, order, ascending):
+    def test_works_for_times_whose_text_has_the_right_order(self, order, ascending):
         assert order(ascending) == [2, 1, 0]
 
     @pytest.mark.parametrize(
@@ -261,14 +267,14 @@ class TestSortingByPreviews:
             hours(2, 3, 25),
             [at(8, 0), at(9, 2), at(10, 2)],
             [object(), object()],
-            ["tensor(-1.)", "tensor(-2.)"],
-            ["tensor(0.5000)", "tensor(1.0000e-05)"],
-            ["tensor(0.1234)", "tensor(0.1234)"],
+            [Model(1), Model(2)],
+            ["Grade(high)", "Grade(low)"],
+            ["tensor(0.0625)", "tensor(0.5000)"],
             ["<Quantity(1, 'kilometer')>", "<Quantity(2, 'meter')>"],
         ],
         ids=lambda values: type(values[0]).__name__,
     )
-    def test_is_refused_where_it_may_not(self, order, values):
+    def test_is_refused_for_other_results(self, order, values):
         with pytest.raises(InputError, match="objects such as"):
             order(values)
 
