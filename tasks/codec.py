@@ -23,7 +23,7 @@ import mmap
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import msgpack
 
@@ -39,6 +39,7 @@ from sweepery.tasks.stand_ins import (
     preview,
     stand_in,
     stand_in_of_format_1,
+    with_distinct_keys,
 )
 
 INLINE_BYTES = 64 * 1024
@@ -200,6 +201,14 @@ def may_give_columns(value: Any) -> bool:
     return type(value) is _Ext and value.code == _PICKLE
 
 
+class _HasExtensionError(Exception):
+    """A dict's keys may be objects, whose stand-ins may be equal, or unfit to be keys."""
+
+
+def _stop(code: int, data: bytes) -> NoReturn:
+    raise _HasExtensionError
+
+
 class Decoder:
     """`weigh` is told the size of each large part before that is loaded.
 
@@ -225,7 +234,14 @@ class Decoder:
         return Opaque(text)
 
     def unpack(self, data: bytes | memoryview) -> Any:
-        return msgpack.unpackb(data, ext_hook=self._extension, strict_map_key=False)
+        if self._trusting:
+            return msgpack.unpackb(data, ext_hook=self._extension, strict_map_key=False)
+        try:
+            return msgpack.unpackb(data, ext_hook=_stop, strict_map_key=False)  # plain dicts then cost no call each
+        except _HasExtensionError:
+            return msgpack.unpackb(
+                data, ext_hook=self._extension, object_pairs_hook=with_distinct_keys, strict_map_key=False
+            )
 
     def opened(self, extension: msgpack.ExtType) -> Any:
         """The `shallow` value that an extension stands for here, or None if it must be decoded whole."""

@@ -47,6 +47,9 @@ class Distinct:
 
     shown: Any
 
+    def __repr__(self) -> str:
+        return repr(self.shown)
+
 
 def with_distinct_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     """A dict that has all these pairs."""

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import msgpack
 
@@ -34,34 +34,14 @@ def hides_rows(value: Any) -> bool:
     return any(type(item) is Opaque and not item.preview.startswith("<array ") for item in items)
 
 
-class _HasExtensionError(Exception):
-    """Keys may be objects."""
-
-
-def _stop(code: int, data: bytes) -> NoReturn:
-    raise _HasExtensionError
-
-
-class _SafeDecoder(codec.Decoder):
-    """Keeps every item of a dict, though the stand-ins of its keys may be equal, or unfit to be keys."""
-
-    def unpack(self, data: bytes | memoryview) -> Any:
-        try:
-            return msgpack.unpackb(data, ext_hook=_stop, strict_map_key=False)  # plain dicts then cost no call each
-        except _HasExtensionError:
-            return msgpack.unpackb(
-                data, ext_hook=self._extension, object_pairs_hook=with_distinct_keys, strict_map_key=False
-            )
-
-
 class Projection:
     """Values give the same rows and columns, whatever is `wanted`. None wants all."""
 
     def __init__(
         self, blobs: BlobSource | None, wanted: Wanted | None, weigh: Callable[[int], None], *, trusting: bool
     ) -> None:
-        self._whole = (codec.Decoder if trusting else _SafeDecoder)(blobs, trusting=trusting, weigh=weigh)
-        self._labels = _SafeDecoder(None, trusting=False, most_array_bytes=LABELLED_ARRAY_BYTES)
+        self._whole = codec.Decoder(blobs, trusting=trusting, weigh=weigh)
+        self._labels = codec.Decoder(None, trusting=False, most_array_bytes=LABELLED_ARRAY_BYTES)
         self._keys = None if wanted is None else _keys_for(wanted.names)
         self._is_labelling = bool(wanted and wanted.labels)
 

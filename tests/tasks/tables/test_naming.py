@@ -1,6 +1,7 @@
 """No two keys of results share a column."""
 
 import datetime
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,3 +98,16 @@ def test_a_column_is_not_filled_from_a_nested_field_of_its_name(source_of, size)
 def test_a_name_that_was_read_as_a_field_is_refused_if_it_is_also_a_column(source_of):
     with pytest.raises(InputError, match="field of 'a' for some points"):
         to_arrow(source_of([{"a": {"b": 2}}, {"a.b": 1}], size=1), ["a.b"])
+
+
+def test_a_parameter_whose_keys_are_objects_runs_and_is_shown(pool):
+    @dataclass(frozen=True)
+    class Species:
+        name: str
+
+    rates = {Species("fox"): 1, Species("hare"): 2}
+    batch = pool.app.task(lambda rates: sum(rates.values()), name="keyed").sweep(rates=[rates])
+    assert batch.values() == [3]
+    (row,) = json.loads(pool.run("sweepery", "results", "keyed", "--format", "json").stdout)
+    assert list(row["rates"].values()) == [1, 2]
+    assert "fox" in batch._repr_html_()
