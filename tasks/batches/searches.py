@@ -6,14 +6,21 @@ from dataclasses import dataclass, field, replace
 import msgpack
 
 from sweepery.tasks.base.messages import say
+from sweepery.tasks.base.places import Move
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.layout import View
+from sweepery.tasks.batches.working_folders import WorkingFolders
+from sweepery.tasks.layout import Layout, Segment, View
 from sweepery.tasks.layout.views import Part
 from sweepery.tasks.ledger.ledger import new_id
+from sweepery.tasks.recipes.options import Options
+from sweepery.tasks.recipes.spec import Spec
+from sweepery.tasks.spaces import REPEAT
 
-RECORD = "searches"  # among the batch's data, as are the two below
+RECORD = "searches"  # among the batch's data, as are the three below
 PARAMETERS = "the parameters"  # the term that lists their names
+GOAL = "the objective"  # another term
+SEARCHED = "pruning and the searched parameters"  # a batch has one set of them, by which it tells its searches apart
 PAUSE_SECONDS = 30  # for which a client may hold proposals back. If it is killed, they then go on by themselves.
 Range = tuple[str, float, float]  # of a searched parameter: the kind of its distribution, and its bounds
 Asked = Mapping[str, tuple[int, int]]  # by key, the `n` and `repeat` that one sweep gave its searches
@@ -58,6 +65,26 @@ class StoredSearch:
         """How many more would be, had it not been cancelled while others went on."""
         return replace(self, n=self.cancelled_n).lacking - self.lacking if self.cancelled_n > self.n else 0
 
+    def set_aside(self) -> "StoredSearch":
+        """Ended with the trials that it has, so that others can go on without it until it is retried."""
+        if len(self.trials) >= self.n:
+            return self
+        return replace(self, n=len(self.trials), cancelled_n=max(self.n, self.cancelled_n))
+
+    def differing(self, terms: Mapping[str, str]) -> tuple[str, str, str] | None:
+        """The first of these terms that is not its own: the name, its own text, and the other."""
+        own = self.terms | {SEARCHED: listing(self.ranges)}
+        return next(((name, own[name], text or "none") for name, text in terms.items() if own[name] != text), None)
+
+
+def goal(options: Options) -> str:
+    return ", ".join(f"{each.direction} {each.column}" for each in options.objectives)
+
+
+def listing(parameters: Iterable[str]) -> str:
+    """As in a search's terms."""
+    return ", ".join(sorted(set(parameters) - {REPEAT}))
+
 
 def state_name(first: int) -> str:
     """Of the data in which samplers keep what they know of the trials of the segment that begins at this index."""
@@ -67,6 +94,46 @@ def state_name(first: int) -> str:
 def examples_name(package: str) -> str:
     """Of the data that has, by parameter, examples of the values to come that are no scalars."""
     return f"{package}:examples"
+
+
+def spec_name(package: str) -> str:
+    """Of the data that has the digest of the spec that the package was submitted with."""
+    return f"{package}:spec"
+
+
+def submitted_with(batch: StoredBatch, search: StoredSearch) -> Spec:
+    """The spec of its submission. Where that was not recorded, the current one."""
+    return batch.spec(batch.value(spec_name(search.package), None))
+
+
+def displacement(batch: StoredBatch, search: StoredSearch, folder: str, move: Move) -> str | None:
+    """Why its new points would read other files than its earlier ones, if they ran in this folder after this move."""
+    spec = submitted_with(batch, search)
+    own = batch.move(spec.place)
+    if own(spec.folder) != folder:
+        return f"was submitted from {own(spec.folder)}"
+    if own != move and any(own(path) != move(path) for path in batch.value("files", {})):
+        return "has marked files by the paths that they had before the project moved"
+    return None
+
+
+def _obstacle(batch: StoredBatch, search: StoredSearch, latest: StoredSearch) -> str | None:
+    """Why it cannot go on in the batch as later sweeps have left that. `latest` is the last one submitted."""
+    folders = WorkingFolders(batch)
+    last = folders.division.leading([batch.header.total, 1])[0].spec
+    if found := displacement(batch, search, folders.folder(last), folders.move(last)):
+        return found
+    if batch.header.references:
+        return None
+    # A search has a segment for each trial, and the first one with the backfill has all the names.
+    first = [(start, Segment.decode(data)) for start, data in batch.ledger.batches.each_segment(batch.id, 1)]
+    names = Layout(first, batch.ledger.batches.data(batch.id, "backfill"), batch.store).names
+    spec = batch.spec()
+    terms = {GOAL: goal(spec.options), PARAMETERS: listing([*names, *latest.terms[PARAMETERS].split(", ")])}
+    if batch.prunes:
+        terms[SEARCHED] = listing(spec.searched)
+    differs = search.differing(terms)
+    return "has {} {}, and the batch now has {}".format(*differs) if differs else None
 
 
 def encode(searches: Iterable[StoredSearch]) -> bytes:
@@ -125,18 +192,34 @@ def to_come(batch: StoredBatch, asked: Asked) -> int:
     return min(batch.header.unproposed, sum(each.lacking for each in chosen(batch, asked)))
 
 
+def has_ended_early(batch: StoredBatch, search: StoredSearch) -> bool:
+    """Whether it lacks points that nobody is going to propose."""
+    return bool(search.forgone or (search.lacking and not batch.header.unproposed))
+
+
 def revive(batch: StoredBatch, asked: Asked | None = None) -> int:
     """Go on with the searches that were cancelled, imported unfinished or gave up. Returns the points that it adds.
 
-    Of those that were cancelled while others went on, it takes only the `asked` ones, if there are any.
+    It takes only the `asked` ones, if there are any, and names those that the batch no longer suits.
     """
+    batch.refresh()
+    had, wanted = read(batch), set()
+    for each in had:
+        if (asked and each.key not in asked) or not has_ended_early(batch, each):
+            continue
+        if obstacle := _obstacle(batch, each, had[-1]):
+            title = "One of its sweeps" if batch.header.references else each.title
+            say(f"{batch.header.name}: warning: {title} {obstacle}. To go on with it, submit it again.")
+        else:
+            wanted.add(each.key)
 
     def restored(each: StoredSearch) -> StoredSearch:
-        is_ours = each.forgone and (not asked or each.key in asked)
-        return replace(each, n=each.cancelled_n, cancelled_n=0) if is_ours else each
+        if each.key in wanted:
+            return replace(each, n=each.cancelled_n, cancelled_n=0) if each.forgone else each
+        return each.set_aside() if wanted and each.lacking and not batch.header.unproposed else each
 
     added = _rewrite(batch, restored)
-    if not batch.refresh().unproposed and (added := sum(each.lacking for each in read(batch))):
+    if wanted and not batch.refresh().unproposed and (added := sum(each.lacking for each in read(batch))):
         batch.ledger.batches.resume(batch.id)
         batch.ledger.searches.revive(batch.id, added)
     for stage in filter(None, map(batch.ledger.header, batch.header.feeds or ())) if added else ():
@@ -151,8 +234,7 @@ def cut_short(batch: StoredBatch, asked: Asked) -> int:
     """End these searches with the trials that they have, while others go on. Returns the points that they lose."""
 
     def cut(each: StoredSearch) -> StoredSearch:
-        is_ours = each.key in asked and len(each.trials) < each.n
-        return replace(each, n=len(each.trials), cancelled_n=each.n) if is_ours else each
+        return each.set_aside() if each.key in asked else each
 
     return -_rewrite(batch, cut) if batch.refresh().unproposed else 0
 
@@ -194,8 +276,18 @@ def notes(batch: StoredBatch) -> list[str]:
     header = batch.header
     if header.search_note:
         return [header.search_note]
-    if header.settled and (lacking := sum(each.lacking + each.forgone for each in read(batch))):
-        if header.references:
-            return [f"Some of its points were never made; `sweepery retry {header.name}` goes on with them."]
-        return [f"Its search lacks {plural(lacking, 'point')}; `sweepery retry {header.name}` goes on with it."]
-    return []
+    had = read(batch) if header.settled else []
+    if not (ended := [each for each in had if has_ended_early(batch, each)]):
+        return []
+    # Searches of one package meet the same obstacles, and a sweep may have a thousand.
+    packages = {each.package: each for each in ended}
+    hindered = {name for name, each in packages.items() if _obstacle(batch, each, had[-1])}
+    found = []
+    for is_hindered, remedy in (False, f"`sweepery retry {header.name}`"), (True, "submitting its sweep again"):
+        lacking = sum(each.lacking + each.forgone for each in ended if (each.package in hindered) == is_hindered)
+        if lacking and header.references:
+            found.append(f"Some of its points were never made; {remedy} goes on with them.")
+        elif lacking:
+            which = "Its search" if len(ended) == len(had) else "A search that ended early"
+            found.append(f"{which} lacks {plural(lacking, 'point')}; {remedy} goes on with it.")
+    return found

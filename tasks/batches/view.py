@@ -82,12 +82,12 @@ class BatchView:
             return searches.to_come(self.stored, self.asked)
         return 0 if self.chosen else self.stored.header.unproposed
 
-    def lacking(self) -> int:
-        """As `to_come`, with the points that a search which has ended early did not get to."""
+    def ended_early(self) -> dict[str, int]:
+        """By key, how many points each of its searches that have ended early did not get to."""
         if self.chosen:
-            return 0
+            return {}
         own = searches.chosen(self.stored, self.asked) if self.asked else searches.read(self.stored)
-        return sum(each.lacking + each.forgone for each in own)
+        return {each.key: each.lacking + each.forgone for each in own if searches.has_ended_early(self.stored, each)}
 
     def __len__(self) -> int:
         return self.view().size
@@ -230,7 +230,7 @@ class BatchView:
         if (references := self.stored.refresh().references) == self._compared:
             return
         kept = searches.chosen(self.stored, self.asked) if self.asked else []
-        if not (rows := kept[0].rows if kept else self.rows) or self.lacking():
+        if not (rows := kept[0].rows if kept else self.rows) or self.to_come() or self.ended_early():
             return
         view, self._compared = self.view(), references
         if rows != rows_digest([each.wiring for each in stages.links(self.stored)], view.indices(0, view.size)):

@@ -7,7 +7,7 @@ from functools import partial
 import msgpack
 
 from sweepery.tasks.base import folders
-from sweepery.tasks.batches import changes, runs
+from sweepery.tasks.batches import changes, runs, searches
 from sweepery.tasks.batches.earlier import KEPT_AT
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.upstream import LATEST_SIZE
@@ -94,6 +94,8 @@ def _data(plan: Plan, spec: Spec) -> dict[str, bytes]:
         **plan.sizing.data,
         **(plan.searching.data if plan.searching else {}),
     }
+    if plan.searching:
+        data[searches.spec_name(plan.searching.package)] = msgpack.packb(spec.digest)
     if request.old:
         data[LATEST_SIZE] = msgpack.packb(None if request.promise else plan.points)
     if plan.connections:

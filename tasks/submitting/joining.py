@@ -50,11 +50,16 @@ def resolve(client: Client, references: Mapping[str, Reference]) -> list[Drawn]:
         view = batch.view()
         if batch.to_come():
             raise too_early(batch.name, "--where, --derive and --dry-run")
-        if view.size and (lacking := batch.lacking()):
-            say(f"warning: {name} lacks {plural(lacking, 'point')} of {batch.name}, whose search has ended early.")
+        if view.size:
+            mention_lacking(name, batch)
         mention_older_points(name, batch)
         drawn.append(drawn_from(name, references[name], batch.stored, view))
     return drawn
+
+
+def mention_lacking(name: str, batch: BatchView) -> None:
+    if lacking := sum(batch.ended_early().values()):
+        say(f"warning: {name} lacks {plural(lacking, 'point')} of {batch.name}, whose search has ended early.")
 
 
 def mention_older_points(name: str, batch: BatchView) -> None:

@@ -55,7 +55,7 @@ def _resolve(stage: StoredBatch, promise: Promise) -> list[Drawn]:
         view = batch.view()
         if batch.to_come():
             return []
-        if batch.lacking():
+        if batch.ended_early().keys() - (promise.done_without or {}).get(name, []):
             raise InputError(
                 f"{batch.name} has ended before all its points were made, and `sweepery retry {batch.name}` goes on "
                 "with both. To draw on only the points that it has, submit this stage again."

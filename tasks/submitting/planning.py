@@ -117,7 +117,7 @@ def make_plan(request: Request, blobs: Blobs) -> Plan:
         sizing = plan_sizes(ledger, old.header if old else None, request.options, layout, view)
         if request.search:
             searching = plan_search(request, request.search, layout.backfill, blobs)
-        elif not request.drawn:
+        else:
             check_others(request, {})
     if searching:  # those points were examples
         added, layout, view, total = [], before, searching.view, before.total + searching.to_come

@@ -32,7 +32,7 @@ from sweepery.tasks.spaces.space import offering
 from sweepery.tasks.submitting import inheriting, joining
 from sweepery.tasks.submitting.joining import Drawn
 from sweepery.tasks.submitting.request import Promise, Request
-from sweepery.tasks.submitting.searching import Searching, examples
+from sweepery.tasks.submitting.searching import Searching, check_others, examples
 
 
 def promised(
@@ -47,6 +47,7 @@ def promised(
     if recipe.options.first:
         raise joining.too_early(next(each.name for each in batches.values() if each.to_come()), "--first")
     for name, batch in batches.items():
+        joining.mention_lacking(name, batch)
         joining.mention_older_points(name, batch)
     own = joining.own_axes(recipe, drawn, spaces, axes)
     joining.check_names(drawn, own)
@@ -70,6 +71,7 @@ def promised(
         rules=options.rules,
         size=size,
         objects=objects,
+        done_without={name: list(batch.ended_early()) for name, batch in batches.items()},
     )
     return recipe, space, drawn, promise
 
@@ -94,10 +96,12 @@ def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:
     manifest = package.pack({"promise": replace(promise, objects={})}, blobs, also=promise.objects.values())
     name = f"search:{hashlib.sha256(manifest).hexdigest()[:16]}"
     sources = {
-        argument: (chosen and chosen.indices(0, chosen.size), asked and dict(asked))
-        for argument, (chosen, asked) in promise.sources.items()
+        argument: (chosen and chosen.indices(0, chosen.size), keys and dict(keys))
+        for argument, (chosen, keys) in promise.sources.items()
     }
     key = digest((sources, promise.own, dict(promise.defaults), promise.repeat)).hex()[:24]
+    asked = {key: (1, joining.MAX_STAGE_POINTS)}
+    check_others(request, asked)
     terms = {PARAMETERS: ", ".join(request.space.names)}
     new = StoredSearch(key=key, label="", package=name, position=0, terms=terms, ranges={}, n=1, repeat=promise.size)
     others = [each for each in searches.read(old) if each.key != key] if old else []
@@ -106,7 +110,8 @@ def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:
     unproposed = sum(each.lacking for each in (*others, new))
     settings = BatchSettings(searched=True, unproposed=unproposed, search_note=None, search_failed=None)
     return Searching(
-        asked={key: (1, joining.MAX_STAGE_POINTS)},
+        asked=asked,
+        package=name,
         view=View.everything(total),
         to_come=promise.size,
         shape="",

@@ -66,6 +66,8 @@ class Promise:
     rules: Mapping[str, SizeRule]
     size: int  # an estimate of how many points they are
     objects: Mapping[str, list[Any]]  # by inherited parameter, values whose classes the stage's snapshot must hold
+    # By argument, the keys of the searches that had ended early already. The stage takes the trials that they have.
+    done_without: Mapping[str, list[str]] | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import msgpack
 from sweepery.tasks.base.blobs import Blobs
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import searches
-from sweepery.tasks.batches.searches import PARAMETERS, Asked, StoredSearch
+from sweepery.tasks.batches.searches import GOAL, PARAMETERS, SEARCHED, Asked, StoredSearch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.code import package, pickling
 from sweepery.tasks.code.identity import FORMAT, digest
@@ -20,7 +20,6 @@ from sweepery.tasks.layout import View
 from sweepery.tasks.layout.backfill import Backfill
 from sweepery.tasks.layout.pieces import cell_key, from_cell
 from sweepery.tasks.ledger.header import BatchSettings
-from sweepery.tasks.recipes.options import Options
 from sweepery.tasks.recipes.recipe import Recipe
 from sweepery.tasks.recipes.size_rules import SizeRule
 from sweepery.tasks.spaces import REPEAT, Space
@@ -31,8 +30,6 @@ from sweepery.tasks.stand_ins import describe_params
 from sweepery.tasks.submitting.request import Request
 
 _MOST_SEARCHES = 1000
-_GOAL = "the objective"  # among the terms
-_SEARCHED = "pruning and the searched parameters"
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,7 @@ class Searching:
     """What a submission changes of its batch's searches."""
 
     asked: Asked
+    package: str  # as in `StoredSearch`
     view: View  # the trials that they have already
     to_come: int  # their points that are still to be proposed
     shape: str  # as in `data 2 x 200 trials`
@@ -86,16 +84,22 @@ def check_others(request: Request, keys: Asked) -> None:
     if not request.old or not request.old.header.unproposed:
         return
     ours = _shared_terms(request)
-    if request.search and request.options.prune:  # a batch has one set of them, by which it tells its searches apart
-        ours[_SEARCHED] = ", ".join(sorted(request.search.dimensions))
-    for each in searches.read(request.old):
-        theirs = each.terms | {_SEARCHED: ", ".join(sorted(each.ranges))}
-        for name, text in ours.items() if each.lacking and each.key not in keys else ():
-            if theirs[name] != text:
-                raise InputError(
-                    f"{request.name!r} has a search under way with {name} {theirs[name]}, and this sweep has "
-                    f"{text or 'none'}. Give it the same or another name, or first `sweepery cancel {request.name}`."
-                )
+    if request.search and request.options.prune:
+        ours[SEARCHED] = searches.listing(request.search.dimensions)
+    others = {each.package: each for each in searches.read(request.old) if each.lacking and each.key not in keys}
+    for each in others.values():
+        if not request.drawn and (differs := each.differing(ours)):
+            name, theirs, text = differs
+            raise InputError(
+                f"{request.name!r} has a search under way with {name} {theirs}, and this sweep has {text}. "
+                f"Give it the same or another name, or first `sweepery cancel {request.name}`."
+            )
+        # Points that a worker appends run where the batch's last one does.
+        if found := searches.displacement(request.old, each, request.folder, request.move):
+            raise InputError(
+                f"{request.name!r} has a {'sweep' if request.drawn else 'search'} under way that {found}. Give this "
+                f"sweep another name, or first `sweepery wait {request.name}` or `sweepery cancel {request.name}`."
+            )
 
 
 def plan_search(request: Request, search: Search, backfill: Backfill, blobs: Blobs) -> Searching:
@@ -121,10 +125,10 @@ def plan_search(request: Request, search: Search, backfill: Backfill, blobs: Blo
         )
         new = replace(new, terms=terms | derived.get(key, {}))
         ours.append(_continued(request, had[key], new) if key in had else new)
-    # The others stay as they are: a search that was cancelled does not come back with this one.
+    # A search that was cancelled does not come back with this one, but with a retry.
     rest = [each for key, each in had.items() if key not in others]
     if old and not old.header.unproposed:
-        rest = [replace(each, n=min(each.n, len(each.trials)), cancelled_n=0) for each in rest]
+        rest = [each.set_aside() for each in rest]
     unproposed = sum(each.lacking for each in (*rest, *ours))
     total = (old.header.total if old else 0) + unproposed
     if total > MOST_TRIALS:
@@ -140,6 +144,7 @@ def plan_search(request: Request, search: Search, backfill: Backfill, blobs: Blo
         factors.append(f"repeat {repeat}")
     return Searching(
         asked=asked,
+        package=name,
         view=searches.view_of(cut),
         to_come=sum(each.lacking for each in cut),
         shape="a search of " + " x ".join(factors),
@@ -189,11 +194,7 @@ def _derived_terms(request: Request, search: Search) -> dict[str, dict[str, str]
 
 
 def _shared_terms(request: Request) -> dict[str, str]:
-    return {_GOAL: goal(request.options), PARAMETERS: ", ".join(sorted(set(request.space.names) - {REPEAT}))}
-
-
-def goal(options: Options) -> str:
-    return ", ".join(f"{each.direction} {each.column}" for each in options.objectives)
+    return {GOAL: searches.goal(request.options), PARAMETERS: searches.listing(request.space.names)}
 
 
 def _distributions(search: Search) -> Iterator[tuple[str, str]]:

@@ -267,3 +267,72 @@ def test_a_search_over_large_integers_goes_on_with_other_points(pool):
     task.sweep(search({"k": integer(2**60, 2**60 + 5)}, 4)).wait()
     batch = task.sweep(search({"k": integer(2**60, 2**60 + 5)}, 6)).wait()
     assert sorted(point.params["k"] - 2**60 for point in batch) == [*range(6)]
+
+
+def cancelled_under_way(batch):
+    until(lambda: batch.counts()["running"])
+    return batch.cancel().wait(timeout=30)
+
+
+@pytest.mark.parametrize("is_other_done", [False, True])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_retry_goes_on_with_a_search_that_another_has_followed(task, pool, tmp_path, is_other_done, by_name):
+    sweep, gate = task(gated, minimize="result").sweep, tmp_path / "open"
+    first = cancelled_under_way(sweep(search(X, 6), gate=str(gate)))
+    second = sweep(search(X, 3), gate=str(tmp_path / "other"))
+    if is_other_done:
+        (tmp_path / "other").touch()
+        second.wait(timeout=90)
+        assert len(first) < 6
+    (pool.app.batch(first.name) if by_name else first).retry()
+    gate.touch()
+    (tmp_path / "other").touch()
+    assert [each.wait(timeout=90).counts()["done"] for each in (first, second)] == [6, 3]
+
+
+def test_retrying_one_sweep_leaves_another_search_of_a_cancelled_batch_alone(task, pool, tmp_path):
+    sweep = task(gated, minimize="result").sweep
+    first, second = (sweep(search(X, 6), gate=str(tmp_path / name)) for name in "ab")
+    whole = cancelled_under_way(pool.app.batch(first.name))
+    had = len(second)
+    for name in "ab":
+        (tmp_path / name).touch()
+    first.retry()
+    whole.wait(timeout=90)
+    assert (len(first), len(second)) == (6, had)
+    assert second.retry().wait(timeout=90).counts()["done"] == 6
+
+
+@pytest.mark.parametrize("is_search", [False, True])
+def test_retry_does_not_go_on_with_a_search_under_another_objective(task, pool, tmp_path, capsys, is_search):
+    first = cancelled_under_way(task(gated, minimize="result").sweep(search(X, 6), gate=str(tmp_path / "open")))
+    had, sweep = len(first), task(gated, maximize="result").sweep
+    (sweep(search(X, 2), gate=str(tmp_path)) if is_search else sweep(x=1, gate=str(tmp_path))).wait(timeout=90)
+    (tmp_path / "open").touch()
+    pool.app.batch(first.name).retry().wait(timeout=90)
+    assert len(first) == had
+    assert "has the objective minimize result, and the batch now has maximize result" in capsys.readouterr().err
+
+
+def test_a_search_never_goes_on_in_the_folder_of_a_later_sweep(task, pool, tmp_path, capsys, monkeypatch):
+    sweep = task(gated, minimize="result").sweep
+    first = sweep(search(X, 6), gate=str(tmp_path / "open"))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=f"under way that was submitted from {pool.folder}"):
+        sweep(search(X, 2), gate=str(tmp_path))
+    had = len(cancelled_under_way(first))
+    sweep(x=1, gate=str(tmp_path)).wait(timeout=90)
+    (tmp_path / "open").touch()
+    assert len(first.retry().wait(timeout=90)) == had
+    assert f"was submitted from {pool.folder}" in capsys.readouterr().err
+    monkeypatch.chdir(pool.folder)
+    assert len(sweep(search(X, 6), gate=str(tmp_path / "open")).wait(timeout=90)) == 6
+
+
+def test_retry_names_a_parameter_that_the_batch_has_gained_since_its_search(task, capsys):
+    first = task(lambda x: x, minimize="result", queue="nowhere").sweep(search(X, 4))
+    first.cancel()
+    task(lambda x, k: x * k, minimize="result").sweep(x=1, k=2).wait(timeout=90)
+    assert "submitting its sweep again goes on with it" in capsys.readouterr().err
+    assert len(first.retry().wait(timeout=90)) == 0
+    assert "has the parameters x, and the batch now has k, x" in capsys.readouterr().err

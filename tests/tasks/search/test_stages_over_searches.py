@@ -135,3 +135,16 @@ def test_what_needs_the_trials_at_once_is_refused_while_they_are_to_come(task, s
     with pytest.raises(InputError, match="'y', which is not a parameter"):
         stage(count).sweep(rows=table_of(models, by="y"))
     models.cancel()
+
+
+def test_a_stage_over_a_name_does_not_wait_for_a_search_that_was_cancelled_before(task, stage, gate, capsys):
+    sweep = task(gated, minimize="result").sweep
+    first = sweep(search(X, 5), gate=str(gate), layer=1)
+    until(lambda: first.counts()["running"])
+    had = len(first.cancel())
+    second = sweep(search(X, 3), gate=str(gate), layer=2)
+    scores = stage(scaled).sweep(model=result_of(second.name), k=1)
+    assert f"model lacks {5 - had} points of {first.name}" in capsys.readouterr().err
+    gate.touch()
+    counts = scores.wait(timeout=90).counts()
+    assert (counts["done"], counts["cancelled"]) == (3, had)
