@@ -139,7 +139,7 @@ class Importer:
 
 
 def _unpickle(manifest: bytes, source: BlobSource) -> dict[str, Any]:
-    content, move = stored.read(manifest), stored.move_of(manifest)
+    content, move = stored.read(manifest), stored.move_of_values(manifest)
     constants = [source.path(digest) for digest in content["constants"]]
     loaded: dict[int, Any] = {}
 

@@ -46,13 +46,22 @@ def digests(manifest: bytes) -> list[str]:
     return [content["sources"], content["pickle"], *content["buffers"], *content["constants"]]
 
 
-def after(manifest: bytes, move: Move) -> bytes:
-    """The manifest of the same snapshot in a project that has been moved or copied. It is never stored."""
-    return encode(read(manifest) | {"move": [move.old, move.new]}) if move else manifest
+def after(manifest: bytes, move: Move, *, values_stay: bool = False) -> bytes:
+    """The manifest of the same snapshot in a project that has been moved or copied. It is never stored.
+
+    With `values_stay`, only its modules are at the new place, and the paths in its pickle are as they were given.
+    """
+    if not move:
+        return manifest
+    return encode(read(manifest) | {"move": [move.old, move.new], "values_stay": values_stay})
 
 
 def move_of(manifest: bytes) -> Move:
     return Move(*read(manifest).get("move", ()))
+
+
+def move_of_values(manifest: bytes) -> Move:
+    return Move() if read(manifest).get("values_stay") else move_of(manifest)
 
 
 def sources(manifest: bytes, source: BlobSource) -> dict[str, Any]:

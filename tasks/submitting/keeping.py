@@ -7,7 +7,7 @@ from sweepery.tasks.batches import changes, searches, stages
 from sweepery.tasks.batches.searches import StoredSearch
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
-from sweepery.tasks.code import manifest, package, pickling
+from sweepery.tasks.code import pickling
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import InputError
 from sweepery.tasks.layout import Layout, Segment
@@ -19,6 +19,7 @@ from sweepery.tasks.submitting import configs, connecting, joining
 from sweepery.tasks.submitting.joining import Drawn
 from sweepery.tasks.submitting.promising import space_of
 from sweepery.tasks.submitting.request import Promise
+from sweepery.tasks.submitting.searching import unpacked
 from sweepery.tasks.submitting.sizing import plan_sizes
 
 
@@ -28,8 +29,7 @@ def keep_promise(stage: StoredBatch, token: str) -> None:
     if header.proposer != token:
         return
     oldest = next(each for each in promises if each.lacking)
-    data = stage.ledger.batches.data(stage.id, oldest.package) or b""
-    promise = package.unpack(manifest.after(data, stage.move(stage.spec().place)), stage.store)["promise"]
+    promise = unpacked(stage, oldest)["promise"]
     try:
         if drawn := _resolve(stage, promise):
             _append(stage, promise, drawn, oldest, promises)

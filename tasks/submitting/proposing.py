@@ -18,12 +18,11 @@ from sweepery.tasks.batches import changes, searches
 from sweepery.tasks.batches.reading import done_by, having, states
 from sweepery.tasks.batches.status import Status
 from sweepery.tasks.batches.stored import StoredBatch
-from sweepery.tasks.code import manifest, package
 from sweepery.tasks.ledger.ledger import new_id
 from sweepery.tasks.ledger.searches import Proposal
 from sweepery.tasks.ledger.work import VoidLeaseError
 from sweepery.tasks.search.study import read_trials
-from sweepery.tasks.submitting.searching import Package
+from sweepery.tasks.submitting.searching import Package, unpacked
 from sweepery.tasks.submitting.trials import Draft, Pursuit
 
 _REST_SECONDS = 60  # with nothing to propose for this long, it gives its lease and its memory back
@@ -76,14 +75,13 @@ class Proposer:
         if again := again.union(*(unusable.intersection(each.trials[-1]) for each in unfinished if each.is_unchecked)):
             changes.reopen(batch, [np.array(sorted(again))], afresh=True)
             return False
-        move, packages = batch.move(batch.spec().place), {}
+        packages: dict[str, Package] = {}
         for each in unfinished:
             if each.package not in packages:
-                data = manifest.after(self._ledger.batches.data(batch.id, each.package) or b"", move)
-                packages[each.package] = package.unpack(data, batch.store)["search"]
+                packages[each.package] = unpacked(batch, each)["search"]
             self._draft.is_changed |= each.is_unchecked
             each.is_unchecked = False
-            own: Package = packages[each.package]
+            own = packages[each.package]
             self.is_plain &= own.is_plain
             self._pursuits.append(Pursuit(each, own, self._draft, unusable))
         return True

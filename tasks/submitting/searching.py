@@ -11,9 +11,11 @@ from sweepery.tasks.base.blobs import Blobs
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import searches
 from sweepery.tasks.batches.searches import GOAL, PARAMETERS, SEARCHED, Asked, StoredSearch
+from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.code import package, pickling
 from sweepery.tasks.code.identity import FORMAT, digest
+from sweepery.tasks.code.manifest import after
 from sweepery.tasks.codec import Encoder
 from sweepery.tasks.errors import CodeChangedError, InputError
 from sweepery.tasks.layout import View
@@ -63,6 +65,16 @@ class Searching:
     shape: str  # as in `data 2 x 200 trials`
     data: dict[str, bytes]
     settings: BatchSettings
+
+
+def unpacked(batch: StoredBatch, record: StoredSearch) -> dict[str, Any]:
+    """The objects in the package of a search or a promise. For a runner, as `package.unpack` is.
+
+    They become parameters, so after the project has moved, the paths among them stay as in any sweep's points.
+    """
+    data = batch.ledger.batches.data(batch.id, record.package) or b""
+    move = batch.move(searches.submitted_with(batch, record).place)
+    return package.unpack(after(data, move, values_stay=True), batch.store)
 
 
 def check(recipe: Recipe, search: Search, *, is_stage: bool) -> None:
