@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from sweepery.tasks.base.units import plural
 from sweepery.tasks.batches import observed, stages
 from sweepery.tasks.batches.earlier import overtaken
-from sweepery.tasks.batches.edits import edited_code
+from sweepery.tasks.batches.edits import edited_code, edited_data
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.layout import View
 
@@ -78,11 +78,13 @@ class Sources:
 
     def _about(self, batch: StoredBatch) -> Iterator[str]:
         name = batch.header.name
-        if edited := edited_code(batch):
+        inputs = observed.changed_inputs(batch)
+        seen = {each.label for each in inputs}  # a runner that imports a module sees what that loads
+        if edited := edited_code(batch) + [path for path in edited_data(batch) if path not in seen]:
             yield about_edit(name, edited)
         changed = [
             f"{each.label}, used by {count:,} of those points"
-            for each in observed.changed_inputs(batch)[: 20 * _NAMED]
+            for each in inputs[: 20 * _NAMED]
             if (count := self._count(batch, [observed.points_with(batch, each.sets)]))
         ]
         if changed:

@@ -7,7 +7,7 @@ from functools import partial
 import msgpack
 
 from sweepery.tasks.base import folders
-from sweepery.tasks.batches import changes, runs, searches
+from sweepery.tasks.batches import changes, edits, runs, searches
 from sweepery.tasks.batches.earlier import KEPT_AT
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.upstream import LATEST_SIZE
@@ -38,6 +38,8 @@ def apply(plan: Plan, store: Store) -> Applied | None:
     ledger, old = request.client.ledger, request.old
     spec = _store_code(plan, store)
     data = _data(plan, spec)
+    if (loaded := edits.versions_loaded(spec, store, request.fingerprint.parts)) or old:
+        data[edits.LOADED] = msgpack.packb(loaded)
     if old and old.header.stopped:
         ledger.batches.resume(request.id)
     token, seen = _layout_token(plan), old.header.layout if old else None

@@ -198,3 +198,47 @@ def test_an_inherited_repeat_is_refused_as_a_placeholder(pool):
     repeated = pool.app.command("true", name="repeated", repeat=2, queue="unserved").sweep()
     with pytest.raises(InputError, match=r"_repeat} in the command is not a parameter"):
         pool.app.command("echo {up} {_repeat}").sweep(up=result_of(repeated))
+
+
+SCRIPT = """
+import json
+import sweepery
+
+app = sweepery.App()
+with open("config.json") as file:
+    CONFIG = json.load(file)
+
+@app.task(name="NAME-up", if_changed="rerun", depends_on=["unread.txt"])
+def up(x):
+    return x * N * CONFIG["k"]
+
+@app.task(name="NAME-down")
+def down(value):
+    return value
+
+if __name__ == "__main__":
+    N = 3
+    down.sweep(value=sweepery.result_of(up.sweep(x=1))).wait()
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "value"),
+    [("study.py", "N = 3", "N = 4", 8), ("config.json", "2", "5", 15), ("unread.txt", "1", "2", 6)],
+)
+def test_reading_a_stage_names_an_edit_of_what_a_script_has_set_up(pool, tmp_path, capsys, file, old, new, value):
+    def read():
+        pool.app.batch(f"{tmp_path.name}-down").to_pandas()
+        return pool.app.batch(f"{tmp_path.name}-down").values(), capsys.readouterr().err
+
+    texts = {"study.py": SCRIPT.replace("NAME", tmp_path.name), "config.json": '{"k": 2}', "unread.txt": "1"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    pool.run("python", "study.py", cwd=tmp_path)
+    (tmp_path / file).write_text(texts[file])
+    assert "warning" not in read()[1]
+    (tmp_path / file).write_text(texts[file].replace(old, new))
+    assert file in read()[1]
+    pool.run("python", "study.py", cwd=tmp_path)
+    values, said = read()
+    assert values == [value] and "warning" not in said

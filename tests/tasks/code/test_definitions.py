@@ -107,3 +107,105 @@ def test_another_edit_is_not_named(tmp_path, module, old, new):
 
 def test_a_module_that_is_used_as_a_whole_counts_as_a_whole(tmp_path):
     assert edited(tmp_path, "mesh", "31", "32", ["module mesh"]) == ["mesh"]
+
+
+SCRIPT = {
+    "study": """
+import model
+import params
+from model import TABLE, step
+
+def configure(steps):
+    global STEPS
+    double = 2 * steps
+    print("configured")
+    STEPS = double
+
+def run(x):
+    return step(x) * N * STEPS * TOLERANCE
+
+def main():
+    import mesh
+    cells = 50
+    mesh.CELLS = cells
+    configure(60)
+    xs = [1, 2]
+    run.sweep(x=xs)
+
+model.SCALE = params.SCALE
+model.OTHER = 70
+if __name__ == "__main__":
+    N = 80
+    TABLE["a"] = 81
+    model.set_order(82)
+    with App() as app:
+        TOLERANCE = 83
+        run.sweep(x=[3, 4])
+    main()
+    print(run(84))
+""",
+    "model": """
+import mesh
+SCALE = OTHER = ORDER = 1
+TABLE = {}
+
+def set_order(order):
+    global ORDER
+    ORDER = order + 90
+
+def step(x):
+    return x * SCALE * ORDER * TABLE["a"] * mesh.CELLS
+
+if __name__ == "__main__":
+    SCALE = 91
+""",
+    "mesh": "CELLS = 1\n",
+    "params": "SCALE = 20\n",
+}
+
+
+def edited_script(folder, module, old, new):
+    paths = {name: str(folder / f"{name}.py") for name in SCRIPT}
+    assert old in SCRIPT[module]
+    for name, text in SCRIPT.items():
+        Path(paths[name]).write_text(text.replace(old, new) if name == module else text)
+    stored = {
+        "files": {paths[name]: text for name, text in SCRIPT.items()},
+        "modules": {"__main__" if name == "study" else name: {"file": path} for name, path in paths.items()},
+    }
+    return [Path(path).stem for path in definitions.edited(stored, ["function study.run"])]
+
+
+@pytest.mark.parametrize(
+    ("module", "old", "new"),
+    [
+        ("study", "N = 80", "N = 8"),
+        ("study", "81", "8"),
+        ("study", "82", "8"),
+        ("study", "83", "8"),
+        ("study", "cells = 50", "cells = 5"),
+        ("study", "configure(60)", "configure(6)"),
+        ("study", "2 * steps", "3 * steps"),
+        ("study", "    main()\n", ""),
+        ("study", "= params.SCALE", "= 2"),
+        ("study", "model.OTHER", "model.ORDER"),
+        ("params", "20", "2"),
+        ("model", "90", "9"),
+    ],
+)
+def test_an_edit_of_what_running_the_script_sets_is_named(tmp_path, module, old, new):
+    assert edited_script(tmp_path, module, old, new) == [module]
+
+
+@pytest.mark.parametrize(
+    ("module", "old", "new"),
+    [
+        ("study", "[1, 2]", "[1]"),
+        ("study", "[3, 4]", "[3]"),
+        ("study", "configured", "ready"),
+        ("study", "84", "8"),
+        ("model", "91", "9"),
+    ],
+)
+def test_another_edit_of_the_script_is_not_named(tmp_path, module, old, new):
+    assert edited_script(tmp_path, module, old, new) == []
