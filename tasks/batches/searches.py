@@ -1,6 +1,6 @@
 """What a batch stores of its searches. It has one for each combination of the axes that are not searched."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgpack
@@ -20,6 +20,7 @@ from sweepery.tasks.spaces import REPEAT
 RECORD = "searches"  # among the batch's data, as are the three below
 PARAMETERS = "the parameters"  # the term that lists their names
 GOAL = "the objective"  # another term
+DRAWN = "the searches of "  # with an argument's name, a promise's term that lists the keys which that stands for
 SEARCHED = "pruning and the searched parameters"  # a batch has one set of them, by which it tells its searches apart
 PAUSE_SECONDS = 30  # for which a client may hold proposals back. If it is killed, they then go on by themselves.
 Range = tuple[str, float, float]  # of a searched parameter: the kind of its distribution, and its bounds
@@ -64,6 +65,10 @@ class StoredSearch:
     def forgone(self) -> int:
         """How many more would be, had it not been cancelled while others went on."""
         return replace(self, n=self.cancelled_n).lacking - self.lacking if self.cancelled_n > self.n else 0
+
+    def drawn_on(self, argument: str) -> set[str]:
+        """Of a promise: the keys of the searches or promises that a reference stands for. Empty for a whole batch."""
+        return set(self.terms.get(DRAWN + argument, "").split())
 
     def set_aside(self) -> "StoredSearch":
         """Ended with the trials that it has, so that others can go on without it until it is retried."""
@@ -197,7 +202,7 @@ def has_ended_early(batch: StoredBatch, search: StoredSearch) -> bool:
     return bool(search.forgone or (search.lacking and not batch.header.unproposed))
 
 
-def revive(batch: StoredBatch, asked: Asked | None = None) -> int:
+def revive(batch: StoredBatch, asked: Collection[str] | None = None) -> int:
     """Go on with the searches that were cancelled, imported unfinished or gave up. Returns the points that it adds.
 
     It takes only the `asked` ones, if there are any, and names those that the batch no longer suits.
@@ -223,11 +228,23 @@ def revive(batch: StoredBatch, asked: Asked | None = None) -> int:
         batch.ledger.batches.resume(batch.id)
         batch.ledger.searches.revive(batch.id, added)
     for stage in filter(None, map(batch.ledger.header, batch.header.feeds or ())) if added else ():
-        if stage.search_failed:
-            revive(StoredBatch(batch.ledger, stage, batch.store.root))
+        later = StoredBatch(batch.ledger, stage, batch.store.root)
+        if waiting := _waiting_for(later, batch, wanted):
+            revive(later, waiting)
         elif not stage.unproposed:
             say(f"{batch.header.name}: for {stage.name} to draw on the new points too, submit it again.")
     return added
+
+
+def _waiting_for(stage: StoredBatch, upstream: StoredBatch, keys: set[str]) -> set[str]:
+    """The stage's promises that go on with these searches: those that draw on them, and all that a failure stopped."""
+    arguments = [each["name"] for each in stage.header.references or () if each["batch"] == upstream.id]
+    return {
+        each.key
+        for each in read(stage)
+        if (each.lacking and stage.header.search_failed)
+        or (each.forgone and any(keys & each.drawn_on(name) for name in arguments))
+    }
 
 
 def cut_short(batch: StoredBatch, asked: Asked) -> int:

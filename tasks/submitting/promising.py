@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from sweepery.tasks.base.blobs import Blobs
-from sweepery.tasks.batches import searches
-from sweepery.tasks.batches.searches import PARAMETERS, StoredSearch
+from sweepery.tasks.batches import searches, stages
+from sweepery.tasks.batches.searches import DRAWN, PARAMETERS, Asked, StoredSearch
 from sweepery.tasks.batches.stored import StoredBatch
 from sweepery.tasks.batches.view import BatchView
 from sweepery.tasks.code import package
@@ -33,6 +33,8 @@ from sweepery.tasks.submitting import inheriting, joining
 from sweepery.tasks.submitting.joining import Drawn
 from sweepery.tasks.submitting.request import Promise, Request
 from sweepery.tasks.submitting.searching import Searching, check_others, examples
+
+_Sources = Mapping[str, tuple[View | None, Asked | None]]  # as in `Promise`
 
 
 def promised(
@@ -103,10 +105,11 @@ def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:
     asked = {key: (1, joining.MAX_STAGE_POINTS)}
     check_others(request, asked)
     terms = {PARAMETERS: ", ".join(request.space.names)}
+    terms |= {DRAWN + argument: " ".join(keys) for argument, (_, keys) in promise.sources.items() if keys}
     new = StoredSearch(key=key, label="", package=name, position=0, terms=terms, ranges={}, n=1, repeat=promise.size)
     others = [each for each in searches.read(old) if each.key != key] if old else []
     if old and not old.header.unproposed:
-        others = [each for each in others if not _is_broken(each)]
+        others = _without_broken(old, others, promise.sources)
     unproposed = sum(each.lacking for each in (*others, new))
     settings = BatchSettings(searched=True, unproposed=unproposed, search_note=None, search_failed=None)
     return Searching(
@@ -121,14 +124,32 @@ def plan_promise(request: Request, promise: Promise, blobs: Blobs) -> Searching:
     )
 
 
-def _is_broken(promise: StoredSearch) -> bool:
-    """In a stage that has no points to come."""
-    return bool(promise.lacking or promise.forgone)
+def _without_broken(stage: StoredBatch, promises: list[StoredSearch], sources: _Sources) -> list[StoredSearch]:
+    """Of a stage that has no points to come, once a sweep with these sources is submitted.
+
+    That takes the place of the promises which were cancelled or could not be kept. Only those over other searches
+    are set aside instead, to go on when these do.
+    """
+    if not (broken := {each.key for each in promises if searches.has_ended_early(stage, each)}):
+        return promises
+    recorded = {
+        link.reference["name"]: {each.key for each in searches.read(link.upstream)} for link in stages.links(stage)
+    }
+
+    def is_apart(promise: StoredSearch) -> bool:
+        return any(
+            (chosen or asked) and (keys := promise.drawn_on(name)) and keys <= recorded[name] - set(asked or ())
+            for name, (chosen, asked) in sources.items()
+        )
+
+    return [each.set_aside() for each in promises if each.key not in broken or is_apart(each)]
 
 
-def forget_broken(stage: StoredBatch) -> None:
+def forget_broken(stage: StoredBatch, sources: _Sources) -> None:
     """Drop the promises that were cancelled or could not be kept, now that the stage's points were made without."""
-    while not (header := stage.refresh()).unproposed and any(map(_is_broken, searches.read(stage))):
+    while not (header := stage.refresh()).unproposed:
+        if (left := _without_broken(stage, had := searches.read(stage), sources)) == had:
+            return
         stage.ledger.batches.submit(
             stage.id,
             owner=header.owner,
@@ -136,5 +157,5 @@ def forget_broken(stage: StoredBatch) -> None:
             seen=header.layout,
             layout=header.layout,
             settings={"search_note": None, "search_failed": None},
-            data={searches.RECORD: searches.encode(each for each in searches.read(stage) if not _is_broken(each))},
+            data={searches.RECORD: searches.encode(left)},
         )

@@ -90,10 +90,11 @@ def _try(
             if request.old and request.old.header.unproposed:  # or each try might meet a new trial
                 client.ledger.searches.pause(request.id, searches.PAUSE_SECONDS)
             return None
+        given = {each.name: client.batch(each.reference.batch) for each in drawn}
         if drawn and applied.batch.header.searched:
             from sweepery.tasks.submitting.promising import forget_broken
 
-            forget_broken(applied.batch)
+            forget_broken(applied.batch, {name: (each.chosen, each.asked) for name, each in given.items()})
         report(plan, applied)
         batch = client.open(applied.batch.header, plan.view, codes={request.code, *plan.kept})
         if plan.searching:
@@ -101,7 +102,7 @@ def _try(
             batch.doubts = Doubts(batch.stored)
         if plan.connections:
             batch.rows = "" if promise else plan.connections.rows
-            batch.given = [client.batch(each.reference.batch) for each in drawn]
+            batch.given = list(given.values())
         if request.old or drawn:
             batch.warn()
         return batch

@@ -148,3 +148,30 @@ def test_a_stage_over_a_name_does_not_wait_for_a_search_that_was_cancelled_befor
     gate.touch()
     counts = scores.wait(timeout=90).counts()
     assert (counts["done"], counts["cancelled"]) == (3, had)
+
+
+@pytest.mark.parametrize("is_other_done", [False, True])
+def test_retry_goes_on_with_the_stage_of_a_search_that_another_has_followed(task, stage, gate, is_other_done):
+    sweep, other = task(gated, minimize="result").sweep, gate.with_name("other")
+    first = sweep(search(X, 5), gate=str(gate))
+    counts = stage(count).sweep(rows=table_of(first, by="gate"))
+    first.cancel()
+    counts.wait(timeout=90)
+    second = sweep(search(X, 3), gate=str(other))
+    if is_other_done:
+        other.touch()
+        second.wait(timeout=90)
+    later = stage(count).sweep(rows=table_of(second, by="gate"))
+    first.retry()
+    gate.touch()
+    other.touch()
+    assert [each.wait(timeout=90).values() for each in (counts, later)] == [[5], [3]]
+
+
+def test_a_stage_that_is_submitted_again_takes_the_trials_that_a_cancelled_search_has(task, stage, gate, capsys):
+    models = task(gated, minimize="result").sweep(search(X, 5), gate=str(gate))
+    stage(scaled).sweep(model=result_of(models), k=1)
+    until(lambda: models.counts()["running"])
+    models.cancel()
+    again = stage(scaled).sweep(model=result_of(models), k=1).wait(timeout=90)
+    assert len(again) == len(models) and "never made" not in capsys.readouterr().err
