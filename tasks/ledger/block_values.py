@@ -69,10 +69,14 @@ def _by_column(block: Block) -> tuple[tuple[str, ...], Columns] | None:
     return (keys, Columns(others, cells)) if is_exact else None
 
 
-def _squeezed(data: bytes) -> bytes:
-    """Measured numbers hardly shrink, and a sample tells."""
+def shrinks(data: bytes) -> bool:
+    """Whether it is worth compressing, judged by a sample. Measured numbers are not."""
     sample = data[:_SAMPLE_BYTES]
-    return b"z" + zlib.compress(data, 1) if len(zlib.compress(sample, 1)) < 0.8 * len(sample) else b"-" + data
+    return len(zlib.compress(sample, 1)) < 0.8 * len(sample)
+
+
+def _squeezed(data: bytes) -> bytes:
+    return b"z" + zlib.compress(data, 1) if shrinks(data) else b"-" + data
 
 
 class BlockValues:

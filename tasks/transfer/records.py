@@ -1,4 +1,4 @@
-"""The export file: the line `Sweepery export, format N`, then one gzip stream of MessagePack records.
+"""The export file: the line `Sweepery export, format N`, then MessagePack records in one or more gzip members.
 
 | Record | Meaning |
 |---|---|
@@ -14,7 +14,7 @@
 | `["piece", bytes]` | of the latest file or blob |
 | `["end"]` | last |
 
-Values are as the ledger stores them. Paths are bytes. gzip's checksum and length cover all records.
+Values are as the ledger stores them. Paths are bytes. gzip's checksums and lengths cover all records.
 """
 
 import gzip
@@ -27,10 +27,12 @@ from typing import IO, Any
 import msgpack
 
 from sweepery.tasks.errors import InputError
+from sweepery.tasks.ledger.block_values import shrinks
 
 FORMAT = 2
 
 _FIRST_LINE = re.compile(rb"Sweepery export, format (\d{1,9})\n")
+_LARGE_BYTES = 2**16
 _MOST_RECORD_BYTES = 2**29 + 2**20  # what Redis takes as one value
 
 
@@ -42,11 +44,21 @@ class DamagedError(InputError):
 class Writer:
     def __init__(self, file: IO[bytes]) -> None:
         file.write(b"Sweepery export, format %d\n" % FORMAT)
-        self._stream = gzip.GzipFile("", "wb", 1, file, mtime=0)
+        self._file = file
+        self._begin(level=1)
         self._pack = msgpack.Packer().pack
 
+    def _begin(self, level: int) -> None:
+        self._level, self._stream = level, gzip.GzipFile("", "wb", level, self._file, mtime=0)
+
     def write(self, *record: Any) -> None:
-        self._stream.write(self._pack(record))
+        data = self._pack(record)
+        # Trying to compress what hardly shrinks takes over ten times as long as storing it.
+        level = 1 if len(data) < _LARGE_BYTES or shrinks(data) else 0
+        if level != self._level:
+            self.close()
+            self._begin(level)
+        self._stream.write(data)
 
     def close(self) -> None:
         self._stream.close()
