@@ -49,11 +49,10 @@ class _Blobs:
     def path(self, digest: str) -> Path:
         if is_intact(path := self._folder / "blobs" / digest):
             return path
-        from sweepery.tasks.ledger.ledger import Ledger
         from sweepery.tasks.ledger.store import Store
-        from sweepery.tasks.server.endpoint import Endpoint
+        from sweepery.workers.runner.ledger import patient_ledger
 
-        return Store(Ledger(Endpoint(may_start=False)), self._batch, self._folder.parent).path(digest)
+        return Store(patient_ledger(), self._batch, self._folder.parent).path(digest)
 
 
 class _RankReporter(Reporter):

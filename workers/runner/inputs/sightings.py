@@ -45,6 +45,8 @@ class Sightings:
         self._point, self._on_sighting = point, on_sighting
         self._roots: tuple[str, ...] = ()
         self._home = ""
+        # A stage's runner reads it to reach the server.
+        self._ticket = os.path.abspath(os.path.expanduser(os.environ.get("SWEEPERY_TICKET", "")))
         self.is_paused = False  # while the runner reads files for itself
         self._seen: dict[tuple[How, str, bool], Sighting] = {}
         self._process, self._last_point = os.getpid(), 0.0
@@ -132,7 +134,7 @@ class Sightings:
 
     def _is_in_project(self, path: str) -> bool:
         root = next((each for each in self._roots if path.startswith(each)), None)
-        if root is None or path.startswith(self._home):
+        if root is None or path.startswith(self._home) or path == self._ticket:
             return False
         folders = path[len(root) :].split(os.sep)[:-1]
         return not any(name.startswith(".") or name in _NOT_INPUTS for name in folders) and own_code.is_own_folder(
