@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
+from sweepery.tasks.base.drafts import draft_beside
 from sweepery.tasks.base.home import make_folder
 from sweepery.tasks.errors import SweeperyError
 
@@ -33,7 +34,7 @@ class Blobs(BlobSink, BlobSource, Protocol):
 
 
 def pieces(path: Path) -> Iterator[bytes]:
-    """A file's content, for `put`."""
+    """A file's content, a piece at a time."""
     with path.open("rb") as file:
         while piece := file.read(PIECE_BYTES):
             yield piece
@@ -49,7 +50,7 @@ class BlobFolder:
 
     def put(self, parts: Iterable[Bytes]) -> str:
         make_folder(self.folder, 3)  # batches/ID/blobs
-        draft = self.folder / f".draft-{os.urandom(8).hex()}"
+        draft = draft_beside(self.folder / "blob")
         content = hashlib.sha256()
         try:
             with draft.open("wb") as file:

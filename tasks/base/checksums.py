@@ -11,10 +11,10 @@ import re
 import zlib
 from pathlib import Path
 
+from sweepery.tasks.base.blobs import pieces
+
 DIGEST = re.compile(r"[0-9a-f]{64}")
 CRC_ENDING = r"\.crc[0-9a-f]{8}"
-
-_PIECE_BYTES = 2**20
 
 
 def crc_ending(crc: int) -> str:
@@ -38,7 +38,6 @@ def _matches_name(path: Path, version: tuple[int, ...]) -> bool:
     if not re.fullmatch(CRC_ENDING, path.suffix):
         return True
     crc = 0
-    with path.open("rb") as file:
-        while piece := file.read(_PIECE_BYTES):
-            crc = zlib.crc32(piece, crc)
+    for piece in pieces(path):
+        crc = zlib.crc32(piece, crc)
     return crc_ending(crc) == path.suffix
