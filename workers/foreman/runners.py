@@ -63,6 +63,9 @@ class Runner:
             self.journal = Journal(journal)
             self.output = Output(reading, self.journal)
             descriptors = lifeline.fileno(), control.fileno(), journal
+            # It is born in the worker's process group, and would die of a signal that tells the worker to end.
+            mask = signal.pthread_sigmask(signal.SIG_SETMASK, (*processes.STOP_SIGNALS, signal.SIGIO))
+            theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             self.warden = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,

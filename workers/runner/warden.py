@@ -1,6 +1,7 @@
 """A runner's start. The process forks: the child runs user code, and the parent, the warden, outlives it.
 
 The warden ends every process that user code started, when the runner dies or when the foreman lets go or is killed.
+It is started with the signals blocked that would end it.
 """
 
 import contextlib
@@ -19,13 +20,13 @@ def main() -> None:
     lifeline, control, journal = map(int, sys.argv[1:])
     del sys.argv[1:]
     linux.adopt_orphans()
-    signal.pthread_sigmask(signal.SIG_SETMASK, processes.STOP_SIGNALS)
     warden, foreman = os.getpid(), os.getppid()
     os.environ[SCRATCH_VARIABLE] = os.urandom(8).hex()
     if runner := os.fork():
         os.close(control)
         _attend(runner, lifeline, foreman)
     os.close(lifeline)
+    signal.pthread_sigmask(signal.SIG_SETMASK, processes.STOP_SIGNALS)
     linux.signal_on_parent_death(signal.SIGKILL, warden)
     with collecting.lasting():
         from sweepery.workers.runner.service import serve

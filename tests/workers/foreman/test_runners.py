@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.waiting import is_gone, until
+from sweepery.workers.base.processes import STOP_SIGNALS
 from sweepery.workers.base.resources import Booking
 from sweepery.workers.foreman import runners
 from sweepery.workers.foreman.runners import Runner, RunnerDiedError
@@ -57,3 +58,11 @@ def test_it_can_be_ended_before_it_has_started(runner):
     runner.end(gently=False)
     runner.signal(signal.SIGTERM)
     assert is_gone(runner.warden.pid)
+
+
+@pytest.mark.parametrize("number", [signal.SIGIO, *STOP_SIGNALS])
+def test_a_signal_that_is_meant_for_its_worker_does_not_kill_it_as_it_starts(runner, gate, number):
+    runner.warden.send_signal(number)
+    runner.send("builtins:dict", {"x": 1})
+    gate.touch()
+    assert until(lambda: runner.receive(1))[1]["value"] == {"x": 1}
