@@ -345,9 +345,10 @@ def add_queue(app: Any, name: str, *, alone: bool) -> None:
     queues.select([*shared, name])
 
 
-def chord_keys(app: Any, group_id: str) -> list[str]:
-    """Where the backend keeps a chord's unfinished business."""
-    return [app.backend.get_key_for_group(group_id, suffix).decode() for suffix in ("", ".j", ".t", ".s", ".d", ".c")]
+def chord_keys(app: Any, group_id: str, body_id: str) -> list[str]:
+    """Where the backend keeps a chord's unfinished business, and the failure of a body that ignores its result."""
+    keys = [app.backend.get_key_for_group(group_id, suffix) for suffix in ("", ".j", ".t", ".s", ".d", ".c")]
+    return [key.decode() for key in (*keys, app.backend.get_key_for_task(body_id))]
 
 
 def announce_offline(worker: Any) -> None:

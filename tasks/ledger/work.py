@@ -135,6 +135,11 @@ class Work:
                 logs[lease.page * PAGE + offset] = size, data[_LIVE_LOG_HEAD.size :]
         return logs
 
+    def drop_ended_chord(self, token: str, keys: list[str]) -> None:
+        """Delete Celery's keys of a chord if its lease has ended, since its batch may have been freed already."""
+        if not self.lease(token):
+            self._connection.read(lambda redis: redis.unlink(*keys))
+
     # The steps of a collation. Each raises VoidLeaseError, also if Redis has lost a blob of those `uploaded`.
 
     def note_chord(self, token: str, uploaded: list[str], keys: list[str]) -> None:

@@ -1,11 +1,14 @@
 """The Celery tasks that carry leases. Each has its worker's foreman do the work, and ends when that is done."""
 
+import contextlib
 from typing import Any
 
 import celery
 
 from sweepery.tasks.celery import celery_internals
 from sweepery.tasks.celery.hatch import LISTEN
+from sweepery.tasks.errors import ServerError
+from sweepery.tasks.ledger.ledger import Ledger
 from sweepery.workers.foreman.line import ForemanLine
 from sweepery.workers.foreman.shift import Shift
 
@@ -35,6 +38,12 @@ def register(app: Any, line: ForemanLine) -> None:
     def collate(shards: list[str], token: str) -> str:
         return relay(token)
 
+    def after_shard(task: Any, *_: object) -> None:
+        """Celery has now stored the shard's part of the chord, which may be long after the batch was deleted."""
+        ledger = Ledger(app.sweepery_client.ledger.endpoint, patience=0)
+        with contextlib.suppress(ServerError):
+            ledger.work.drop_ended_chord(task.request.args[0], chord_keys(app, task.request.group))
+
     # Leases, not the broker, bring back lost work; and limits meant for the user's tasks are applied by the runner.
     options: dict[str, object] = {
         "ignore_result": True,
@@ -44,7 +53,8 @@ def register(app: Any, line: ForemanLine) -> None:
     }
     options |= {f"{kind}_limit": _NEVER_SECONDS for kind in ("time", "soft_time") if app.conf.get(f"task_{kind}_limit")}
     for name, function in ((STACK, stack), (SHARD, shard), (COLLATE, collate)):
-        task = app.task(function, name=name, shared=False, lazy=False, serializer="json", **options)
+        hooks = {"after_return": after_shard} if name == SHARD else {}
+        task = app.task(function, name=name, shared=False, lazy=False, serializer="json", **options, **hooks)
         task.rate_limit = task.store_errors_even_if_ignored = None
 
 
@@ -62,7 +72,7 @@ def send_chord(shift: Shift, token: str, group: str, batch: str, shards: int) ->
     route = {"exchange": "", "routing_key": inbox, "queue": inbox, "declare": [], "retry": False}
     shown = {"argsrepr": batch, "ignore_result": True, **route}
     header = [app.tasks[SHARD].s(token, number).set(kwargsrepr=f"shard={number}", **shown) for number in range(shards)]
-    body = app.tasks[COLLATE].s(token).set(**shown)
+    body = app.tasks[COLLATE].s(token).set(task_id=_body_id(group), **shown)
     chord = celery.chord(header, body, app=app)
     chord.tasks = celery.group(header, app=app).set(task_id=group)
     chord.apply_async()
@@ -71,4 +81,8 @@ def send_chord(shift: Shift, token: str, group: str, batch: str, shards: int) ->
 
 
 def chord_keys(app: Any, group: str) -> list[str]:
-    return celery_internals.chord_keys(app, group)
+    return celery_internals.chord_keys(app, group, _body_id(group))
+
+
+def _body_id(group: str) -> str:
+    return f"{group}-collate"
