@@ -1,5 +1,6 @@
 """Keeping the garbage collector out of work that makes many objects and no garbage."""
 
+import atexit
 import contextlib
 import gc
 from collections.abc import Iterator
@@ -22,3 +23,8 @@ def lasting() -> Iterator[None]:
     with paused():
         yield
         gc.freeze()
+
+
+def skip_at_exit() -> None:
+    """Save a short program a quarter of its time. Not for one that runs user code, whose files may be unflushed."""
+    atexit.register(gc.freeze)

@@ -10,6 +10,7 @@ import click
 from sweepery import __version__
 from sweepery.cli.running import run_command
 from sweepery.hpc.base.backends import BACKENDS
+from sweepery.tasks.base import collecting
 from sweepery.tasks.errors import InputError
 
 if TYPE_CHECKING:
@@ -179,4 +180,5 @@ def doctor(wait: str, **options: Any) -> None:
 
 
 def main() -> None:
+    collecting.skip_at_exit()
     run_command(hpc_spawn)

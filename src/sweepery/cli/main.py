@@ -6,6 +6,7 @@ import click
 
 from sweepery import __version__
 from sweepery.cli.running import run_command
+from sweepery.tasks.base import collecting
 
 # Name: the module that defines the click command of that name, and its line for `--help`.
 SECTIONS = {
@@ -39,6 +40,7 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}
+_RUN_USER_CODE = ("run", "debug", "pool")
 
 
 class Commands(click.Group):
@@ -61,7 +63,8 @@ class Commands(click.Group):
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="sweepery")
-def sweepery() -> None:
+@click.pass_context
+def sweepery(context: click.Context) -> None:
     """Run a function or a program over many parameter combinations, and get one table back.
 
     \b
@@ -71,6 +74,8 @@ def sweepery() -> None:
       sweepery run sim.py:f a=1..2000 --detach && hpc-spawn --backend slurm -n 50
       sweepery results f --where 'a > 10' --group b
     """
+    if context.invoked_subcommand not in _RUN_USER_CODE:
+        collecting.skip_at_exit()
 
 
 def main() -> None:
