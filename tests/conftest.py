@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -8,6 +10,8 @@ import pytest
 from support.projects import Pool, Project
 from support.quick import Quick
 from support.waiting import until
+
+SCHEDULER_TESTS = Path(__file__).parent / "hpc"
 
 for name in [name for name in os.environ if name.startswith("SWEEPERY_") and not name.startswith("SWEEPERY_TEST")]:
     del os.environ[name]
@@ -63,5 +67,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
+    """Tests of schedulers wait much, so they are spread among those that keep the cores busy, the long ones first."""
     slow = {item.path for item in items if item.get_closest_marker("long")}
-    items.sort(key=lambda item: item.path not in slow)
+    files = sorted(dict.fromkeys(item.path for item in items), key=lambda path: path not in slow)
+    waiting = [path for path in files if path.is_relative_to(SCHEDULER_TESTS)]
+    busy = [path for path in files if path not in waiting]
+    places = {path: at / len(kind) for kind in (waiting, busy) for at, path in enumerate(kind)}
+    items.sort(key=lambda item: (places[item.path], item.path in busy))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would go through every test and library again

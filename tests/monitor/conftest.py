@@ -1,17 +1,12 @@
 import os
 import re
-import shutil
 
 import pytest
 from monitor.sites import Monitor
-from playwright.sync_api import expect, sync_playwright
 
 from support import mpi
-from support.needs import need
+from support.browsers import PATIENCE_MS, chromium
 from support.projects import Pool
-
-PATIENCE_MS = 90_000  # it only bounds a failing test
-expect.set_options(timeout=PATIENCE_MS)
 
 for name in [name for name in os.environ if name.startswith("FLOWER_")]:
     del os.environ[name]
@@ -33,8 +28,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    need(program := shutil.which("chromium") or shutil.which("chromium-browser"), "needs Chromium on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as made:
+    with chromium() as made:
         yield made
 
 

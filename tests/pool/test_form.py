@@ -1,20 +1,16 @@
 """The submitters' web form, in a real browser."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from support.needs import need
+from support.browsers import chromium
 from sweepery.pool import tokens
 from sweepery.pool.submitter import Submitter
 
 
 @pytest.fixture(scope="module")
 def browser():
-    need(program := shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium is not installed")
-    expect.set_options(timeout=90_000)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as made:
+    with chromium() as made:
         yield made
 
 
