@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 import uuid
@@ -62,6 +61,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Hypothesis would draw constants from whichever modules earlier tests have imported, and so defeat the seeds.
+    pytest.MonkeyPatch().setattr("hypothesis.internal.conjecture.providers.is_local_module_file", lambda path: False)
     if config.getoption("--quick"):
         config.pluginmanager.register(Quick())
 
@@ -72,9 +73,6 @@ def pytest_collection_modifyitems(items):
     files = sorted(dict.fromkeys(item.path for item in items), key=lambda path: path not in slow)
     waiting = [path for path in files if path.is_relative_to(SCHEDULER_TESTS)]
     busy = [path for path in files if path not in waiting]
-    places = {path: at / len(kind) for kind in (waiting, busy) for at, path in enumerate(kind)}
+    places = {path: at / len(busy) for at, path in enumerate(busy)}
+    places |= {path: 0.85 * at / len(waiting) for at, path in enumerate(waiting)}  # so that none ends the run alone
     items.sort(key=lambda item: (places[item.path], item.path in busy))
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or each collection would go through every test and library again
