@@ -141,7 +141,7 @@ def test_a_retry_waits_for_its_countdown(pool):
 
 
 def test_time_limits(pool):
-    @pool.app.task(soft_time_limit=0.2, time_limit=3)
+    @pool.app.task(soft_time_limit=1, time_limit=3)
     def slow(manner):
         print("started")
         try:

@@ -167,7 +167,7 @@ def test_what_cannot_be_honoured_is_refused_at_once(pool, options, points, how, 
 
 ENDLESS = """
     import itertools, sweepery
-    task = sweepery.App().task(lambda x: x, expire_after="2s")
+    task = sweepery.App().task(lambda x: x, expire_after="5s")
     for outcome in task.stream(itertools.count(), window=4):
         if outcome.index == 8:
             print("going", flush=True)

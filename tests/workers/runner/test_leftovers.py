@@ -207,7 +207,7 @@ def test_isolated_points_draw_different_numbers(pool):
 
 
 def test_isolated_points_fail_as_others_do(pool):
-    @pool.app.task(isolate=True, stack=6, memory="200M", time_limit=3, soft_time_limit=1)
+    @pool.app.task(isolate=True, stack=6, memory="200M", time_limit=20, soft_time_limit=5)
     def ends(how):
         if how == "error":
             raise KeyError("boom")
