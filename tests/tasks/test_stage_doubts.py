@@ -8,6 +8,7 @@ import pytest
 
 from sweepery import InputError, result_of, search, table_of, uniform
 
+MODULE = "doubted"
 SOURCE = """
 FACTOR = 2
 
@@ -33,19 +34,21 @@ def total(rows):
 
 
 class Study:
+    """All tests write the same module, so that they can share warm runners."""
+
     def __init__(self, app, name, capsys):
         self.app, self.name, self._capsys = app, name, capsys
-        self.file, self.data = Path(f"{name}.py").absolute(), Path(f"{name}.txt").absolute()
+        self.file, self.data = Path(f"{MODULE}.py").absolute(), Path(f"{MODULE}.txt").absolute()
         self.file.write_text(SOURCE)
         self.data.write_text("1")
 
     def sweep(self, function, options=None, **axes):
         importlib.invalidate_caches()
         try:
-            task = self.app.task(getattr(importlib.import_module(self.name), function))
+            task = self.app.task(getattr(importlib.import_module(MODULE), function))
             return task.options(**{"name": f"{self.name}-{function}", **(options or {})}).sweep(**axes).wait()
         finally:
-            del sys.modules[self.name]
+            del sys.modules[MODULE]
 
     def first(self, x, **options):
         return self.sweep("read", options, x=x)
