@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 from support.waiting import until
 from sweepery.hpc import server_job
 from sweepery.tasks.base.home import Home
 
 
+@pytest.mark.long
 def test_the_server_moves_into_a_job_and_on_to_the_next_while_a_point_runs(lab_on):
     lab = lab_on("slurm")
     lab.submit("gate", "x=7")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from support.projects import BIN
 from support.servers import occupy, on_another_host, record, running
@@ -52,6 +53,7 @@ def test_an_idle_pilot_is_small(lab):
     assert sum(each.memory_full_info().pss for each in [pilot, *pilot.children(recursive=True)]) < 120e6
 
 
+@pytest.mark.long
 def test_a_pilot_frees_its_job_when_the_server_stays_away(lab):
     lab.submit("gate", "x=1")
     lab.spawn("-n", 1, "--time", "2m", env={"SWEEPERY_SERVER_PATIENCE": "5s"})

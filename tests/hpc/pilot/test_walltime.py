@@ -38,6 +38,7 @@ def test_a_schedulers_warning_lets_functions_and_programs_save_and_another_pilot
     assert lab.pilots()[0]["reason"].startswith("signal SIG")
 
 
+@pytest.mark.long
 def test_a_pilot_keeps_its_own_deadline_and_accounts_for_its_time(lab):
     lab.submit("resume", "x=1")
     lab.spawn("-n", 1, "--cores", 2, "--time", "25s")

@@ -104,6 +104,7 @@ def test_a_batch_that_a_stage_draws_on_keeps_its_files_on_a_full_disk(disk):
     assert disk.run("cat .sweepery/results/first/[0-2]/out | wc -c").strip() == "900000"
 
 
+@pytest.mark.long
 def test_a_deletion_that_frees_too_little_to_be_recorded_says_that_the_files_are_gone(disk):
     disk.run("sweepery run model.py:f x=1 --name waiting --detach")
     disk.run(f"sweepery server stop; rm .sweepery/server/reserve; {FILL}")
