@@ -1,10 +1,8 @@
 """What Celery stores for a collation's chord goes with the batch, however the chord ends."""
 
-import contextlib
-import signal
+import os
 
 import numpy as np
-import psutil
 
 from support.waiting import until
 
@@ -23,7 +21,8 @@ def test_a_collation_that_fails_says_why_and_leaves_nothing_after_a_deletion(pro
     task = project.app.task(lambda x: np.full(500_000, x), name="damaged")
     batch = task.sweep(x=[1])
     until(lambda: batch.table_path)
-    (result,) = (path for path in project.home.glob("batches/*/*/*") if path.stat().st_size == 4_000_000)
+    stored = project.home.glob("batches/*/blobs/*")
+    (result,) = (path for path in stored if path.stat().st_size == 4_000_000)
     result.unlink()
     task.sweep(x=[2])
     until(lambda: batch._stored.refresh().collation_error)
@@ -35,19 +34,10 @@ def test_a_collation_that_fails_says_why_and_leaves_nothing_after_a_deletion(pro
 
 
 def test_a_shard_that_ends_after_its_batch_was_deleted_leaves_nothing(project):
-    worker = project.worker(1)
-    task = project.app.task(lambda x: x, name="deleted")
-    batch = task.sweep(x=[1])
-    until(lambda: batch.table_path)
-    below = psutil.Process(worker.process.pid).children(recursive=True)
-    (collator,) = (each for each in below if any("pyarrow" in part.path for part in each.memory_maps()))
-    collator.send_signal(signal.SIGSTOP)
-    try:
-        task.sweep(x=[2])
-        until(lambda: active_tasks(project, worker) == ["sweepery.shard"], "the shard to begin")
-        batch.delete()
-        until(lambda: not active_tasks(project, worker), "the shard to end")
-    finally:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            collator.send_signal(signal.SIGCONT)
+    stalling = project.write("stalling/pyarrow.py", "import time; time.sleep(600)")  # only a collation imports it
+    worker = project.worker(1, env={"PYTHONPATH": f"{stalling.parent}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")})
+    batch = project.app.task(lambda x: x, name="deleted").sweep(x=[1])
+    until(lambda: active_tasks(project, worker) == ["sweepery.shard"], "the shard to begin")
+    batch.delete()
+    until(lambda: not active_tasks(project, worker), "the shard to end")
     assert celerys_keys(project) == []
