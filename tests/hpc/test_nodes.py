@@ -195,6 +195,7 @@ def test_srun_as_the_sites_launcher_places_ranks_on_the_booked_nodes(lab_on):
 
     assert [row["tasks"] for row in lab.rows("s")] == [3]
     first, second = history(lab, "s")[0].nodes
+    until((lab.home / "results/s/0").exists, "the link, which follows the commit")
     written = sorted(lab.home.glob("results/s/0/node-*"))
     assert [path.read_text().strip() for path in written] == [first, first, second]
 

@@ -341,6 +341,7 @@ def test_a_program_runs_in_its_own_folder_and_its_outputs_are_collected(pool):
     )
     batch = program.sweep(word=["a b; $HOME", "bad"]).wait()
     assert batch[0].value == {"n": 1} and (batch[0].dir / "out.txt").read_text() == "a b; $HOME\n"
+    until((pool.home / "results/prog/0").exists, "the link, which follows the commit")
     assert (pool.home / "results/prog/0/out.txt").read_text() == "a b; $HOME\n"
     assert "status 1" in batch[1].error and (batch[1].dir / "out.txt").read_text() == "bad\n"
 

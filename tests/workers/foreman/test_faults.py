@@ -167,6 +167,7 @@ def test_a_frozen_worker_that_returns_cannot_overwrite_the_result_or_its_files(p
         process.resume()
     until(lambda: is_gone(runner), "the losing copy to end")
     assert batch.values() == [2] and (batch[0].dir / "by").read_text() == "2"
+    until((project.home / "results/held/0").exists, "the link, which follows the commit")
     assert (project.home / "results/held/0/by").read_text() == "2"
 
 
